@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+EXTRAS := serve,sklearn,river,onnx
+RIVALS := 0.1.0 0.2.0
+
+.PHONY: demo test test-all lint bench evidence setup lock
+
+demo: .venv/.base .venv/.kernels  ## Replay a real model's log, and write build/report.html
+	@sh examples/demo.sh $(BIN)/driftcal
+
+test: setup lint  ## Lint, types, and every test that needs only Python
+	$(BIN)/pytest -q -n auto -m "not system"
+
+test-all: .venv/.test-all .venv/.kernels  ## The tests that need Java, PostgreSQL or Chromium
+	$(BIN)/pytest -q -m system
+
+lint: .venv/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/.bench .venv/.kernels  ## Speed and memory against their targets; ONLY="auto live" picks some
+	$(BIN)/python -m benchmarks $(ONLY)
+
+evidence: .venv/.bench .venv/.kernels  ## The quality studies; LOGS=FOLDER adds your own logs
+	$(BIN)/python -m benchmarks.evidence $(if $(LOGS),--logs "$(LOGS)")
+
+setup: .venv/.test .venv/.kernels
+
+lock:  ## Pin everything afresh; needs uv
+	uv pip compile --quiet pyproject.toml --all-extras --group test-all --group bench --universal \
+		--python-version 3.11 --no-header --no-annotate --output-file requirements.lock
+
+.venv/.base: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "driftcal needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) pip
+	$(INSTALL) --editable .
+	@touch $@
+
+# streamcal asks for Python 3.12 but runs on 3.11. Two releases cannot share site-packages.
+.venv/.test: .venv/.base
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group test
+	for version in $(RIVALS); do \
+		$(INSTALL) --no-deps --ignore-requires-python --upgrade \
+			--target .venv/rivals/streamcal-$$version streamcal==$$version || exit; \
+	done
+	@touch $@
+
+.venv/.test-all .venv/.bench: .venv/.%: .venv/.test
+	$(INSTALL) --editable ".[spark]" --group $*
+	@touch $@
+
+# numba's cache does not notice a change in a kernel that another file's kernel calls.
+.venv/.kernels: $(shell find src -name '*.py') | .venv/.base
+	@find src -name '*.nb[ic]' -delete
+	@touch $@
