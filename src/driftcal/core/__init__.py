@@ -1,0 +1,1 @@
+"""The contract, input checks, tallies, frozen maps and saved state."""

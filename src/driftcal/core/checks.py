@@ -1,0 +1,258 @@
+"""The edge: whatever a caller passes becomes plain arrays here, or an error that names the cause.
+
+A checked array is contiguous and writeable, so that each kernel compiles once. It may be the
+caller's own array: read it, but never change or keep it.
+"""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.mathematics import MASKED_BELOW
+from driftcal.core.types import Floats, Ints, Scale
+
+MAX_WEIGHT = 1e15
+"""Far above any count of rows, and low enough that no sum overflows."""
+
+SUM_TOLERANCE = 0.02
+"""How far class probabilities may sum from 1, since logs round them."""
+
+UNWEIGHTED: Floats = np.empty(0)
+"""The weights of a batch that has none; see `weight_at`."""
+
+_FLOAT64 = np.dtype(np.float64)
+_ADVICE = {
+    "score": "scores must be probabilities from 0 to 1",
+    "outcome": (
+        "outcomes must be 0 or 1, booleans, or a fraction between; "
+        "name the positive class by passing `{name} == positive_label`"
+    ),
+    "weight": f"weights must be numbers from 0 to {MAX_WEIGHT:g}",
+    "logit": "logits must be finite, or -inf for a masked class",
+    "class": "classes must be given as column numbers, starting at 0",
+    "stamp": "it must be the value that n_seen had when the forecast was issued",
+}
+
+Choice = TypeVar("Choice", bound=str)
+
+
+def refuse(name: str, values: NDArray[Any], flat_index: int, advice: str) -> NoReturn:
+    """Raise the error for one bad element, naming the argument, the position and the value."""
+    position = ", ".join(map(str, np.unravel_index(flat_index, values.shape)))
+    value = values.item(int(flat_index))
+    error = TypeError if isinstance(value, str | bytes | complex) else ValueError
+    raise error(f"{name}{f'[{position}]' if position else ''} is {value!r}: {advice}")
+
+
+def as_floats(values: ArrayLike, name: str, advice: str = "it must be a number") -> Floats:
+    """Real numbers of any container and type as float64, in the shape they came in."""
+    if type(values) is np.ndarray and values.dtype is _FLOAT64 and values.flags.carray:
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths") from None
+    if array.dtype.kind not in "biuf":
+        array = array if array.dtype.kind in "mM" else np.asarray(values, dtype=object)
+        for index, value in enumerate(array.flat):
+            if not isinstance(value, numbers.Number | np.bool_) or isinstance(value, complex):
+                refuse(name, array, index, advice.format(name=name))
+    return array.astype(np.float64, order="C")
+
+
+def as_column(values: ArrayLike, name: str, advice: str, rows: int | None = None) -> Floats:
+    """One number a row. A lone number is one row, and shape (n, 1) is squeezed."""
+    array = as_floats(values, name, advice)
+    if array.ndim != 1:
+        if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1):
+            hint = f"; pass column 1 of predict_proba, `{name}[:, 1]`" * (array.shape[1:] == (2,))
+            raise ValueError(f"{name} has shape {array.shape}, not one number a row{hint}")
+        array = array.reshape(-1)
+    if rows is not None and array.size != rows:
+        raise ValueError(f"{name} has {array.size} values for {rows} rows of scores")
+    return array
+
+
+def is_number(values: ArrayLike) -> bool:
+    """Whether the caller passed a lone number, and so expects one back."""
+    if type(values) is np.ndarray:
+        return not values.ndim
+    return isinstance(values, float) or np.ndim(values) == 0
+
+
+@loop_kernel
+def _all_within(values: Floats, high: float) -> bool:
+    within = True
+    for row in range(values.size):
+        within &= (values[row] >= 0.0) & (values[row] <= high)
+    return within
+
+
+@loop_kernel
+def _both_within_one(scores: Floats, outcomes: Floats) -> bool:
+    return _all_within(scores, 1.0) and _all_within(outcomes, 1.0)
+
+
+def _require_within(values: Floats, high: float, name: str, advice: str) -> Floats:
+    if not _all_within(values.reshape(-1) if values.ndim > 1 else values, high):
+        first = np.argmin((values >= 0) & (values <= high))
+        refuse(name, values, int(first), advice.format(name=name))
+    return values
+
+
+def check_scores(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
+    """Probabilities of the positive class, shape (n,)."""
+    advice = _ADVICE["score"]
+    return _require_within(as_column(values, name, advice, rows), 1.0, name, advice)
+
+
+def check_outcomes(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
+    """Binary outcomes from 0 to 1, shape (n,)."""
+    advice = _ADVICE["outcome"]
+    return _require_within(as_column(values, name, advice, rows), 1.0, name, advice)
+
+
+def check_scores_and_outcomes(p_raw: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
+    """`check_scores` and `check_outcomes` with one kernel call, which counts on a single row."""
+    scores = as_column(p_raw, "p_raw", _ADVICE["score"])
+    outcomes = as_column(y, "y", _ADVICE["outcome"], scores.size)
+    if _both_within_one(scores, outcomes):
+        return scores, outcomes
+    return check_scores(scores, "p_raw"), check_outcomes(outcomes, "y")
+
+
+def check_weights(values: ArrayLike | None, rows: int, name: str = "sample_weight") -> Floats:
+    """One weight a row, or `UNWEIGHTED` for None."""
+    if values is None:
+        return UNWEIGHTED
+    advice = _ADVICE["weight"]
+    return _require_within(as_column(values, name, advice, rows), MAX_WEIGHT, name, advice)
+
+
+def _as_whole_numbers(values: Floats, high: float, name: str, advice: str) -> Ints:
+    first = _first_not_whole(values, high)
+    if first >= 0:
+        refuse(name, values, first, advice)
+    return values.astype(np.int64)
+
+
+@loop_kernel
+def _first_not_whole(values: Floats, high: float) -> int:
+    for row in range(values.size):
+        if not (0.0 <= values[row] <= high and values[row] == np.floor(values[row])):
+            return row
+    return -1
+
+
+def check_stamps(values: ArrayLike, rows: int) -> Ints:
+    """`as_of`, as one number for the batch or one a row."""
+    advice = _ADVICE["stamp"]
+    stamps = as_column(values, "as_of", advice, None if is_number(values) else rows)
+    return _as_whole_numbers(stamps, 2.0**53, "as_of", advice)
+
+
+def check_classes(values: ArrayLike, name: str, rows: int | None, n_classes: int) -> Ints:
+    """Class indices, shape (n,)."""
+    classes = as_column(values, name, _ADVICE["class"], rows)
+    advice = f"with {n_classes} columns of scores, classes run from 0 to {n_classes - 1}"
+    return _as_whole_numbers(classes, n_classes - 1.0, name, advice)
+
+
+def _as_class_table(values: ArrayLike, name: str, advice: str, n_classes: int | None) -> Floats:
+    table = as_floats(values, name, advice)
+    if table.shape == (0,):
+        return np.empty((0, n_classes or 2))
+    if table.ndim not in (1, 2) or table.shape[-1] < 2:
+        raise ValueError(
+            f"{name} has shape {table.shape}: multiclass scores have shape (classes,) or "
+            "(rows, classes), with at least two classes"
+        )
+    if n_classes is not None and table.shape[-1] != n_classes:
+        raise ValueError(f"{name} has {table.shape[-1]} classes, but earlier rows had {n_classes}")
+    return table
+
+
+def check_class_probabilities(values: ArrayLike, name: str, n_classes: int | None = None) -> Floats:
+    """Rows of probabilities that sum to 1, shape (n, classes)."""
+    table = _as_class_table(values, name, _ADVICE["score"], n_classes)
+    table = np.atleast_2d(_require_within(table, 1.0, name, _ADVICE["score"]))
+    sums = np.einsum("rk->r", table)
+    wrong = np.abs(sums - 1) > SUM_TOLERANCE
+    if wrong.any():
+        row = wrong.argmax()
+        raise ValueError(f"{name}[{row}] sums to {sums[row]:g}: class probabilities must sum to 1")
+    return table
+
+
+@kernel
+def _centre(logits: Floats, centred: Floats) -> int:
+    """Subtract each row's largest logit. Returns the first row that has no softmax, or -1."""
+    for row in range(logits.shape[0]):
+        largest, has_nan = -math.inf, False
+        for k in range(logits.shape[1]):
+            largest = max(largest, logits[row, k])
+            has_nan |= math.isnan(logits[row, k])
+        if has_nan or math.isinf(largest):
+            return row
+        for k in range(logits.shape[1]):
+            gap = logits[row, k] - largest
+            centred[row, k] = gap if gap > MASKED_BELOW else -math.inf
+    return -1
+
+
+def check_logits(
+    values: ArrayLike, name: str, scale: Scale, n_classes: int | None = None
+) -> Floats:
+    """Multiclass scores as new, centred logits of shape (n, classes): each row's largest is 0."""
+    if scale == "probabilities":
+        with np.errstate(divide="ignore"):
+            table = np.log(check_class_probabilities(values, name, n_classes))
+    else:
+        table = _as_class_table(values, name, _ADVICE["logit"], n_classes)
+    rows = table.reshape(-1, table.shape[-1])
+    centred = np.empty(rows.shape)
+    row = _centre(rows, centred)
+    if row >= 0:
+        if (rows[row] == -np.inf).all():
+            raise ValueError(f"{name}[{row}] is -inf for every class: one must be left unmasked")
+        column = int(np.argmin(rows[row] < np.inf))
+        refuse(name, table, row * rows.shape[1] + column, _ADVICE["logit"])
+    return centred
+
+
+def check_count(value: int, name: str, low: int = 1, high: float = math.inf) -> int:
+    """A whole-number setting from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} is {value!r}: it must be a whole number")
+    if not low <= value <= high:
+        limits = f"at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise ValueError(f"{name} is {value}: it must be {limits}")
+    return int(value)
+
+
+def check_real(
+    value: float, name: str, low: float = 0.0, high: float = math.inf, *, above: bool = False
+) -> float:
+    """A finite setting from `low` to `high`; with `above`, `low` itself is refused."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}: it must be a number")
+    number = float(value)
+    if not (math.isfinite(number) and low <= number <= high) or (above and number == low):
+        upper = "finite" if high == math.inf else f"at most {high:g}"
+        lower = f"{'above' if above else 'at least'} {low:g}"
+        raise ValueError(f"{name} is {value}: it must be {lower} and {upper}")
+    return number
+
+
+def check_choice(value: Choice, name: str, choices: Sequence[str]) -> Choice:
+    """A setting that is one of a few words."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}: it must be one of {', '.join(map(repr, choices))}")
+    return value

@@ -1,0 +1,131 @@
+"""What every frozen map shares: immutability, checked input and a JSON form."""
+
+import json
+from abc import abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from driftcal.core import checks
+from driftcal.core.state import FORMAT, Saveable, State, StateError, check_format, restore
+from driftcal.core.types import Floats, Inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FrozenMap(Saveable):
+    """A calibrator's forecasts at one moment: immutable, and safe to share between threads."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Inputs:
+        """What `calibrate` takes: "binary", "logits" or "probabilities"."""
+
+    @abstractmethod
+    def calibrate(self, scores: Any, /) -> Any:
+        """The forecasts that the calibrator gave when it was frozen."""
+
+    @abstractmethod
+    def _forecast(self, scores: Floats, /) -> Floats: ...
+
+    def to_json(self) -> str:
+        """The map as JSON that any language can evaluate. Equal maps give equal text."""
+        state = self._to_state()
+        tables = {name: array.tolist() for name, array in state.arrays.items()}
+        return json.dumps({"format": FORMAT, "kind": state.kind, **state.settings, **tables})
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "FrozenMap":
+        """Read what `to_json` wrote.
+
+        Raises:
+            StateError: The text is damaged, not a map, or from a newer release.
+        """
+        try:
+            document = json.loads(text)
+            check_format(document)
+            del document["format"]
+            frozen = restore(State(str(document.pop("kind", None)), document))
+            if not isinstance(frozen, FrozenMap):
+                raise StateError(f"it holds a {type(frozen).__name__}")
+        except (ValueError, RecursionError) as error:
+            raise StateError(f"cannot read the map: {error}") from None
+        return frozen
+
+    def __repr__(self) -> str:
+        return f"<FrozenMap {self._kind}>"
+
+    def _seal(self, name: str, ndim: int, low: float, high: float) -> Floats:
+        """Swap a field for a checked, read-only copy."""
+        table = checks.as_floats(getattr(self, name), name)
+        if table.ndim != ndim or not ((table >= low) & (table <= high)).all():
+            raise ValueError(f"{name} must be {ndim}-dimensional, from {low:g} to {high:g}")
+        # An array over bytes cannot be made writeable again.
+        sealed: Floats = np.frombuffer(table.tobytes()).reshape(table.shape)
+        object.__setattr__(self, name, sealed if ndim else float(sealed))
+        return sealed
+
+    def _to_state(self) -> State:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        settings = {name: value for name, value in values.items() if name not in arrays}
+        return State(self._kind, settings, arrays)
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        return cls(**state.settings, **state.arrays)
+
+
+class BinaryForecaster:
+    """The checked `calibrate` of binary calibrators and their frozen maps."""
+
+    @property
+    def inputs(self) -> Inputs:
+        """What `calibrate` takes: one probability a row."""
+        return "binary"
+
+    @abstractmethod
+    def _forecast(self, scores: Floats) -> Floats:
+        """A new array of forecasts for checked scores."""
+
+    @overload
+    def calibrate(self, p_raw: float) -> float: ...
+    @overload
+    def calibrate(self, p_raw: NDArray[Any] | list[float]) -> Floats: ...
+    @overload
+    def calibrate(self, p_raw: ArrayLike) -> Any: ...
+    def calibrate(self, p_raw: ArrayLike) -> Any:
+        """Forecast without learning. A number gives a float, and an array gives an array."""
+        forecasts = self._forecast(checks.check_scores(p_raw, "p_raw"))
+        return forecasts.item() if checks.is_number(p_raw) else forecasts
+
+
+class MulticlassForecaster:
+    """The checked `calibrate` of multiclass calibrators and their frozen maps."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Inputs:
+        """What `calibrate` takes: "logits" or "probabilities"."""
+
+    @property
+    def n_classes(self) -> int | None:
+        """How many classes a row must have, or None while any number will do."""
+        return None
+
+    @abstractmethod
+    def _forecast(self, logits: Floats) -> Floats:
+        """A new array of forecasts for centred logits of shape (n, classes)."""
+
+    def calibrate(self, logits: ArrayLike) -> Floats:
+        """Forecast without learning. Takes and returns shape (classes,) or (rows, classes)."""
+        return self._shaped_like(logits, self._forecast(self._check_logits(logits)))
+
+    def _check_logits(self, logits: ArrayLike) -> Floats:
+        assert self.inputs != "binary"
+        return checks.check_logits(logits, "logits", self.inputs, self.n_classes)
+
+    @staticmethod
+    def _shaped_like(logits: ArrayLike, forecasts: Floats) -> Floats:
+        return forecasts[0] if len(forecasts) == 1 and np.ndim(logits) == 1 else forecasts

@@ -1,0 +1,53 @@
+"""The decorators that compile kernels.
+
+Kernels do not check array bounds, so they must only ever see checked input and checked state.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """numba's disk cache, less the half second it spends importing a compiler it will not use."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk costs a recompile, never a forecast.
+            super().save_overload(sig, data)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # No folder is writable: compile afresh in each process.
+        compiled._cache = _KernelCache(function)
+    return cast(Function, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, with strict IEEE arithmetic."""
+    return _compile(function, fastmath=False, _nrt=True)
+
+
+def loop_kernel(function: Function) -> Function:
+    """Compile a hot loop that allocates nothing, so that its arrays need no reference counts.
+
+    Sums may be reordered and fused, which lets them vectorise. NaN and infinity keep their meaning.
+    """
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
+
+
+def formula(function: Function) -> Function:
+    """Compile a few lines, in the order written, to be inlined into the kernels that call them."""
+    return _compile(function, fastmath={"contract"}, _nrt=False, forceinline=True)

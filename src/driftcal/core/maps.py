@@ -1,0 +1,235 @@
+"""The six shapes of frozen map. Their fields are their JSON form and their saved state."""
+
+import math
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from driftcal.core import checks, grid
+from driftcal.core.frozen import BinaryForecaster, FrozenMap, MulticlassForecaster
+from driftcal.core.grid import cell_of
+from driftcal.core.jit import formula, kernel, loop_kernel
+from driftcal.core.mathematics import bucket_of, logit, scale_odds, sigmoid, softmax_into
+from driftcal.core.types import Floats, Scale
+
+_LARGEST = float(np.finfo(np.float64).max)
+_INVERSE_CELL_WIDTHS = 1 / np.diff(grid.EDGES)  # Powers of two, so exact.
+_EDGES = grid.EDGES
+MAX_BIAS = 300.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearMap(BinaryForecaster, FrozenMap, kind="linear_map"):
+    """Straight lines between the points (knots, values), and flat beyond the first and last."""
+
+    knots: Floats
+    values: Floats
+
+    def __post_init__(self) -> None:
+        knots, values = self._seal("knots", 1, 0, 1), self._seal("values", 1, 0, 1)
+        if not knots.size or knots.shape != values.shape or (np.diff(knots) <= 0).any():
+            raise ValueError("knots must increase, with one value each")
+
+    def _forecast(self, scores: Floats) -> Floats:
+        return interpolate(scores, self.knots, self.values)
+
+
+IDENTITY = LinearMap(np.array([0.0, 1.0]), np.array([0.0, 1.0]))
+
+
+@formula
+def between(low: float, high: float, share: float) -> float:
+    """low + share·(high - low), which rounding may not carry past a higher `high`."""
+    return min(low + share * (high - low), max(low, high))
+
+
+@kernel
+def interpolate(scores: Floats, knots: Floats, values: Floats) -> Floats:
+    """A `LinearMap`'s forecasts. `numpy.interp` overflows between knots as close as 1e-310."""
+    forecasts = np.empty(scores.size)
+    for row in range(scores.size):
+        above = np.searchsorted(knots, scores[row], side="right")
+        if above == 0 or above == knots.size:
+            forecasts[row] = values[max(above - 1, 0)]
+        else:
+            share = (scores[row] - knots[above - 1]) / (knots[above] - knots[above - 1])
+            forecasts[row] = between(values[above - 1], values[above], share)
+    return forecasts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GridMap(LinearMap, kind="grid_map"):
+    """A `LinearMap` whose knots are the grid's edges, so that a score's cell needs no search."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not np.array_equal(self.knots, grid.EDGES):
+            raise ValueError("knots must be the edges of the grid")
+
+    def _forecast(self, scores: Floats) -> Floats:
+        forecasts = np.empty(scores.size)
+        interpolate_on_grid(forecasts, scores, self.values)
+        return forecasts
+
+
+@loop_kernel
+def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> None:
+    """Write a `GridMap`'s forecasts."""
+    for row in range(scores.size):
+        cell = cell_of(scores[row])
+        share = (scores[row] - _EDGES[cell]) * _INVERSE_CELL_WIDTHS[cell]
+        forecasts[row] = between(values[cell], values[cell + 1], share)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BucketOddsMap(BinaryForecaster, FrozenMap, kind="bucket_odds_map"):
+    """c·p / (1 - p + c·p), with one multiplier c for each equal bucket of [0, 1]."""
+
+    multipliers: Floats
+
+    def __post_init__(self) -> None:
+        if not self._seal("multipliers", 1, math.ulp(0), _LARGEST).size:
+            raise ValueError("multipliers is empty")
+
+    def _forecast(self, scores: Floats) -> Floats:
+        return scale_bucket_odds(scores, self.multipliers)
+
+
+@kernel
+def scale_bucket_odds(scores: Floats, multipliers: Floats) -> Floats:
+    """A `BucketOddsMap`'s forecasts."""
+    forecasts = np.empty(scores.size)
+    for row in range(scores.size):
+        multiplier = multipliers[bucket_of(scores[row], multipliers.size)]
+        forecasts[row] = scale_odds(scores[row], multiplier)
+    return forecasts
+
+
+UNSEEN = -1.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BucketRateMap(BinaryForecaster, FrozenMap, kind="bucket_rate_map"):
+    """One rate for each equal bucket of [0, 1]. A negative rate passes the score through."""
+
+    rates: Floats
+
+    def __post_init__(self) -> None:
+        if not self._seal("rates", 1, UNSEEN, 1).size:
+            raise ValueError("rates is empty")
+
+    def _forecast(self, scores: Floats) -> Floats:
+        return look_up_rates(scores, self.rates)
+
+
+@kernel
+def look_up_rates(scores: Floats, rates: Floats) -> Floats:
+    """A `BucketRateMap`'s forecasts."""
+    forecasts = np.empty(scores.size)
+    for row in range(scores.size):
+        rate = rates[bucket_of(scores[row], rates.size)]
+        forecasts[row] = rate if rate >= 0.0 else scores[row]
+    return forecasts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogisticMap(BinaryForecaster, FrozenMap, kind="logistic_map"):
+    """sigmoid(slope·logit(p) + intercept), with p kept `LOGIT_CLIP` away from 0 and 1."""
+
+    slope: float
+    intercept: float
+
+    def __post_init__(self) -> None:
+        self._seal("slope", 0, -_LARGEST, _LARGEST)
+        self._seal("intercept", 0, -_LARGEST, _LARGEST)
+
+    def _forecast(self, scores: Floats) -> Floats:
+        return _logistic(scores, self.slope, self.intercept)
+
+
+def logistic(slope: float, intercept: float) -> FrozenMap:
+    """A `LogisticMap`, or the identity where it is one, which is exact even at 0 and 1."""
+    return IDENTITY if (slope, intercept) == (1, 0) else LogisticMap(slope, intercept)
+
+
+def apply_logistic(scores: Floats, slope: float, intercept: float) -> Floats:
+    """The forecasts of `logistic(slope, intercept)`."""
+    return scores.copy() if (slope, intercept) == (1, 0) else _logistic(scores, slope, intercept)
+
+
+@kernel
+def _logistic(scores: Floats, slope: float, intercept: float) -> Floats:
+    forecasts = np.empty(scores.size)
+    for row in range(scores.size):
+        forecasts[row] = slope * logit(scores[row]) + intercept
+    for row in range(scores.size):  # Apart from the logarithms, this loop vectorises.
+        forecasts[row] = sigmoid(forecasts[row])
+    return forecasts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SoftmaxMap(MulticlassForecaster, FrozenMap, kind="softmax_map"):
+    """Σ shares[e] · softmax(scales[e]·z + biases[e]) over experts e.
+
+    z is the logits, or the logs of the probabilities, less the row's largest. Where `floor` is
+    above 0, z is raised to at least log(floor). Biases with no columns suit any number of classes.
+    """
+
+    takes: Scale
+    shares: Floats
+    scales: Floats
+    biases: Floats
+    floor: float = 0.0
+
+    def __post_init__(self) -> None:
+        checks.check_choice(self.takes, "takes", get_args(Scale))
+        shares = self._seal("shares", 1, 0, 1)
+        scales = self._seal("scales", 1, math.ulp(0), _LARGEST)
+        biases = self._seal("biases", 2, -MAX_BIAS, MAX_BIAS)
+        self._seal("floor", 0, 0, 1)
+        if not len(shares) == len(scales) == len(biases) or abs(shares.sum() - 1) > 1e-9:
+            raise ValueError("shares must sum to 1, with one scale and one row of biases each")
+
+    @classmethod
+    def of_temperature(cls, takes: Scale, temperature: float) -> "SoftmaxMap":
+        """softmax(z / temperature)."""
+        return cls(takes, np.ones(1), np.array([1 / temperature]), np.zeros((1, 0)))
+
+    @property
+    def inputs(self) -> Scale:
+        """What `calibrate` takes: "logits" or "probabilities"."""
+        return self.takes
+
+    @property
+    def n_classes(self) -> int | None:
+        """How many classes a row must have, or None if any number will do."""
+        return self.biases.shape[1] or None
+
+    def _forecast(self, logits: Floats) -> Floats:
+        biases = self.biases if self.n_classes else np.zeros((len(self.shares), logits.shape[1]))
+        return mix_softmaxes(raised_to(self.floor, logits), self.shares, self.scales, biases)
+
+
+def apply_temperature(logits: Floats, temperature: float) -> Floats:
+    """The forecasts of `SoftmaxMap.of_temperature`, without the cost of building one."""
+    no_biases = np.zeros((1, logits.shape[1]))
+    return mix_softmaxes(logits, np.ones(1), np.array([1 / temperature]), no_biases)
+
+
+def raised_to(floor: float, logits: Floats) -> Floats:
+    """Centred logits with none below log(floor)."""
+    return np.maximum(logits, math.log(floor)) if floor else logits
+
+
+@kernel
+def mix_softmaxes(logits: Floats, shares: Floats, scales: Floats, biases: Floats) -> Floats:
+    """A `SoftmaxMap`'s forecasts."""
+    forecasts, one_expert = np.zeros(logits.shape), np.empty(logits.shape[1])
+    for row in range(logits.shape[0]):
+        for expert in range(shares.size):
+            if shares[expert] > 0.0:
+                softmax_into(one_expert, logits[row], scales[expert], biases[expert])
+                for k in range(one_expert.size):
+                    forecasts[row, k] = min(forecasts[row, k] + shares[expert] * one_expert[k], 1.0)
+    return forecasts

@@ -1,0 +1,110 @@
+"""The state file: an uncompressed zip of one JSON manifest and `.npy` arrays."""
+
+import json
+import os
+import tokenize
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from driftcal.core.atomic import replacing
+from driftcal.core.state import FORMAT, Saveable, State, StateError, check_format, restore, state_of
+
+_MANIFEST = "driftcal.json"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+# What zipfile, json and numpy raise between them on bytes that have been cut or changed.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    AttributeError,
+    EOFError,
+    KeyError,
+    MemoryError,
+    OSError,
+    SyntaxError,
+    tokenize.TokenError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+
+def save(calibrator: Saveable, path: str | os.PathLike[str]) -> None:
+    """Write a calibrator or a frozen map to `path`. A crash leaves the old file whole."""
+    save_state(state_of(calibrator), path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. No code from the file runs.
+
+    Raises:
+        StateError: The file is truncated, damaged, not driftcal's, or from a newer release.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            return restore(read_state(file))
+        except StateError as error:
+            raise StateError(f"cannot load {path}: {error}") from None
+
+
+def save_state(state: State, path: str | os.PathLike[str]) -> None:
+    """Write a state to `path` atomically."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        write_state(state, file)
+
+
+def write_state(state: State, file: IO[bytes]) -> None:
+    """Write a state to an open file. Equal states give equal bytes."""
+    with zipfile.ZipFile(file, "w") as archive:
+        manifest = {"format": FORMAT, **_write_arrays(state, archive, "")}
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+
+
+def _write_arrays(state: State, archive: zipfile.ZipFile, folder: str) -> dict[str, Any]:
+    for name, array in state.arrays.items():
+        with archive.open(zipfile.ZipInfo(f"{folder}{name}.npy"), "w", force_zip64=True) as member:
+            np.save(member, array, allow_pickle=False)
+    return {
+        "kind": state.kind,
+        "settings": state.settings,
+        "arrays": list(state.arrays),
+        "parts": {
+            name: _write_arrays(part, archive, f"{folder}{name}/")
+            for name, part in state.parts.items()
+        },
+    }
+
+
+def read_state(file: IO[bytes]) -> State:
+    """Read a state from the start of an open file."""
+    start = file.read(len(_ZIP_SIGNATURE))
+    if not _ZIP_SIGNATURE.startswith(start):
+        raise StateError("it is not a driftcal state file")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # Compressed members are refused, so a small file cannot unpack into a huge one.
+            compressed = any(member.compress_type for member in archive.infolist())
+            if compressed or _MANIFEST not in archive.namelist():
+                raise StateError("it is a zip archive, but not a driftcal state file")
+            manifest = json.loads(archive.read(_MANIFEST))
+            check_format(manifest)
+            return _read_arrays(manifest, archive, "")
+    except StateError:
+        raise
+    except _DAMAGE as error:
+        raise StateError(f"it is truncated or damaged ({error})") from error
+
+
+def _read_arrays(entry: dict[str, Any], archive: zipfile.ZipFile, folder: str) -> State:
+    arrays = {}
+    for name in dict.fromkeys(entry["arrays"]):
+        with archive.open(f"{folder}{name}.npy") as member:
+            arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):  # The checksum is only verified at a member's end.
+                raise ValueError(f"array {name!r} is longer than its header says")
+    parts = {
+        name: _read_arrays(part, archive, f"{folder}{name}/")
+        for name, part in entry["parts"].items()
+    }
+    return State(str(entry["kind"]), dict(entry["settings"]), arrays, parts)
