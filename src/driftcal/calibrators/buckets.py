@@ -1,0 +1,227 @@
+"""The bucket methods of streamcal 0.1.0. One call is one step."""
+
+from abc import abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from driftcal.core import checks, maps
+from driftcal.core.calibrator import BinaryCalibrator
+from driftcal.core.frozen import FrozenMap
+from driftcal.core.jit import kernel
+from driftcal.core.maps import between
+from driftcal.core.mathematics import bucket_of, exp, scale_odds, weight_at
+from driftcal.core.types import Floats, Ints
+
+MAX_BUCKETS = 1_000_000
+
+
+class _Bucketed(BinaryCalibrator):
+    def __init__(self, n_buckets: int) -> None:
+        self.n_buckets = checks.check_count(n_buckets, "n_buckets", 1, MAX_BUCKETS)
+
+    @property
+    def bins(self) -> Floats:
+        """The edges of the buckets."""
+        return np.linspace(0, 1, self.n_buckets + 1)
+
+
+class _OddsMultipliers(_Bucketed):
+    """MWU and SGD are one rule, written in c and in log c."""
+
+    _learned = ("weights", "t")
+
+    def __init__(self, n_buckets: int, eta: float, c_min: float, c_max: float) -> None:
+        super().__init__(n_buckets)
+        self.eta = checks.check_real(eta, "eta")
+        self.c_min = checks.check_real(c_min, "c_min", above=True)
+        self.c_max = checks.check_real(c_max, "c_max", self.c_min)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything learned, and keep the settings."""
+        super().reset()
+        self.weights: Floats = np.ones(self.n_buckets)
+        self.t = 0
+
+    def freeze(self) -> FrozenMap:
+        """The present forecasts as an immutable map."""
+        return maps.BucketOddsMap(self.weights)
+
+    @abstractmethod
+    def _rate(self) -> float: ...
+
+    def _forecast(self, scores: Floats) -> Floats:
+        return maps.scale_bucket_odds(scores, self.weights)
+
+    def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
+        self._forecast_and_learn(scores, outcomes, weights, as_of)
+
+    def _forecast_and_learn(
+        self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None
+    ) -> Floats:
+        self.t += 1
+        forecasts = np.empty(scores.size)
+        _step_multipliers(
+            self.weights, forecasts, scores, outcomes, weights, self._rate(), self.c_min, self.c_max
+        )
+        return forecasts
+
+
+class MWUCalibrator(_OddsMultipliers, kind="mwu"):
+    """Multiplicative weights: each bucket multiplies the odds by its own c, held in `weights`.
+
+    A step is c ← clip(c·exp(-eta·e), c_min, c_max), where e is the bucket's mean forecast less its
+    mean outcome. With `diminishing_lr`, step t uses eta / (mu·t). Neighbouring buckets learn
+    apart, so scores either side of an edge can swap order.
+
+    >>> mwu = MWUCalibrator(n_buckets=2, eta=1.0)
+    >>> mwu.update([0.2, 0.8], [0, 1])
+    array([0.2, 0.8])
+    >>> mwu.weights.round(3)
+    array([0.819, 1.221])
+    """
+
+    def __init__(
+        self,
+        n_buckets: int = 100,
+        eta: float = 0.1,
+        c_min: float = 0.1,
+        c_max: float = 10.0,
+        diminishing_lr: bool = False,
+        mu: float = 0.1,
+    ) -> None:
+        super().__init__(n_buckets, eta, c_min, c_max)
+        self.diminishing_lr = bool(diminishing_lr)
+        self.mu = checks.check_real(mu, "mu", above=self.diminishing_lr)
+
+    def get_bucket_errors(self, p_raw: ArrayLike, y: ArrayLike) -> tuple[Floats, NDArray[np.int64]]:
+        """Each bucket's mean forecast less mean outcome, and its rows. Learns nothing."""
+        scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
+        errors, counts = _bucket_errors(
+            self.weights, np.empty(scores.size), scores, outcomes, checks.UNWEIGHTED
+        )
+        return errors, counts.astype(np.int64)
+
+    def _rate(self) -> float:
+        return self.eta / (self.mu * self.t) if self.diminishing_lr else self.eta
+
+
+class OnlineSGD(_OddsMultipliers, kind="sgd"):
+    """Gradient descent on each bucket's log-odds shift: `MWUCalibrator` with c = e^theta."""
+
+    def __init__(
+        self, n_buckets: int = 100, eta: float = 0.1, c_min: float = 0.1, c_max: float = 10.0
+    ) -> None:
+        super().__init__(n_buckets, eta, c_min, c_max)
+
+    @property
+    def theta(self) -> Floats:
+        """Each bucket's shift in log-odds."""
+        return np.log(self.weights)
+
+    @theta.setter
+    def theta(self, shifts: ArrayLike) -> None:
+        self.weights = np.exp(checks.as_floats(shifts, "theta"))
+
+    def _rate(self) -> float:
+        return self.eta
+
+
+@kernel
+def _bucket_errors(
+    multipliers: Floats, forecasts: Floats, scores: Floats, outcomes: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Write the forecasts. Returns each bucket's mean of forecast - outcome, and its weight."""
+    n_buckets = multipliers.size
+    errors, totals = np.zeros(n_buckets), np.zeros(n_buckets)
+    for row in range(scores.size):
+        bucket, weight = bucket_of(scores[row], n_buckets), weight_at(weights, row)
+        forecast = scale_odds(scores[row], multipliers[bucket])
+        errors[bucket] += weight * (forecast - outcomes[row])
+        totals[bucket] += weight
+        forecasts[row] = forecast
+    for bucket in range(n_buckets):
+        errors[bucket] = errors[bucket] / totals[bucket] if totals[bucket] > 0.0 else 0.0
+    return errors, totals
+
+
+@kernel
+def _step_multipliers(
+    multipliers: Floats,
+    forecasts: Floats,
+    scores: Floats,
+    outcomes: Floats,
+    weights: Floats,
+    rate: float,
+    c_min: float,
+    c_max: float,
+) -> None:
+    """c ← clip(c·exp(-rate·e), c_min, c_max)."""
+    errors, _ = _bucket_errors(multipliers, forecasts, scores, outcomes, weights)
+    for bucket in range(multipliers.size):
+        moved = multipliers[bucket] * exp(-rate * errors[bucket])
+        multipliers[bucket] = min(max(moved, c_min), c_max)
+
+
+class PerBucketEMA(_Bucketed, kind="ema"):
+    """Forecasts each bucket's moving rate: rate ← (1 - alpha)·rate + alpha·(the batch's rate).
+
+    A bucket's first batch sets its rate. Until then the raw score passes through.
+
+    >>> ema = PerBucketEMA(n_buckets=2)
+    >>> ema.learn([0.1, 0.2, 0.3, 0.4], [1, 0, 0, 0])
+    >>> ema.calibrate([0.1, 0.9])
+    array([0.25, 0.9 ])
+    """
+
+    _learned = ("_rates",)
+
+    def __init__(self, n_buckets: int = 100, alpha: float = 0.3) -> None:
+        super().__init__(n_buckets)
+        self.alpha = checks.check_real(alpha, "alpha", 0, 1)
+        self.reset()
+
+    @property
+    def ema_rates(self) -> Floats:
+        """Each bucket's rate. As in streamcal, an unseen bucket shows 0.5."""
+        return np.where(self._rates == maps.UNSEEN, 0.5, self._rates)
+
+    def reset(self) -> None:
+        """Forget everything learned, and keep the settings."""
+        super().reset()
+        self._rates = np.full(self.n_buckets, maps.UNSEEN)
+
+    def freeze(self) -> FrozenMap:
+        """The present forecasts as an immutable map."""
+        return maps.BucketRateMap(self._rates)
+
+    def _forecast(self, scores: Floats) -> Floats:
+        return maps.look_up_rates(scores, self._rates)
+
+    def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
+        _step_rates(self._rates, scores, outcomes, weights, self.alpha)
+
+
+@kernel
+def add_to_buckets(
+    totals: Floats, positives: Floats, scores: Floats, outcomes: Floats, weights: Floats
+) -> None:
+    """Add each row's weight and weighted outcome to its bucket."""
+    for row in range(scores.size):
+        bucket, weight = bucket_of(scores[row], totals.size), weight_at(weights, row)
+        totals[bucket] += weight
+        positives[bucket] += weight * outcomes[row]
+
+
+@kernel
+def _step_rates(
+    rates: Floats, scores: Floats, outcomes: Floats, weights: Floats, alpha: float
+) -> None:
+    totals, positives = np.zeros(rates.size), np.zeros(rates.size)
+    add_to_buckets(totals, positives, scores, outcomes, weights)
+    for bucket in range(rates.size):
+        if totals[bucket] > 0.0:
+            rate = positives[bucket] / totals[bucket]
+            seen = rates[bucket] >= 0.0
+            rates[bucket] = between(rates[bucket], rate, alpha) if seen else rate

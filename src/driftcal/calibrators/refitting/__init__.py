@@ -1,0 +1,1 @@
+"""The classic methods, which store their rows and fit them afresh."""

@@ -1,0 +1,15 @@
+"""How methods that learn row by row count a weight as repeated rows."""
+
+from driftcal.core.jit import formula
+
+EXACT_REPEATS = 1000
+
+
+@formula
+def next_repeat(done: float, weight: float) -> float:
+    """The share of a row's weight that its next step takes, when `done` has been taken.
+
+    Whole steps make a weight exactly equal to repeats. After `EXACT_REPEATS` of them steps grow by
+    a thousandth each, so that a huge weight costs time in its logarithm.
+    """
+    return min(max(1.0, done / EXACT_REPEATS), weight - done)
