@@ -1,6 +1,8 @@
 """Keeps a deployed classifier's probabilities true as outcomes arrive and the world drifts."""
 
 from driftcal import evaluate, live, metrics
+from driftcal.calibrators.auto.binary import AutoCalibrator
+from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
 from driftcal.calibrators.buckets import MWUCalibrator, OnlineSGD, PerBucketEMA
 from driftcal.calibrators.online_platt import OnlinePlattScaling
 from driftcal.calibrators.online_temperature import OnlineTemperatureScaling
@@ -19,6 +21,8 @@ from driftcal.metrics import *  # noqa: F403
 
 __version__ = "0.1.0"
 __all__ = [
+    "AutoCalibrator",
+    "AutoMulticlassCalibrator",
     "Calibrator",
     "FrozenMap",
     "IsotonicCalibrator",

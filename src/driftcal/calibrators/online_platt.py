@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftcal.calibrators.repeats import next_repeat
+from driftcal.calibrators.repeats import EXACT_REPEATS, next_repeat
 from driftcal.core import maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
@@ -60,7 +60,7 @@ def _newton_steps(
     for row in range(scores.size):
         z, weight, done = logit(scores[row]), weight_at(weights, row), 0.0
         while done < weight:
-            share = next_repeat(done, weight)
+            share = next_repeat(done, weight, EXACT_REPEATS)
             done += share
             error = sigmoid(slope * z + intercept) - outcomes[row]
             squared = share * error * error

@@ -2,7 +2,7 @@
 
 import numbers
 
-from driftcal.calibrators.repeats import next_repeat
+from driftcal.calibrators.repeats import EXACT_REPEATS, next_repeat
 from driftcal.core import checks, maps
 from driftcal.core.calibrator import MulticlassCalibrator
 from driftcal.core.frozen import FrozenMap
@@ -64,7 +64,7 @@ def _descend(
     for row in range(classes.size):
         true_logit, weight, done = logits[row, classes[row]], weight_at(weights, row), 0.0
         while done < weight and true_logit > MASKED_BELOW:
-            share = next_repeat(done, weight)
+            share = next_repeat(done, weight, EXACT_REPEATS)
             done += share
             scale = 1.0 / temperature
             gradient = (true_logit - tempered_mean(logits[row], scale)) * scale * scale

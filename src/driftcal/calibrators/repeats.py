@@ -6,10 +6,10 @@ EXACT_REPEATS = 1000
 
 
 @formula
-def next_repeat(done: float, weight: float) -> float:
+def next_repeat(done: float, weight: float, exact: int) -> float:
     """The share of a row's weight that its next step takes, when `done` has been taken.
 
-    Whole steps make a weight exactly equal to repeats. After `EXACT_REPEATS` of them steps grow by
-    a thousandth each, so that a huge weight costs time in its logarithm.
+    Whole steps make a weight exactly equal to repeats. After `exact` of them steps grow
+    geometrically, so that a huge weight costs time in its logarithm.
     """
-    return min(max(1.0, done / EXACT_REPEATS), weight - done)
+    return min(max(1.0, done / exact), weight - done)

@@ -79,6 +79,15 @@ def weight_at(weights: Floats, row: int) -> float:
 
 
 @loop_kernel
+def total_weight(weights: Floats, rows: int) -> float:
+    """The sum of `weight_at` over a batch."""
+    total = 0.0
+    for row in range(weights.size):
+        total += weights[row]
+    return total if weights.size else float(rows)
+
+
+@loop_kernel
 def softmax_into(out: Floats, logits: Floats, scale: float, biases: Floats) -> None:
     """out = softmax(scale·logits + biases), for centred logits, scale > 0 and |bias| ≤ 300."""
     total = 0.0

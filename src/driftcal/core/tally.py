@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 
 from driftcal.core import checks, grid
 from driftcal.core.grid import cell_of
-from driftcal.core.jit import loop_kernel
+from driftcal.core.jit import formula, loop_kernel
 from driftcal.core.mathematics import weight_at
 from driftcal.core.state import Saveable, State
 from driftcal.core.types import Floats
 
 _COLUMNS = ("weight", "positives", "score_sum")
+WEIGHT, POSITIVES, SCORE_SUM = range(len(_COLUMNS))
 _ROUNDING = 1e-6  # Another engine adds in another order, so its sums may overshoot a little.
 
 
@@ -59,8 +60,8 @@ class Tally(Saveable, kind="tally"):
         scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
         weights = checks.check_weights(sample_weight, scores.size)
         sums = np.zeros((len(_COLUMNS), grid.N_CELLS))
-        add_rows(sums[0], sums[1], sums[2], scores, outcomes, weights, 0, scores.size)
-        return cls(sums[0], sums[1], sums[2], scores.size)
+        _add_rows(sums, scores, outcomes, weights)
+        return cls(sums[WEIGHT], sums[POSITIVES], sums[SCORE_SUM], scores.size)
 
     @property
     def weight(self) -> Floats:
@@ -122,20 +123,16 @@ def _require_between(sums: Floats, low: Floats | float, high: Floats | float, na
         checks.refuse(name, sums, int(possible.argmin()), "no rows in this cell add up to that")
 
 
+@formula
+def add_row(sums: Floats, score: float, outcome: float, weight: float) -> None:
+    """Add one row into a tally's three columns."""
+    cell = cell_of(score)
+    sums[WEIGHT, cell] += weight
+    sums[POSITIVES, cell] += weight * outcome
+    sums[SCORE_SUM, cell] += weight * score
+
+
 @loop_kernel
-def add_rows(
-    weight: Floats,
-    positives: Floats,
-    score_sum: Floats,
-    scores: Floats,
-    outcomes: Floats,
-    weights: Floats,
-    start: int,
-    stop: int,
-) -> None:
-    """Add rows `start` to `stop` into a tally's three columns."""
-    for row in range(np.uint64(start), np.uint64(stop)):
-        cell, w = cell_of(scores[row]), weight_at(weights, row)
-        weight[cell] += w
-        positives[cell] += w * outcomes[row]
-        score_sum[cell] += w * scores[row]
+def _add_rows(sums: Floats, scores: Floats, outcomes: Floats, weights: Floats) -> None:
+    for row in range(scores.size):
+        add_row(sums, scores[row], outcomes[row], weight_at(weights, row))

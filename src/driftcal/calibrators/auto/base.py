@@ -1,0 +1,47 @@
+"""What the two self-tuning calibrators share: experts, their history and their mix."""
+
+from typing import Any
+
+import numpy as np
+
+from driftcal.calibrators.auto.history import History
+from driftcal.calibrators.auto.mixing import Mix
+from driftcal.core import checks
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.state import State
+from driftcal.core.types import Ints
+
+_NO_STAMPS: Ints = np.empty(0, np.int64)
+
+
+class SelfTuning(Calibrator):
+    """Holds three named tuples of arrays, which kernels change in place."""
+
+    _experts: Any
+    _history: History
+    _mix: Mix
+    _is_trained: bool
+
+    def _stamps(self, as_of: Ints | None) -> Ints:
+        """`as_of` for the kernels: none, one, or one a row."""
+        if as_of is None:
+            return _NO_STAMPS
+        latest = int(as_of.argmax())
+        if as_of[latest] > self._n_seen:
+            advice = f"it cannot be more than n_seen, which is {self._n_seen}"
+            checks.refuse("as_of", as_of.squeeze(), latest, advice)
+        return as_of
+
+    def _arrays(self) -> dict[str, Any]:
+        return self._experts._asdict() | self._history._asdict() | self._mix._asdict()
+
+    def _to_state(self) -> State:
+        state = super()._to_state()
+        state.arrays.update({name: array.copy() for name, array in self._arrays().items()})
+        return state
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        for name, array in self._arrays().items():
+            array[...] = state.array(name, array.dtype, array.shape)
+        self._is_trained = bool(self._history.progress["steps"][0])

@@ -1,0 +1,74 @@
+"""The binary experts: what each believes at first, and how fast each lets its belief go stale."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from driftcal.calibrators.auto.curves import KNOTS
+from driftcal.core.jit import loop_kernel
+from driftcal.core.types import Floats
+
+# Each row: the size of the prior, then the variance added per event to the level and to the shape.
+_EXPERTS = np.array(
+    [
+        (0.0, 0.0, 0.0),  # The identity.
+        (0.03, 1e-9, 1e-9),
+        (1.0, 1e-8, 1e-9),
+        (1.0, 1e-6, 1e-7),
+        (1.0, 1e-5, 3e-7),
+        (1.0, 1e-4, 3e-6),
+        (1.0, 1e-3, 3e-5),
+        (1.0, 1e-2, 1e-4),
+        (1.0, 1e-1, 1e-4),
+        (1.0, 1.0, 1e-4),
+        (1.0, 1e-4, 1e-4),
+        (1.0, 1e-2, 1e-3),
+    ]
+)
+N_EXPERTS = len(_EXPERTS)
+PRIOR_SIZES, LEVEL_RATES, SHAPE_RATES = _EXPERTS.T.copy()
+
+_knots_apart = np.abs(np.subtract.outer(np.arange(KNOTS.size), np.arange(KNOTS.size)))
+_WIGGLE = np.exp(-_knots_apart / 2)  # The correlation of two knots' departures from a line.
+_PRIOR = 1.0 + 0.1 * np.outer(KNOTS, KNOTS) + 0.6 * _WIGGLE  # Level, slope and wiggle.
+_MAX_VARIANCE = 4.0
+
+
+class Experts(NamedTuple):
+    """Each expert's Gaussian belief about its curve, and the increasing curve it forecasts with."""
+
+    means: Floats
+    covariances: Floats
+    curves: Floats
+
+
+def new_experts() -> Experts:
+    """Every expert starts as the identity."""
+    identity = np.tile(KNOTS, (N_EXPERTS, 1))
+    return Experts(identity, np.multiply.outer(PRIOR_SIZES, _PRIOR), identity.copy())
+
+
+@loop_kernel
+def let_drift(covariance: Floats, level: float, shape: float, room: Floats, tilt: Floats) -> None:
+    """P ← P + level + shape·(wiggle + a tilt about the best-known knot).
+
+    Both stop growing at a ceiling, so scores that go unseen for ever leave the state finite.
+    """
+    pivot = 0
+    for knot in range(room.size):
+        if covariance[knot, knot] < covariance[pivot, pivot]:
+            pivot = knot
+    least = covariance[pivot, pivot]
+    level = min(level, max(_MAX_VARIANCE - least, 0.0))
+    for knot in range(room.size):
+        distance = KNOTS[knot] - KNOTS[pivot]
+        doubt = covariance[knot, knot] - 2.0 * covariance[pivot, knot] + least
+        room[knot] = math.sqrt(
+            min(shape, 1.0) * max(1.0 - doubt / (_MAX_VARIANCE + distance * distance), 0.0)
+        )
+        tilt[knot] = room[knot] * distance / 2
+    for i in range(room.size):
+        room_i, tilt_i = room[i], tilt[i]
+        for j in range(room.size):
+            covariance[i, j] += level + room_i * room[j] * _WIGGLE[i, j] + tilt_i * tilt[j]

@@ -1,0 +1,77 @@
+"""A bounded record of past expert states, so that late outcomes judge what was really forecast.
+
+Step t is filed on the level given by the number of times 2 divides t, and each level is a ring. So
+the record thins with age: around a steps back, about one step in every a / depth is still there.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.jit import loop_kernel
+from driftcal.core.types import Floats
+
+_LEVELS = 24
+
+_PROGRESS = np.dtype([("steps", "i8"), ("weight", "f8"), ("last_weight", "f8")])
+
+
+class History(NamedTuple):
+    """Snapshots of the experts, and how much had been learned at each. Empty slots hold inf."""
+
+    snapshots: NDArray[np.float32]
+    rows_at: Floats
+    weight_at: Floats
+    progress: NDArray[np.void]  # One record: the steps so far, their weight, and the last one's.
+
+
+def new_history(experts: Floats, depth: int) -> History:
+    """A history that holds only the experts' first state."""
+    slots = _LEVELS * depth
+    history = History(
+        np.zeros((slots, *experts.shape), np.float32),
+        np.full(slots, np.inf),
+        np.full(slots, np.inf),
+        np.zeros(1, _PROGRESS),
+    )
+    history.snapshots[-1], history.rows_at[-1], history.weight_at[-1] = experts, 0, 0
+    return history
+
+
+@loop_kernel
+def remember(history: History, experts: Floats, rows_seen: int, step_weight: float) -> None:
+    """Count one more step, and file the experts as it left them."""
+    progress = history.progress[0]
+    progress["steps"] += 1
+    progress["weight"] += step_weight
+    progress["last_weight"] = step_weight
+    depth, level, turn = history.rows_at.size // _LEVELS, 0, progress["steps"]
+    while level < _LEVELS - 1:
+        turn, odd = turn // 2, turn % 2
+        if odd:
+            break
+        level += 1
+    slot = level * depth + turn % depth
+    history.rows_at[slot], history.weight_at[slot] = rows_seen, progress["weight"]
+    snapshot = history.snapshots[slot]
+    for expert in range(experts.shape[0]):
+        for column in range(experts.shape[1]):
+            snapshot[expert, column] = experts[expert, column]
+
+
+@loop_kernel
+def recall(history: History, as_of: float, weight: float) -> int:
+    """The slot to judge by: the newest that had seen at most `as_of` rows or at most `weight`.
+
+    It is never from the first half of the calibrator's life. Experts that knew nothing all forecast
+    alike, so judging them would leave the mix untaught for a second whole delay.
+    """
+    weight = max(weight, history.progress[0]["weight"] / 2)
+    chosen, newest = 0, -math.inf
+    for slot in range(history.rows_at.size):
+        known = history.rows_at[slot] <= as_of or history.weight_at[slot] <= weight
+        if known and history.weight_at[slot] > newest:
+            chosen, newest = slot, history.weight_at[slot]
+    return chosen
