@@ -1,0 +1,164 @@
+"""Scores of a stream of any length, in a fixed size."""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from driftcal.core import checks, grid
+from driftcal.core.grid import cell_of
+from driftcal.core.jit import kernel
+from driftcal.core.mathematics import bucket_of, weight_at
+from driftcal.core.state import Saveable, State
+from driftcal.core.types import Floats
+from driftcal.metrics import bins
+from driftcal.metrics.bins import DEFAULT_BINS, EXPECTED, OBSERVED, WEIGHT, add_to_bin
+from driftcal.metrics.rows import check_rows
+from driftcal.metrics.scores import ScoredRows, score_rows
+
+
+class RunningSummary(Saveable, kind="running_summary"):
+    """Scores of all the forecasts added so far, in 5 KB. Summaries merge with `+`.
+
+    It takes binary or multiclass forecasts, but not both. For multiclass ones, everything but
+    `log_loss` and `brier` describes the top label. Means are NaN until there is some weight.
+
+    >>> monday, tuesday = RunningSummary(), RunningSummary()
+    >>> monday.add([1], [0.2])
+    >>> tuesday.add([0], [0.2])
+    >>> both = monday + tuesday
+    >>> both.n_rows, round(both.brier, 6), round(both.ece, 6)
+    (2, 0.34, 0.3)
+    """
+
+    __slots__ = ("_cells", "_columns", "_even", "_log_loss", "_n_rows", "_squared_error")
+
+    def __init__(self) -> None:
+        self._n_rows = 0
+        self._columns = 0  # Of the forecasts: 1 if binary, and 0 before the first row.
+        self._log_loss = self._squared_error = 0.0
+        self._even = bins.empty_bins(DEFAULT_BINS)
+        self._cells = bins.empty_bins(grid.N_CELLS)
+
+    def add(
+        self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> None:
+        """Add rows, all or nothing."""
+        outcomes, forecasts, weights = check_rows(y_true, y_pred, sample_weight)
+        if outcomes.size:
+            columns = forecasts.size // outcomes.size
+            self._add_scored(score_rows(outcomes, forecasts), weights, columns)
+
+    def _add_scored(self, scored: ScoredRows, weights: Floats, columns: int) -> None:
+        self._columns = self._columns_with(columns)
+        self._log_loss, self._squared_error = _add_rows(
+            self._even, self._cells, self._log_loss, self._squared_error, *scored, weights
+        )
+        self._n_rows += scored.outcomes.size
+
+    def _columns_with(self, columns: int) -> int:
+        if columns and self._columns and columns != self._columns:
+            new, old = ("binary" if n == 1 else f"{n}-class" for n in (columns, self._columns))
+            raise ValueError(f"cannot add {new} forecasts to a summary of {old} ones")
+        return columns or self._columns
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows were added, whatever their weights."""
+        return self._n_rows
+
+    @property
+    def n_classes(self) -> int | None:
+        """How many classes multiclass forecasts had; otherwise None."""
+        return self._columns if self._columns > 1 else None
+
+    @property
+    def weight(self) -> float:
+        """The sum of the weights."""
+        return float(self._even[:, WEIGHT].sum())
+
+    @property
+    def observed(self) -> float:
+        """How many positives there were: the weighted sum of the outcomes."""
+        return float(self._even[:, OBSERVED].sum())
+
+    @property
+    def expected(self) -> float:
+        """How many positives were forecast: the weighted sum of the forecasts."""
+        return float(self._even[:, EXPECTED].sum())
+
+    @property
+    def log_loss(self) -> float:
+        """`log_loss` of all the rows."""
+        return self._log_loss / (self.weight or math.nan)
+
+    @property
+    def brier(self) -> float:
+        """`brier_score` of all the rows."""
+        return self._squared_error / (self.weight or math.nan)
+
+    @property
+    def ece(self) -> float:
+        """`expected_calibration_error` of all the rows, or `top_label_ece`, with 20 bins."""
+        return bins.mean_gap(self._even) if self.weight else math.nan
+
+    def __add__(self, other: "RunningSummary") -> "RunningSummary":
+        if not isinstance(other, RunningSummary):
+            return NotImplemented
+        merged = RunningSummary()
+        merged._columns = self._columns_with(other._columns)
+        for name in ("_n_rows", "_log_loss", "_squared_error", "_even", "_cells"):
+            setattr(merged, name, getattr(self, name) + getattr(other, name))
+        return merged
+
+    def __radd__(self, zero: int) -> "RunningSummary":
+        """Lets the built-in `sum` add summaries."""
+        return self + RunningSummary() if zero == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        scores = f"log loss {self.log_loss:.4g}, Brier {self.brier:.4g}, ECE {self.ece:.4g}"
+        return f"<RunningSummary of {self._n_rows} rows: {scores}>"
+
+    def _to_state(self) -> State:
+        losses = np.array([self._log_loss, self._squared_error])
+        arrays = {"losses": losses, "even": self._even.copy(), "cells": self._cells.copy()}
+        return State(self._kind, {"n_rows": self._n_rows, "columns": self._columns}, arrays)
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        def sums(name: str, shape: tuple[int, ...]) -> Floats:
+            array = state.array(name, np.float64, shape)
+            if not (np.isfinite(array) & (array >= 0)).all():
+                raise ValueError(f"array {name!r} holds a negative or infinite sum")
+            return array
+
+        summary = cls()
+        summary._n_rows = checks.check_count(state.settings["n_rows"], "n_rows", 0)
+        summary._columns = checks.check_count(state.settings["columns"], "columns", 0)
+        summary._log_loss, summary._squared_error = sums("losses", (2,)).tolist()
+        summary._even = sums("even", summary._even.shape)
+        summary._cells = sums("cells", summary._cells.shape)
+        return summary
+
+
+@kernel
+def _add_rows(
+    even: Floats,
+    cells: Floats,
+    log_loss: float,
+    squared_error: float,
+    outcomes: Floats,
+    forecasts: Floats,
+    log_losses: Floats,
+    squared_errors: Floats,
+    weights: Floats,
+) -> tuple[float, float]:
+    """Add rows strictly in order, so that no sum depends on how the rows were batched."""
+    for row in range(outcomes.size):
+        y, p, weight = outcomes[row], forecasts[row], weight_at(weights, row)
+        add_to_bin(even, bucket_of(p, len(even)), y, p, weight)
+        add_to_bin(cells, cell_of(p), y, p, weight)
+        log_loss += weight * log_losses[row]
+        squared_error += weight * squared_errors[row]
+    return log_loss, squared_error
