@@ -1,9 +1,16 @@
-"""Calibration errors over equal bins of the forecast."""
+"""Calibration errors: how far outcomes lie from the forecasts that were alike."""
 
+import math
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from driftcal.metrics.bins import DEFAULT_BINS, even_bins, mean_gap
-from driftcal.metrics.rows import rows_to_score
+from driftcal.metrics.bins import DEFAULT_BINS, EXPECTED, OBSERVED, WEIGHT, even_bins, mean_gap
+from driftcal.metrics.rows import Rows, rows_to_score
+from driftcal.metrics.scores import score_rows
+
+_NARROWEST_KERNEL = 0.001
+_SMOOTHING_BINS = 2**14  # Sixteen to the narrowest kernel's standard deviation.
 
 
 def expected_calibration_error(
@@ -21,3 +28,95 @@ def expected_calibration_error(
     0.5
     """
     return mean_gap(even_bins(rows_to_score(y_true, y_pred, sample_weight), n_bins))
+
+
+def debiased_ece(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    n_bins: int = DEFAULT_BINS,
+) -> float:
+    """The root mean square gap over equal bins, less the part that chance alone would give.
+
+    A bin of n rows with outcome rate r has r·(1 - r) / (n - 1) taken from its squared gap, and a
+    bin of one row adds nothing (Kumar, Liang and Ma, 2019).
+
+    >>> debiased_ece([1, 1, 1, 0], [0.5] * 4)
+    0.0
+    """
+    table = even_bins(rows_to_score(y_true, y_pred, sample_weight), n_bins)
+    weight, observed, expected = table[table[:, WEIGHT] > 1].T
+    rate = observed / weight
+    squared_gaps = (rate - expected / weight) ** 2 - rate * (1 - rate) / (weight - 1)
+    return math.sqrt(max(0.0, weight @ squared_gaps / table[:, WEIGHT].sum()))
+
+
+def smooth_ece(
+    y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """An ECE with no bins to choose (Błasiok and Nakkiran, 2023).
+
+    Residuals are smoothed by a Gaussian of width σ that reflects at 0 and 1, and their absolute
+    value is integrated. σ is where that error equals σ, or 0.001 if the error is smaller still.
+
+    >>> round(smooth_ece([1, 0], [0.3, 0.3]), 6)
+    0.2
+    """
+    from scipy.fft import dct, idct
+    from scipy.optimize import brentq
+
+    table = even_bins(rows_to_score(y_true, y_pred, sample_weight), _SMOOTHING_BINS)
+    # Cosines reflect at both ends, and smoothing only damps each one.
+    cosines = dct((table[:, OBSERVED] - table[:, EXPECTED]) / table[:, WEIGHT].sum())
+    frequencies = np.pi * np.arange(_SMOOTHING_BINS)
+
+    def error(width: float) -> float:
+        return float(np.abs(idct(cosines * np.exp(-((frequencies * width) ** 2) / 2))).sum())
+
+    if (largest := error(_NARROWEST_KERNEL)) <= _NARROWEST_KERNEL:
+        return largest
+    return error(brentq(lambda width: error(width) - width, _NARROWEST_KERNEL, 2.0))
+
+
+def top_label_ece(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    n_bins: int = DEFAULT_BINS,
+) -> float:
+    """The ECE of the likeliest class's probability, against whether that class was right.
+
+    It takes binary or multiclass forecasts. A tie goes to the first class.
+
+    >>> round(top_label_ece([1, 1], [0.2, 0.8], n_bins=2), 6)
+    0.3
+    """
+    y, p, weights = rows_to_score(y_true, y_pred, sample_weight, multiclass=True)
+    if p.ndim == 1:
+        right, confidence = np.where(p > 0.5, y, 1 - y), np.maximum(p, 1 - p)
+    else:
+        right, confidence, _, _ = score_rows(y, p)
+    return mean_gap(even_bins(Rows(right, confidence, weights), n_bins))
+
+
+def classwise_ece(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    n_bins: int = DEFAULT_BINS,
+) -> float:
+    """The mean over classes of each one's ECE against the rest, for binary or multiclass forecasts.
+
+    >>> round(classwise_ece([0], [[0.5, 0.3, 0.2]]), 4)
+    0.3333
+    """
+    y, p, weights = rows_to_score(y_true, y_pred, sample_weight, multiclass=True)
+    classes = (
+        [Rows(1 - y, 1 - p, weights), Rows(y, p, weights)]
+        if p.ndim == 1
+        else (Rows((y == k).astype(float), column.copy(), weights) for k, column in enumerate(p.T))
+    )
+    return float(np.mean([mean_gap(even_bins(rows, n_bins)) for rows in classes]))

@@ -14,8 +14,19 @@ from driftcal.core.state import Saveable, State
 from driftcal.core.types import Floats
 from driftcal.metrics import bins
 from driftcal.metrics.bins import DEFAULT_BINS, EXPECTED, OBSERVED, WEIGHT, add_to_bin
-from driftcal.metrics.rows import check_rows
+from driftcal.metrics.rows import Rows, check_rows
 from driftcal.metrics.scores import ScoredRows, score_rows
+
+# [0, 1] is cut at the edges of both the grid and the ECE's buckets. Cells and buckets both count
+# upwards, so their sum numbers the pieces. Above 1/2, a score on an edge is in the cell below it.
+_N_PIECES = grid.N_CELLS + DEFAULT_BINS - 1
+_EDGES = np.linspace(0, 1, DEFAULT_BINS + 1)
+_FIRST_PIECES = [
+    bucket + np.searchsorted(grid.EDGES, edge, "right" if edge <= 0.5 else "left") - 1
+    for bucket, edge in enumerate(_EDGES[:-1])
+]
+_BUCKETS = np.searchsorted(_FIRST_PIECES, np.arange(_N_PIECES), "right") - 1
+_LOWEST, _HIGHEST = _EDGES[_BUCKETS], np.append(np.nextafter(_EDGES[1:-1], 0), 1)[_BUCKETS]
 
 
 class RunningSummary(Saveable, kind="running_summary"):
@@ -32,14 +43,13 @@ class RunningSummary(Saveable, kind="running_summary"):
     (2, 0.34, 0.3)
     """
 
-    __slots__ = ("_cells", "_columns", "_even", "_log_loss", "_n_rows", "_squared_error")
+    __slots__ = ("_columns", "_log_loss", "_n_rows", "_pieces", "_squared_error")
 
     def __init__(self) -> None:
         self._n_rows = 0
         self._columns = 0  # Of the forecasts: 1 if binary, and 0 before the first row.
         self._log_loss = self._squared_error = 0.0
-        self._even = bins.empty_bins(DEFAULT_BINS)
-        self._cells = bins.empty_bins(grid.N_CELLS)
+        self._pieces = bins.empty_bins(_N_PIECES)
 
     def add(
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
@@ -53,7 +63,7 @@ class RunningSummary(Saveable, kind="running_summary"):
     def _add_scored(self, scored: ScoredRows, weights: Floats, columns: int) -> None:
         self._columns = self._columns_with(columns)
         self._log_loss, self._squared_error = _add_rows(
-            self._even, self._cells, self._log_loss, self._squared_error, *scored, weights
+            self._pieces, self._log_loss, self._squared_error, *scored, weights
         )
         self._n_rows += scored.outcomes.size
 
@@ -76,17 +86,17 @@ class RunningSummary(Saveable, kind="running_summary"):
     @property
     def weight(self) -> float:
         """The sum of the weights."""
-        return float(self._even[:, WEIGHT].sum())
+        return float(self._pieces[:, WEIGHT].sum())
 
     @property
     def observed(self) -> float:
         """How many positives there were: the weighted sum of the outcomes."""
-        return float(self._even[:, OBSERVED].sum())
+        return float(self._pieces[:, OBSERVED].sum())
 
     @property
     def expected(self) -> float:
         """How many positives were forecast: the weighted sum of the forecasts."""
-        return float(self._even[:, EXPECTED].sum())
+        return float(self._pieces[:, EXPECTED].sum())
 
     @property
     def log_loss(self) -> float:
@@ -101,14 +111,27 @@ class RunningSummary(Saveable, kind="running_summary"):
     @property
     def ece(self) -> float:
         """`expected_calibration_error` of all the rows, or `top_label_ece`, with 20 bins."""
-        return bins.mean_gap(self._even) if self.weight else math.nan
+        by_bucket = np.add.reduceat(self._pieces, _FIRST_PIECES)
+        return bins.mean_gap(by_bucket) if self.weight else math.nan
+
+    def pooled(self) -> Rows:
+        """Outcomes, forecasts and weights of at most 205 rows that stand in for all the others.
+
+        Each pools a narrow range of forecasts. Pass them to a calibration metric, as in
+        `reliability_curve(*summary.pooled())`.
+        """
+        used = self._pieces[:, WEIGHT] > 0
+        weight, observed, expected = self._pieces[used].T
+        # Rounding must not carry a mean forecast across the edge of its bucket.
+        forecasts = np.clip(expected / weight, _LOWEST[used], _HIGHEST[used])
+        return Rows(np.minimum(observed / weight, 1), forecasts, weight.copy())
 
     def __add__(self, other: "RunningSummary") -> "RunningSummary":
         if not isinstance(other, RunningSummary):
             return NotImplemented
         merged = RunningSummary()
         merged._columns = self._columns_with(other._columns)
-        for name in ("_n_rows", "_log_loss", "_squared_error", "_even", "_cells"):
+        for name in ("_n_rows", "_log_loss", "_squared_error", "_pieces"):
             setattr(merged, name, getattr(self, name) + getattr(other, name))
         return merged
 
@@ -122,7 +145,7 @@ class RunningSummary(Saveable, kind="running_summary"):
 
     def _to_state(self) -> State:
         losses = np.array([self._log_loss, self._squared_error])
-        arrays = {"losses": losses, "even": self._even.copy(), "cells": self._cells.copy()}
+        arrays = {"losses": losses, "pieces": self._pieces.copy()}
         return State(self._kind, {"n_rows": self._n_rows, "columns": self._columns}, arrays)
 
     @classmethod
@@ -137,15 +160,13 @@ class RunningSummary(Saveable, kind="running_summary"):
         summary._n_rows = checks.check_count(state.settings["n_rows"], "n_rows", 0)
         summary._columns = checks.check_count(state.settings["columns"], "columns", 0)
         summary._log_loss, summary._squared_error = sums("losses", (2,)).tolist()
-        summary._even = sums("even", summary._even.shape)
-        summary._cells = sums("cells", summary._cells.shape)
+        summary._pieces = sums("pieces", summary._pieces.shape)
         return summary
 
 
 @kernel
 def _add_rows(
-    even: Floats,
-    cells: Floats,
+    pieces: Floats,
     log_loss: float,
     squared_error: float,
     outcomes: Floats,
@@ -157,8 +178,7 @@ def _add_rows(
     """Add rows strictly in order, so that no sum depends on how the rows were batched."""
     for row in range(outcomes.size):
         y, p, weight = outcomes[row], forecasts[row], weight_at(weights, row)
-        add_to_bin(even, bucket_of(p, len(even)), y, p, weight)
-        add_to_bin(cells, cell_of(p), y, p, weight)
+        add_to_bin(pieces, cell_of(p) + bucket_of(p, DEFAULT_BINS), y, p, weight)
         log_loss += weight * log_losses[row]
         squared_error += weight * squared_errors[row]
     return log_loss, squared_error

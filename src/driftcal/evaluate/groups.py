@@ -1,0 +1,158 @@
+"""Each method's sums over groups of rows: stretches of time, segments and classes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.jit import kernel
+from driftcal.core.mathematics import weight_at
+from driftcal.core.types import Floats, Ints
+from driftcal.metrics.scores import ScoredRows
+
+MAX_BLOCKS = 512
+MAX_SEGMENTS = 10_000
+OTHER_SEGMENTS = "(all others)"
+
+FIELDS = "weight", "observed", "expected", "squared_error", "log_loss"
+SUMS = np.dtype([(field, float) for field in FIELDS])
+"""One method's weighted sums over one group of rows."""
+
+Sums = NDArray[np.void]
+
+
+def joined(sums: Sums, starts: Ints) -> Sums:
+    """The sums over runs of neighbouring groups, given where each run starts."""
+    table = np.add.reduceat(sums.view(float).reshape(-1, len(FIELDS)), starts)
+    return table.view(SUMS)[:, 0]
+
+
+class Timeline:
+    """Sums over blocks of consecutive rows. Whenever 512 blocks are full, they join in pairs."""
+
+    def __init__(self, methods: Sequence[str]) -> None:
+        self._sums = {name: np.zeros(MAX_BLOCKS, SUMS) for name in methods}
+        self._n_rows, self._block_rows = 0, 1
+        self._times: NDArray[Any] | None = None
+
+    @property
+    def _n_blocks(self) -> int:
+        return -(-self._n_rows // self._block_rows)
+
+    def blocks(self, method: str) -> Sums:
+        """A method's sums over each block. The last block may be short."""
+        return self._sums[method][: self._n_blocks]
+
+    @property
+    def edges(self) -> Ints:
+        """The row at which each block starts, and then the number of rows."""
+        return np.append(np.arange(self._n_blocks) * self._block_rows, self._n_rows)
+
+    @property
+    def times(self) -> NDArray[Any] | None:
+        """The time at which each block starts, and then the last time; None without times."""
+        return None if self._times is None else self._times[: self._n_blocks + 1]
+
+    def add(
+        self, scored: Mapping[str, ScoredRows], weights: Floats, times: NDArray[Any] | None
+    ) -> None:
+        """Add the next rows."""
+        start, n = 0, len(next(iter(scored.values())).outcomes)
+        while start < n:
+            if self._n_rows == MAX_BLOCKS * self._block_rows:
+                self._join_pairs()
+            count = min(n - start, MAX_BLOCKS * self._block_rows - self._n_rows)
+            blocks = np.arange(self._n_rows, self._n_rows + count) // self._block_rows
+            for name, rows in scored.items():
+                _add_to_groups(self._sums[name], blocks, start, *rows, weights)
+            if times is not None:
+                self._add_times(times[start : start + count])
+            self._n_rows += count
+            start += count
+
+    def _add_times(self, times: NDArray[Any]) -> None:
+        if self._times is None:
+            self._times = np.empty(MAX_BLOCKS + 1, "M8[us]" if times.dtype.kind == "M" else float)
+        block_starts = times[-self._n_rows % self._block_rows :: self._block_rows]
+        end = self._n_blocks + block_starts.size
+        self._times[self._n_blocks : end], self._times[end] = block_starts, times[-1]
+
+    def _join_pairs(self) -> None:
+        half = MAX_BLOCKS // 2
+        for sums in self._sums.values():
+            sums[:half], sums[half:] = joined(sums, np.arange(0, MAX_BLOCKS, 2)), 0
+        if self._times is not None:
+            self._times[: half + 1] = self._times[::2]
+        self._block_rows *= 2
+
+
+class Segments:
+    """Sums by segment. Segments after the first 10,000 are pooled."""
+
+    def __init__(self, methods: Sequence[str]) -> None:
+        self._sums = {name: np.zeros(MAX_SEGMENTS + 1, SUMS) for name in methods}
+        self._lines: dict[str, int] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The segments, in the order in which they first appeared."""
+        return list(self._lines)
+
+    def sums(self, method: str) -> Sums:
+        """A method's sums over each segment."""
+        return self._sums[method][: len(self._lines)]
+
+    def add(
+        self,
+        scored: Mapping[str, ScoredRows],
+        weights: Floats,
+        codes: NDArray[np.integer],
+        names: Sequence[str],
+    ) -> None:
+        """Add rows, given a code for each and the name of each code."""
+        first_rows = np.full(len(names), codes.size)
+        np.minimum.at(first_rows, codes, np.arange(codes.size))
+        lines, known = np.zeros(len(names), np.int64), self._lines
+        for code in codes[np.sort(first_rows[first_rows < codes.size])].tolist():
+            name = str(names[code])
+            fits = name in known or len(known) < MAX_SEGMENTS
+            lines[code] = known.setdefault(name if fits else OTHER_SEGMENTS, len(known))
+        row_lines = lines[codes]
+        for method, rows in scored.items():
+            _add_to_groups(self._sums[method], row_lines, 0, *rows, weights)
+
+
+@kernel
+def _add_to_groups(
+    groups: Sums,
+    lines: Ints,
+    start: int,
+    outcomes: Floats,
+    forecasts: Floats,
+    log_losses: Floats,
+    squared_errors: Floats,
+    weights: Floats,
+) -> None:
+    """Add the rows from `start` on, in order, each to its line of `groups`."""
+    for offset in range(lines.size):
+        row, sums = start + offset, groups[lines[offset]]
+        weight = weight_at(weights, row)
+        sums["weight"] += weight
+        sums["observed"] += weight * outcomes[row]
+        sums["expected"] += weight * forecasts[row]
+        sums["squared_error"] += weight * squared_errors[row]
+        sums["log_loss"] += weight * log_losses[row]
+
+
+@kernel
+def add_to_classes(groups: Sums, classes: Ints, table: Floats, weights: Floats) -> None:
+    """Add multiclass rows to every class's sums against the rest, all but the log loss."""
+    for row in range(classes.size):
+        weight = weight_at(weights, row)
+        for k in range(groups.size):
+            sums, happened = groups[k], k == classes[row]
+            sums["weight"] += weight
+            sums["observed"] += weight * happened
+            sums["expected"] += weight * table[row, k]
+            sums["squared_error"] += weight * (table[row, k] - happened) ** 2

@@ -1,0 +1,97 @@
+"""The reliability curve: how often the event happened, at each level of forecast."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from driftcal.core import checks
+from driftcal.core.jit import loop_kernel
+from driftcal.core.mathematics import logit, weight_at
+from driftcal.core.types import Floats
+from driftcal.metrics.bins import MAX_BINS, WEIGHT, add_to_bin, even_bins
+from driftcal.metrics.intervals import wilson
+from driftcal.metrics.rows import Rows, rows_to_score
+
+Bins = Literal["log_odds", "even", "equal_count"]
+
+_WIDEST_LOG_ODDS = 16.0  # One stray forecast of 1e-300 must not stretch every bin.
+
+
+@dataclass(frozen=True, eq=False)
+class ReliabilityCurve:
+    """One point for each bin that holds any weight, in order of forecast."""
+
+    forecast: Floats  # The mean forecast.
+    observed: Floats  # The mean outcome.
+    count: Floats  # The rows, or the sum of their weights.
+    low: Floats  # The ends of Wilson's 95% interval for `observed`.
+    high: Floats
+
+
+def reliability_curve(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    n_bins: int = 10,
+    bins: Bins = "log_odds",
+) -> ReliabilityCurve:
+    """Mean outcome against mean forecast, with counts and intervals.
+
+    "log_odds" bins are equal in log-odds from the lowest forecast to the highest, which keeps rare
+    events apart; forecasts of exactly 0 or 1 get bins of their own. "even" bins are equal parts of
+    [0, 1]. "equal_count" bins hold equal weight, as far as tied forecasts allow.
+
+    >>> curve = reliability_curve([1, 0], [0.4, 0.4])
+    >>> curve.observed, curve.count, curve.low.round(3), curve.high.round(3)
+    (array([0.5]), array([2.]), array([0.095]), array([0.905]))
+    """
+    checks.check_choice(bins, "bins", get_args(Bins))
+    n_bins = checks.check_count(n_bins, "n_bins", 1, MAX_BINS)
+    rows = rows_to_score(y_true, y_pred, sample_weight)
+    if bins == "even":
+        table = even_bins(rows, n_bins)
+    else:
+        edges = (_log_odds_edges if bins == "log_odds" else _equal_count_edges)(rows, n_bins)
+        table = np.zeros((edges.size + 1, 3))
+        _add_between(table, edges, *rows)
+    count, observed, expected = table[table[:, WEIGHT] > 0].T
+    rate = observed / count
+    return ReliabilityCurve(expected / count, rate, count, *wilson(rate, count))
+
+
+def _log_odds_edges(rows: Rows, n_bins: int) -> Floats:
+    _, p, weights = rows
+    inside = p[(p > 0) & (p < 1) & (weights > 0 if weights.size else True)]
+    ends = [logit(inside.min()), logit(inside.max())] if inside.size else [0.0, 0.0]
+    low, high = np.clip(ends, -_WIDEST_LOG_ODDS, _WIDEST_LOG_ODDS)
+    between = 1 / (1 + np.exp(-np.linspace(low, high, n_bins + 1)[1:-1]))
+    return np.array([math.ulp(0), *between, 1.0])
+
+
+def _equal_count_edges(rows: Rows, n_bins: int) -> Floats:
+    _, p, weights = rows
+    if weights.size:
+        order = np.argsort(p)
+        ordered, weight_so_far = p[order], np.cumsum(weights[order])
+    else:
+        ordered, weight_so_far = np.sort(p), np.arange(1.0, p.size + 1)
+    last_rows = np.searchsorted(weight_so_far, weight_so_far[-1] * np.arange(1, n_bins) / n_bins)
+    return np.nextafter(ordered[last_rows], 2)
+
+
+@loop_kernel
+def _add_between(
+    table: Floats, edges: Floats, outcomes: Floats, forecasts: Floats, weights: Floats
+) -> None:
+    """Add rows to the bins that `edges` divide, by a binary search with no branch to mispredict."""
+    for row in range(outcomes.size):
+        line, span = 0, len(table)
+        while span > 1:
+            half = span // 2
+            line += half * (edges[line + half - 1] <= forecasts[row])
+            span -= half
+        add_to_bin(table, line, outcomes[row], forecasts[row], weight_at(weights, row))
