@@ -1,7 +1,7 @@
 """The six shapes of frozen map. Their fields are their JSON form and their saved state."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
 import numpy as np
@@ -170,31 +170,42 @@ def _logistic(scores: Floats, slope: float, intercept: float) -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SoftmaxMap(MulticlassForecaster, FrozenMap, kind="softmax_map"):
-    """Σ shares[e] · softmax(scales[e]·z + biases[e]) over experts e.
+    """Σ shares[e] · softmax(u + biases[e]) over experts e, times `class_weights`, rescaled to sum to 1.
 
-    z is the logits, or the logs of the probabilities, less the row's largest. Where `floor` is
-    above 0, z is raised to at least log(floor). Biases with no columns suit any number of classes.
+    u = scales[e]·max(z, -bends[e]) + tail_scales[e]·min(z + bends[e], 0), where z is the logits, or
+    the logs of the probabilities, less the row's largest. Where `floor` is above 0, z is raised to
+    at least log(floor). Biases with no columns, and no class weights, suit any number of classes.
     """
 
     takes: Scale
     shares: Floats
     scales: Floats
+    bends: Floats
+    tail_scales: Floats
     biases: Floats
     floor: float = 0.0
+    class_weights: Floats = field(default_factory=lambda: np.empty(0))
 
     def __post_init__(self) -> None:
         checks.check_choice(self.takes, "takes", get_args(Scale))
-        shares = self._seal("shares", 1, 0, 1)
-        scales = self._seal("scales", 1, math.ulp(0), _LARGEST)
-        biases = self._seal("biases", 2, -MAX_BIAS, MAX_BIAS)
         self._seal("floor", 0, 0, 1)
-        if not len(shares) == len(scales) == len(biases) or abs(shares.sum() - 1) > 1e-9:
-            raise ValueError("shares must sum to 1, with one scale and one row of biases each")
+        by_expert = [
+            self._seal("shares", 1, 0, 1),
+            self._seal("scales", 1, math.ulp(0), _LARGEST),
+            self._seal("bends", 1, 0, _LARGEST),
+            self._seal("tail_scales", 1, math.ulp(0), _LARGEST),
+            self._seal("biases", 2, -MAX_BIAS, MAX_BIAS),
+        ]
+        if len(set(map(len, by_expert))) > 1 or abs(self.shares.sum() - 1) > 1e-9:
+            raise ValueError("shares must sum to 1, and every expert needs each of its numbers")
+        weights = self._seal("class_weights", 1, 1e-100, 1e100)
+        if weights.size and weights.size != self.n_classes:
+            raise ValueError("class_weights and biases differ in their number of classes")
 
     @classmethod
     def of_temperature(cls, takes: Scale, temperature: float) -> "SoftmaxMap":
         """softmax(z / temperature)."""
-        return cls(takes, np.ones(1), np.array([1 / temperature]), np.zeros((1, 0)))
+        return cls(takes, *_one_expert(temperature, 0))
 
     @property
     def inputs(self) -> Scale:
@@ -204,17 +215,28 @@ class SoftmaxMap(MulticlassForecaster, FrozenMap, kind="softmax_map"):
     @property
     def n_classes(self) -> int | None:
         """How many classes a row must have, or None if any number will do."""
-        return self.biases.shape[1] or None
+        return self.biases.shape[1] or self.class_weights.size or None
 
     def _forecast(self, logits: Floats) -> Floats:
-        biases = self.biases if self.n_classes else np.zeros((len(self.shares), logits.shape[1]))
-        return mix_softmaxes(raised_to(self.floor, logits), self.shares, self.scales, biases)
+        biases = self.biases if self.biases.size else np.zeros((self.shares.size, logits.shape[1]))
+        experts = (self.shares, self.scales, self.bends, self.tail_scales, biases)
+        forecasts = mix_softmaxes(raised_to(self.floor, logits), *experts)
+        if self.class_weights.size:
+            forecasts *= self.class_weights
+            forecasts /= forecasts.sum(axis=1, keepdims=True)
+        return forecasts
+
+
+def _one_expert(
+    temperature: float, n_classes: int
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    scale = np.array([1 / temperature])
+    return np.ones(1), scale, np.zeros(1), scale, np.zeros((1, n_classes))
 
 
 def apply_temperature(logits: Floats, temperature: float) -> Floats:
     """The forecasts of `SoftmaxMap.of_temperature`, without the cost of building one."""
-    no_biases = np.zeros((1, logits.shape[1]))
-    return mix_softmaxes(logits, np.ones(1), np.array([1 / temperature]), no_biases)
+    return mix_softmaxes(logits, *_one_expert(temperature, logits.shape[1]))
 
 
 def raised_to(floor: float, logits: Floats) -> Floats:
@@ -223,13 +245,19 @@ def raised_to(floor: float, logits: Floats) -> Floats:
 
 
 @kernel
-def mix_softmaxes(logits: Floats, shares: Floats, scales: Floats, biases: Floats) -> Floats:
-    """A `SoftmaxMap`'s forecasts."""
-    forecasts, one_expert = np.zeros(logits.shape), np.empty(logits.shape[1])
+def mix_softmaxes(
+    logits: Floats,
+    shares: Floats,
+    scales: Floats,
+    bends: Floats,
+    tail_scales: Floats,
+    biases: Floats,
+) -> Floats:
+    """A `SoftmaxMap`'s forecasts, before any class weights."""
+    forecasts, q = np.zeros(logits.shape), np.empty(logits.shape[1])
     for row in range(logits.shape[0]):
-        for expert in range(shares.size):
-            if shares[expert] > 0.0:
-                softmax_into(one_expert, logits[row], scales[expert], biases[expert])
-                for k in range(one_expert.size):
-                    forecasts[row, k] = min(forecasts[row, k] + shares[expert] * one_expert[k], 1.0)
+        for e in range(shares.size):
+            softmax_into(q, logits[row], scales[e], bends[e], tail_scales[e], biases[e])
+            for k in range(q.size):
+                forecasts[row, k] = min(forecasts[row, k] + shares[e] * q[k], 1.0)
     return forecasts

@@ -87,12 +87,20 @@ def total_weight(weights: Floats, rows: int) -> float:
     return total if weights.size else float(rows)
 
 
+@formula
+def bent(z: float, scale: float, bend: float, tail_scale: float) -> float:
+    """A centred logit times `scale` down to -bend, and with slope `tail_scale` beyond."""
+    return scale * max(z, -bend) + tail_scale * min(z + bend, 0.0)
+
+
 @loop_kernel
-def softmax_into(out: Floats, logits: Floats, scale: float, biases: Floats) -> None:
-    """out = softmax(scale·logits + biases), for centred logits, scale > 0 and |bias| ≤ 300."""
+def softmax_into(
+    out: Floats, logits: Floats, scale: float, bend: float, tail_scale: float, biases: Floats
+) -> None:
+    """out = softmax(bent logits + biases), for centred logits, scales > 0 and |bias| ≤ 300."""
     total = 0.0
     for k in range(out.size):
-        out[k] = exp(scale * logits[k] + biases[k])
+        out[k] = exp(bent(logits[k], scale, bend, tail_scale) + biases[k])
         total += out[k]
     share = 1.0 / total
     for k in range(out.size):

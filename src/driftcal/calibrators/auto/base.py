@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from driftcal.calibrators.auto.hedging import Hedge
 from driftcal.calibrators.auto.history import History
 from driftcal.calibrators.auto.mixing import Mix
 from driftcal.core import checks
@@ -15,11 +16,12 @@ _NO_STAMPS: Ints = np.empty(0, np.int64)
 
 
 class SelfTuning(Calibrator):
-    """Holds three named tuples of arrays, which kernels change in place."""
+    """Holds four named tuples of arrays, which kernels change in place."""
 
     _experts: Any
     _history: History
     _mix: Mix
+    _hedge: Hedge
     _is_trained: bool
 
     def _stamps(self, as_of: Ints | None) -> Ints:
@@ -32,8 +34,11 @@ class SelfTuning(Calibrator):
             checks.refuse("as_of", as_of.squeeze(), latest, advice)
         return as_of
 
+    def _parts(self) -> tuple[Any, History, Mix, Hedge]:
+        return self._experts, self._history, self._mix, self._hedge
+
     def _arrays(self) -> dict[str, Any]:
-        return self._experts._asdict() | self._history._asdict() | self._mix._asdict()
+        return {name: array for part in self._parts() for name, array in part._asdict().items()}
 
     def _to_state(self) -> State:
         state = super()._to_state()

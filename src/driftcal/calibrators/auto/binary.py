@@ -15,29 +15,40 @@ from driftcal.calibrators.auto.drift import (
     LEVEL_RATES,
     N_EXPERTS,
     SHAPE_RATES,
+    START,
+    STEADY,
     Experts,
     let_drift,
     new_experts,
 )
 from driftcal.calibrators.auto.filter import new_workspace, observe
-from driftcal.calibrators.auto.history import History, new_history, recall, remember
+from driftcal.calibrators.auto.history import (
+    History,
+    age_of,
+    issue_of,
+    new_history,
+    recall,
+    remember,
+)
+from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_errors
 from driftcal.calibrators.auto.mixing import (
     Mix,
     add_evidence,
     choose_shares,
+    depart,
     fade,
+    kept_after,
     new_mix,
-    reference_share,
 )
-from driftcal.calibrators.auto.steps import BLOCK, block_weight, tapered, while_young
+from driftcal.calibrators.auto.steps import block_weight, tapered, while_young
 from driftcal.core import checks, grid, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.grid import N_CELLS, cell_of
-from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.jit import kernel
 from driftcal.core.maps import interpolate_on_grid
 from driftcal.core.mathematics import total_weight, weight_at
-from driftcal.core.tally import Tally, add_row
+from driftcal.core.tally import WEIGHT, Tally, add_row
 from driftcal.core.types import Floats, Ints
 
 _HISTORY_DEPTH = 8
@@ -65,7 +76,8 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto"):
     def reset(self) -> None:
         """Forget everything learned."""
         super().reset()
-        self._experts, self._mix, self._is_trained = new_experts(), new_mix(N_EXPERTS), False
+        self._experts, self._mix, self._is_trained = new_experts(), new_mix(START), False
+        self._hedge = new_hedge(START, 1)
         self._history = new_history(self._experts.curves, _HISTORY_DEPTH)
 
     def learn_tally(self, tally: Tally, as_of: int | None = None) -> None:
@@ -78,10 +90,8 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto"):
         stamps = self._stamps(None if as_of is None else checks.check_stamps(as_of, 1))
         sums, n_seen = np.stack([tally.weight, tally.positives, tally.score_sum]), self._n_seen
         if sums.any():
-            issued = float(stamps[0] if stamps.size else n_seen)
-            _learn_sums(
-                self._experts, self._history, self._mix, sums, issued, n_seen + tally.n_rows
-            )
+            issued = int(stamps[0]) if stamps.size else n_seen
+            _learn_sums(*self._parts(), sums, issued, n_seen, n_seen + tally.n_rows)
             self._is_trained = True
         self._n_seen += tally.n_rows
 
@@ -90,19 +100,18 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto"):
         if not self._is_trained:
             return maps.IDENTITY
         return maps.GridMap(
-            grid.EDGES, tabulate(self._experts.curves, self._mix.shares, 0, N_CELLS)
+            grid.EDGES, tabulate(self._experts.curves, self._hedge.issued_shares, 0, N_CELLS)
         )
 
     def _forecast(self, scores: Floats) -> Floats:
         if not (self._is_trained and scores.size):
             return scores.copy()
         forecasts = np.empty(scores.size)
-        _forecast_rows(forecasts, scores, self._experts.curves, self._mix.shares)
+        _forecast_rows(forecasts, scores, self._experts.curves, self._hedge.issued_shares)
         return forecasts
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
-        state, stamps = (self._experts, self._history, self._mix), self._stamps(as_of)
-        _learn_rows(*state, scores, outcomes, weights, stamps, self._n_seen)
+        _learn_rows(*self._parts(), scores, outcomes, weights, self._stamps(as_of), self._n_seen)
         self._is_trained = True
 
 
@@ -121,6 +130,7 @@ def _learn_rows(
     experts: Experts,
     history: History,
     mix: Mix,
+    hedge: Hedge,
     scores: Floats,
     outcomes: Floats,
     weights: Floats,
@@ -130,11 +140,10 @@ def _learn_rows(
     """Tally the rows a step at a time, in order. A heavy row may straddle steps."""
     sums, progress = np.zeros((3, N_CELLS)), history.progress[0]
     left = batch_weight = total_weight(weights, scores.size)
-    block, row, used = block_weight(batch_weight, scores.size), 0, 0.0
+    block, row, used, issued = block_weight(batch_weight, scores.size), 0, 0.0, n_seen
     while row < scores.size:
-        size = min(
-            tapered(left, batch_weight), block, while_young(progress["weight"], batch_weight)
-        )
+        young = while_young(progress["weight"], batch_weight)
+        size = min(tapered(left, batch_weight), block, young)
         room, first_row = size if size < left else np.inf, row
         while row < scores.size and room > 0.0:
             rest = weight_at(weights, row) - used
@@ -145,48 +154,52 @@ def _learn_rows(
             add_row(sums, scores[row], outcomes[row], rest)
             row, used, room = row + 1, 0.0, room - rest
         left -= size
-        if as_of.size:
-            issued, weight_known = as_of[min((first_row + row) // 2, as_of.size - 1)], 0.0
-        else:
-            issued, weight_known = n_seen, progress["weight"] - BLOCK
-        past = recall(history, float(issued), weight_known)
-        _step(experts, history, mix, sums, past, n_seen + row + (used > 0.0))
+        issued, past = issue_of(history, as_of, (first_row + row) // 2, n_seen)
+        _step(experts, history, mix, hedge, sums, past, n_seen + row + (used > 0.0))
+    blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)
 
 
 @kernel
 def _learn_sums(
-    experts: Experts, history: History, mix: Mix, sums: Floats, as_of: float, rows_seen: int
+    experts: Experts,
+    history: History,
+    mix: Mix,
+    hedge: Hedge,
+    sums: Floats,
+    as_of: int,
+    n_seen: int,
+    rows_seen: int,
 ) -> None:
-    """A tally that outweighs all before it is learned in growing parts, to give the mix evidence."""
+    """A tally that outweighs all before it is learned in growing parts, so the mix has evidence."""
     part = np.empty(sums.shape)
-    left = whole = total_weight(sums[0], N_CELLS)
+    left = whole = total_weight(sums[WEIGHT], N_CELLS)
     while left > 0.0:
-        size = min(left, max(history.progress[0]["weight"], whole / 16))
-        left = left - size if left - size > 1e-6 * whole else 0.0
+        size = max(history.progress[0]["weight"], whole / 16)
+        size = left if left < 2 * size or size == 0.0 else size
+        left -= size
         for column in range(sums.shape[0]):
             for cell in range(N_CELLS):
                 part[column, cell] = sums[column, cell] * (size / whole)
-        _step(experts, history, mix, part, recall(history, as_of, 0.0), rows_seen)
+        _step(experts, history, mix, hedge, part, recall(history, as_of, 0.0), rows_seen)
+    blend(hedge, mix.shares, STEADY, n_seen - as_of, rows_seen)
 
 
 @kernel
 def _step(
-    experts: Experts, history: History, mix: Mix, sums: Floats, past: int, rows_seen: int
+    experts: Experts,
+    history: History,
+    mix: Mix,
+    hedge: Hedge,
+    sums: Floats,
+    past: int,
+    rows_seen: int,
 ) -> None:
     """Judge the experts as they were in slot `past`, then teach them. Empties `sums`."""
     points, work, progress = new_points(), new_workspace(), history.progress[0]
     n, weight = take_points(points, sums)
     if n == 0:
         return
-    forecasts, curvature, pull = np.empty((N_EXPERTS, n)), np.empty(n), np.empty(n)
-    for expert in range(N_EXPERTS):
-        curve = history.snapshots[past, expert]
-        forecast_points(forecasts[expert], curve, points.knot, points.share, n)
-    information = _model_loss(mix, points, forecasts, curvature, pull)
-    fade(mix, information, weight, progress["weight"] - history.weight_at[past])
-    add_evidence(mix, forecasts, curvature, pull, n)
-    choose_shares(mix)
-
+    _judge(history, past, mix, hedge, points, n, weight)
     # A step's rows are seen at its middle, so the time since the last is half of each.
     elapsed, ends = (progress["last_weight"] + weight) / 2, np.empty(work.gain.size, np.int64)
     for expert in range(1, N_EXPERTS):
@@ -198,27 +211,25 @@ def _step(
     remember(history, experts.curves, rows_seen, weight)
 
 
-@loop_kernel
-def _model_loss(
-    mix: Mix, points: Points, forecasts: Floats, curvature: Floats, pull: Floats
-) -> float:
-    """Expand log loss about the mix's forecast q, leaving each expert's departure in `forecasts`.
-
-    curvature = n / (q(1 - q)) and pull = (positives - n·q) / (q(1 - q)). Returns Σ n·q(1 - q).
-    """
-    q, information = pull, 0.0
-    for point in range(q.size):
-        q[point] = 0.0
+@kernel
+def _judge(
+    history: History, past: int, mix: Mix, hedge: Hedge, points: Points, n: int, weight: float
+) -> None:
+    """About a forecast q, log loss has curvature n / v and pull (positives - n·q) / v, v = q(1 - q)."""
+    forecasts, q, curvature, pull = np.empty((N_EXPERTS, n)), np.empty(n), np.empty(n), np.empty(n)
     for expert in range(N_EXPERTS):
-        share = reference_share(mix, expert)
-        for point in range(q.size):
-            q[point] += share * forecasts[expert, point]
-    for expert in range(N_EXPERTS):
-        for point in range(q.size):
-            forecasts[expert, point] -= q[point]
-    for point in range(q.size):
-        weight, variance = points.weight[point], q[point] * (1.0 - q[point])
-        information += weight * variance
-        curvature[point] = weight / variance
-        pull[point] = (points.positives[point] - weight * q[point]) / variance
-    return information
+        curve = history.snapshots[past, expert]
+        forecast_points(forecasts[expert], curve, points.knot, points.share, n)
+    depart(mix, forecasts, q, n)
+    errors, information = np.zeros(1), 0.0
+    for point in range(n):
+        variance = q[point] * (1.0 - q[point])
+        error = points.positives[point] - points.weight[point] * q[point]
+        curvature[point], pull[point] = points.weight[point] / variance, error / variance
+        errors[0] += error
+        information += points.weight[point] * variance
+    kept = kept_after(information, weight, age_of(history, past))
+    fade(mix, kept)
+    add_evidence(mix, forecasts, curvature, pull, n)
+    choose_shares(mix)
+    note_errors(hedge, errors, information, weight, kept)

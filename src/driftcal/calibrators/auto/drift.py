@@ -9,25 +9,28 @@ from driftcal.calibrators.auto.curves import KNOTS
 from driftcal.core.jit import loop_kernel
 from driftcal.core.types import Floats
 
-# Each row: the size of the prior, then the variance added per event to the level and to the shape.
+# Prior: the size of the first doubt. Rates: the variance added per event.
+# Start and steady: relative shares in the first mix and in the hedge.
 _EXPERTS = np.array(
     [
-        (0.0, 0.0, 0.0),  # The identity.
-        (0.03, 1e-9, 1e-9),
-        (1.0, 1e-8, 1e-9),
-        (1.0, 1e-6, 1e-7),
-        (1.0, 1e-5, 3e-7),
-        (1.0, 1e-4, 3e-6),
-        (1.0, 1e-3, 3e-5),
-        (1.0, 1e-2, 1e-4),
-        (1.0, 1e-1, 1e-4),
-        (1.0, 1.0, 1e-4),
-        (1.0, 1e-4, 1e-4),
-        (1.0, 1e-2, 1e-3),
+        # prior, level rate, shape rate, start, steady
+        (0, 0, 0, 44, 0),  # The identity.
+        (0.03, 1e-9, 1e-9, 4, 0),
+        (1, 1e-8, 1e-9, 1, 0),
+        (1, 1e-6, 1e-7, 1, 1),
+        (1, 1e-5, 3e-7, 1, 1),
+        (1, 1e-4, 3e-6, 0.5, 1),
+        (1, 1e-4, 1e-4, 0, 1),
+        (1, 1e-3, 3e-5, 0.2, 0),
+        (1, 1e-2, 1e-4, 0, 0),
+        (1, 1e-2, 1e-3, 0, 0),
+        (1, 1e-1, 1e-4, 0, 0),
+        (1, 1, 1e-4, 0, 0),
     ]
 )
 N_EXPERTS = len(_EXPERTS)
-PRIOR_SIZES, LEVEL_RATES, SHAPE_RATES = _EXPERTS.T.copy()
+PRIOR_SIZES, LEVEL_RATES, SHAPE_RATES, START, STEADY = _EXPERTS.T.copy()
+START, STEADY = START / START.sum(), STEADY / STEADY.sum()
 
 _knots_apart = np.abs(np.subtract.outer(np.arange(KNOTS.size), np.arange(KNOTS.size)))
 _WIGGLE = np.exp(-_knots_apart / 2)  # The correlation of two knots' departures from a line.

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import loop_kernel
-from driftcal.core.types import Floats
+from driftcal.calibrators.auto.steps import BLOCK
+from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.types import Floats, Ints
 
 _LEVELS = 24
 
@@ -62,7 +63,7 @@ def remember(history: History, experts: Floats, rows_seen: int, step_weight: flo
 
 
 @loop_kernel
-def recall(history: History, as_of: float, weight: float) -> int:
+def recall(history: History, as_of: int, weight: float) -> int:
     """The slot to judge by: the newest that had seen at most `as_of` rows or at most `weight`.
 
     It is never from the first half of the calibrator's life. Experts that knew nothing all forecast
@@ -75,3 +76,21 @@ def recall(history: History, as_of: float, weight: float) -> int:
         if known and history.weight_at[slot] > newest:
             chosen, newest = slot, history.weight_at[slot]
     return chosen
+
+
+@loop_kernel
+def issue_of(history: History, as_of: Ints, row: int, n_seen: int) -> tuple[int, int]:
+    """When a row of a batch was forecast, and the slot to judge it by.
+
+    With no `as_of` that is the start of the batch, or a block ago if the batch is longer.
+    """
+    if as_of.size:
+        stamp = as_of[min(row, as_of.size - 1)]
+        return stamp, recall(history, stamp, 0.0)
+    return n_seen, recall(history, n_seen, history.progress[0]["weight"] - BLOCK)
+
+
+@formula
+def age_of(history: History, slot: int) -> float:
+    """The weight learned since a snapshot."""
+    return float(history.progress[0]["weight"] - history.weight_at[slot])

@@ -13,46 +13,55 @@ from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Ints
 
 
-_IDENTITY_START = 0.5
-_RIDGE = 5.0
-_SMOOTHING = 0.05
+_RIDGE = 6.0
+_SMOOTHING = 0.1
 _MEMORY = 15_000.0
 _MEMORY_IN_DELAYS = 20.0
 
 
 class Mix(NamedTuple):
-    """The experts' shares, and the model that chose them. Expert 0 is the identity."""
+    """The experts' shares, the shares they began with, and the model that moved them."""
 
     shares: Floats
+    start: Floats
     evidence: Floats
 
 
-def new_mix(n_experts: int) -> Mix:
+def new_mix(start: Floats) -> Mix:
     """The mix before any row."""
-    shares = np.full(n_experts, (1 - _IDENTITY_START) / (n_experts - 1))
-    shares[0] = _IDENTITY_START
-    return Mix(shares, np.zeros((n_experts + 1, n_experts)))
-
-
-@formula
-def _start(expert: int, n_experts: int) -> float:
-    return _IDENTITY_START if expert == 0 else (1 - _IDENTITY_START) / (n_experts - 1)
-
-
-@formula
-def reference_share(mix: Mix, expert: int) -> float:
-    """The shares of the reference forecast. A little of every expert keeps the curvature bounded."""
-    return (1.0 - _SMOOTHING) * mix.shares[expert] + _SMOOTHING / mix.shares.size
+    return Mix(start.copy(), start.copy(), np.zeros((start.size + 1, start.size)))
 
 
 @loop_kernel
-def fade(mix: Mix, information: float, weight: float, lag: float) -> None:
-    """Discount the evidence for the passing of one step.
+def depart(mix: Mix, forecasts: Floats, reference: Floats, n: int) -> None:
+    """Write the reference forecast for n columns of `forecasts`, and subtract it from each expert's.
+
+    It is the mix with a little of every expert, which keeps the model's curvature bounded.
+    """
+    for column in range(n):
+        reference[column] = 0.0
+    for expert in range(mix.shares.size):
+        share = (1.0 - _SMOOTHING) * mix.shares[expert] + _SMOOTHING / mix.shares.size
+        for column in range(n):
+            reference[column] += share * forecasts[expert, column]
+    for expert in range(mix.shares.size):
+        for column in range(n):
+            forecasts[expert, column] -= reference[column]
+
+
+@formula
+def kept_after(information: float, weight: float, lag: float) -> float:
+    """The share of the evidence that outlives one step.
 
     Memory is counted in Fisher information, so that rare events are remembered for as many
     positives as common ones. It also spans many delays, since it takes one to test an expert.
     """
-    kept = math.exp(-min(information / _MEMORY, weight / (_MEMORY_IN_DELAYS * (weight + lag))))
+    return math.exp(-min(information / _MEMORY, weight / (_MEMORY_IN_DELAYS * (weight + lag))))
+
+
+@loop_kernel
+def fade(mix: Mix, kept: float) -> None:
+    """Discount the evidence."""
     for row in range(mix.evidence.shape[0]):
         for expert in range(mix.evidence.shape[1]):
             mix.evidence[row, expert] *= kept
@@ -93,25 +102,23 @@ def choose_shares(mix: Mix) -> None:
             if shares[expert] > 0.0 or expert == entering:
                 in_play[count] = expert
                 count += 1
-        level = _best_among(best, in_play[:count], evidence, ridge, system)
+        level = _best_among(best, in_play[:count], mix, ridge, system)
         entering = -1
         if _move_towards(shares, best, in_play[:count]):
-            entering = _most_missed(shares, evidence, ridge, level)
+            entering = _most_missed(mix, ridge, level)
             if entering < 0:
                 return
 
 
 @loop_kernel
-def _best_among(
-    best: Floats, in_play: Ints, evidence: Floats, ridge: float, system: Floats
-) -> float:
+def _best_among(best: Floats, in_play: Ints, mix: Mix, ridge: float, system: Floats) -> float:
     """Solve (A + ridge·I) w = b + ridge·start + level with Σw = 1, by elimination. Returns level."""
-    n, b = in_play.size, evidence[-1]
+    n, evidence, b = in_play.size, mix.evidence, mix.evidence[-1]
     for i in range(n):
         for j in range(n):
             system[i, j] = evidence[in_play[i], in_play[j]]
         system[i, i] += ridge
-        system[i, n], system[i, n + 1] = b[in_play[i]] + ridge * _start(in_play[i], b.size), 1.0
+        system[i, n], system[i, n + 1] = b[in_play[i]] + ridge * mix.start[in_play[i]], 1.0
     for pivot in range(n):
         inverse = 1.0 / system[pivot, pivot]
         for j in range(pivot + 1, n + 2):
@@ -149,12 +156,12 @@ def _move_towards(shares: Floats, best: Floats, in_play: Ints) -> bool:
 
 
 @loop_kernel
-def _most_missed(shares: Floats, evidence: Floats, ridge: float, level: float) -> int:
+def _most_missed(mix: Mix, ridge: float, level: float) -> int:
     """The expert with no share that would lower the loss fastest, or -1."""
-    entering, steepest = -1, -1e-9 * ridge
+    shares, evidence, entering, steepest = mix.shares, mix.evidence, -1, -1e-9 * ridge
     for expert in range(shares.size):
         if shares[expert] == 0.0:
-            slope = -evidence[-1, expert] - ridge * _start(expert, shares.size) - level
+            slope = -evidence[-1, expert] - ridge * mix.start[expert] - level
             for other in range(shares.size):
                 slope += evidence[expert, other] * shares[other]
             if slope < steepest:

@@ -3,31 +3,36 @@
 import numpy as np
 
 from driftcal.calibrators.auto.base import SelfTuning
-from driftcal.calibrators.auto.history import History, new_history, recall, remember
+from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_errors
+from driftcal.calibrators.auto.history import History, age_of, issue_of, new_history, remember
 from driftcal.calibrators.auto.mixing import (
     Mix,
     add_evidence,
     choose_shares,
+    depart,
     fade,
+    kept_after,
     new_mix,
-    reference_share,
 )
 from driftcal.calibrators.auto.softmax_filter import (
-    BIAS_RATES,
+    BENDS,
     N_EXPERTS,
-    SCALE_RATES,
+    SCALE,
+    START,
+    STEADY,
+    TAIL,
     Experts,
     new_experts,
     observe,
-    probability_of,
+    scales_of,
 )
-from driftcal.calibrators.auto.steps import BLOCK, block_weight, while_young
+from driftcal.calibrators.auto.steps import block_weight, while_young
 from driftcal.calibrators.repeats import next_repeat
 from driftcal.core import maps
 from driftcal.core.calibrator import MulticlassCalibrator
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.jit import kernel, loop_kernel
-from driftcal.core.mathematics import MASKED_BELOW, total_weight, weight_at
+from driftcal.core.mathematics import MASKED_BELOW, softmax_into, total_weight, weight_at
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints, Scale
 
@@ -36,6 +41,7 @@ _HISTORY_DEPTH = 4
 _EXACT_REPEATS = 8
 _ZERO_FLOOR = 1e-7
 _INFORMATION_PER_ROW = 0.25
+_COLUMNS_AT_ONCE = 256
 
 
 class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_multiclass"):
@@ -61,7 +67,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
     @property
     def n_classes(self) -> int | None:
         """How many classes a row must have, or None until it has learned."""
-        return self._experts.means.shape[1] - 1 or None
+        return self._hedge.run_errors.size or None
 
     def reset(self) -> None:
         """Forget everything learned, the number of classes included."""
@@ -78,13 +84,16 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
     def _start(self, n_classes: int) -> None:
         if n_classes > MAX_CLASSES:
             raise ValueError(f"logits has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}")
-        self._experts, self._mix = new_experts(n_classes), new_mix(N_EXPERTS)
+        self._experts, self._mix = new_experts(n_classes), new_mix(START)
+        self._hedge = new_hedge(START, n_classes)
         self._history, self._is_trained = new_history(self._experts.means, _HISTORY_DEPTH), False
 
-    def _mixture(self) -> tuple[Floats, Floats, Floats]:
-        in_play = self._mix.shares.nonzero()[0]
+    def _mixture(self) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        in_play = self._hedge.issued_shares.nonzero()[0]
         means = self._experts.means[in_play]
-        return self._mix.shares[in_play], np.exp(means[:, -1]), means[:, :-1].copy()
+        scales, tail_scales = np.exp(means[:, SCALE]), np.exp(means[:, SCALE] + means[:, TAIL])
+        shares, biases = self._hedge.issued_shares[in_play], means[:, :TAIL].copy()
+        return shares, scales, BENDS[in_play], tail_scales, biases
 
     def _forecast(self, logits: Floats) -> Floats:
         if not self._is_trained:
@@ -99,15 +108,12 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
             surprises = np.isneginf(logits[np.arange(len(classes)), classes])
             if (weights[surprises] if weights.size else surprises).any():
                 self._floor = _ZERO_FLOOR
-        state, logits = (
-            (self._experts, self._history, self._mix),
-            maps.raised_to(self._floor, logits),
-        )
-        _learn_rows(*state, logits, classes, weights, stamps, self._n_seen)
+        logits = maps.raised_to(self._floor, logits)
+        _learn_rows(*self._parts(), logits, classes, weights, stamps, self._n_seen)
         self._is_trained = True
 
     def _restore(self, state: State) -> None:
-        self._start(state.array("means", np.float64, (N_EXPERTS, None)).shape[1] - 1)
+        self._start(state.array("run_errors", np.float64, (None,)).size)
         super()._restore(state)
 
 
@@ -116,6 +122,7 @@ def _learn_rows(
     experts: Experts,
     history: History,
     mix: Mix,
+    hedge: Hedge,
     logits: Floats,
     classes: Ints,
     weights: Floats,
@@ -124,46 +131,29 @@ def _learn_rows(
 ) -> None:
     """Teach the experts row by row, and renew the mix and the history a step at a time."""
     rows, progress, q = classes.size, history.progress[0], np.empty(logits.shape[1])
-    departures, weight = np.empty((N_EXPERTS, 1)), np.empty(1)
     left = batch_weight = total_weight(weights, rows)
-    block, row, used = block_weight(batch_weight, rows), 0, 0.0
+    block, row, used, issued = block_weight(batch_weight, rows), 0, 0.0, n_seen
+    taken, taken_weight = np.empty(rows, np.int64), np.empty(rows)
     while row < rows:
         size = min(left, block, while_young(progress["weight"], batch_weight))
-        room, issued, past = size if size < left else np.inf, -1, 0
+        room, first_row, n = size if size < left else np.inf, row, 0
         while row < rows and room > 0.0:
-            stamp = as_of[min(row, as_of.size - 1)] if as_of.size else n_seen
-            if stamp != issued:
-                past = recall(
-                    history, float(stamp), 0.0 if as_of.size else progress["weight"] - BLOCK
-                )
-                if issued < 0:
-                    lag = progress["weight"] - history.weight_at[past]
-                    fade(mix, _INFORMATION_PER_ROW * size, size, lag)
-                issued = stamp
             rest = weight_at(weights, row) - used
-            weight[0] = min(rest, room)
             # A masked true class has infinite loss under every expert, so it teaches nothing.
-            if weight[0] > 0.0 and logits[row, classes[row]] > MASKED_BELOW:
-                _judge(mix, history.snapshots[past], logits[row], classes[row], departures)
-                add_evidence(mix, departures, weight, weight, 1)
-                _teach(experts, logits[row], classes[row], weight[0], q)
-            row, used, room = (
-                (row, used + room, 0.0) if rest > room else (row + 1, 0.0, room - rest)
-            )
+            if rest > 0.0 and logits[row, classes[row]] > MASKED_BELOW:
+                taken[n], taken_weight[n] = row, min(rest, room)
+                _teach(experts, logits[row], classes[row], taken_weight[n], q)
+                n += 1
+            if rest > room:
+                used += room
+                break
+            row, used, room = row + 1, 0.0, room - rest
         left -= size
-        choose_shares(mix)
-        remember(history, experts.means, n_seen + row + (used > 0.0), size)
-
-
-@loop_kernel
-def _judge(mix: Mix, past: Floats, logits: Floats, true_class: int, departures: Floats) -> None:
-    """With q the mix's probability of the true class, d = p / q - 1 has curvature and pull of 1."""
-    q = 0.0
-    for expert in range(N_EXPERTS):
-        departures[expert, 0] = probability_of(true_class, logits, past[expert]) + 1e-12
-        q += reference_share(mix, expert) * departures[expert, 0]
-    for expert in range(N_EXPERTS):
-        departures[expert, 0] = departures[expert, 0] / q - 1.0
+        if n:
+            issued, past = issue_of(history, as_of, (first_row + row) // 2, n_seen)
+            _judge(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
+            remember(history, experts.means, n_seen + row + (used > 0.0), size)
+    blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)
 
 
 @loop_kernel
@@ -173,6 +163,52 @@ def _teach(experts: Experts, logits: Floats, true_class: int, weight: float, q: 
         share = next_repeat(done, weight, _EXACT_REPEATS)
         done += share
         for expert in range(1, N_EXPERTS):
-            mean, variance = experts.means[expert], experts.variances[expert]
-            scale_rate, bias_rate = SCALE_RATES[expert], BIAS_RATES[expert]
-            observe(mean, variance, scale_rate, bias_rate, logits, true_class, share, q)
+            observe(experts, expert, logits, true_class, share, q)
+
+
+@kernel
+def _judge(
+    history: History,
+    past: int,
+    mix: Mix,
+    hedge: Hedge,
+    logits: Floats,
+    classes: Ints,
+    rows: Ints,
+    weights: Floats,
+) -> None:
+    """About forecasts q, log loss has curvature w / q_k in each class, and pull w / q_c."""
+    n_classes, weight = logits.shape[1], total_weight(weights, rows.size)
+    kept = kept_after(_INFORMATION_PER_ROW * weight, weight, age_of(history, past))
+    fade(mix, kept)
+    group = min(max(_COLUMNS_AT_ONCE // n_classes, 1), rows.size)  # Long loops vectorise.
+    forecasts, q = np.empty((N_EXPERTS, group * n_classes)), np.empty(group * n_classes)
+    curvature, pull = np.empty(q.size), np.empty(q.size)
+    errors, variance = np.zeros(n_classes), 0.0
+    for first in range(0, rows.size, group):
+        members = rows[first : first + group]
+        _forecast_side_by_side(forecasts, history.snapshots[past], logits, members)
+        depart(mix, forecasts, q, members.size * n_classes)
+        for member, row in enumerate(members):
+            w, start = weights[first + member], np.uint64(member * n_classes)
+            for k in range(np.uint64(n_classes)):
+                curvature[start + k], pull[start + k] = w / (q[start + k] + 1e-12), 0.0
+                errors[k] -= w * q[start + k]
+                variance += w * q[start + k] * (1.0 - q[start + k])
+            true_column = start + np.uint64(classes[row])
+            pull[true_column] = curvature[true_column]
+            errors[classes[row]] += w
+        add_evidence(mix, forecasts, curvature, pull, members.size * n_classes)
+    choose_shares(mix)
+    note_errors(hedge, errors, variance, weight, kept)
+
+
+@loop_kernel
+def _forecast_side_by_side(forecasts: Floats, means: Floats, logits: Floats, rows: Ints) -> None:
+    """Each expert's forecasts for some rows, one row after another along its line."""
+    n_classes = logits.shape[1]
+    for expert in range(N_EXPERTS):
+        scale, tail_scale = scales_of(means[expert])
+        for member, row in enumerate(rows):
+            out = forecasts[expert][member * n_classes : (member + 1) * n_classes]
+            softmax_into(out, logits[row], scale, BENDS[expert], tail_scale, means[expert])

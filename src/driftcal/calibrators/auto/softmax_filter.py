@@ -1,7 +1,9 @@
-"""The multiclass experts: softmax(scale·z + biases), with a Gaussian belief about each number.
+"""The multiclass experts: softmax(bent logits + biases), with a Gaussian belief about each number.
 
-Beliefs are independent of one another, which keeps the cost linear in the classes. An expert is one
-row of numbers: a bias for each class, then the log of the scale.
+The logits are scaled, and those more than `bend` under the row's largest get a scale of their own,
+since a model's far tail is rarely wrong by the same factor as its leading classes. An expert is one
+row of numbers: a bias for each class, the log of the tail's extra scale, and the log of the scale.
+Beliefs are independent of one another, which keeps the cost linear in the classes.
 """
 
 import math
@@ -10,27 +12,32 @@ from typing import NamedTuple
 import numpy as np
 
 from driftcal.core.jit import formula, loop_kernel
-from driftcal.core.mathematics import MASKED_BELOW, exp, sigmoid, softmax_into
+from driftcal.core.mathematics import MASKED_BELOW, bent, exp, sigmoid, softmax_into
 from driftcal.core.types import Floats
 
-# Each row: the prior variance and the variance added per event, for the log scale, then the biases.
+# Scale prior: the size of the first doubt about both scales. Rates: variance added per event.
+# Start and steady: relative shares in the first mix and in the hedge.
 _EXPERTS = np.array(
     [
-        (0.0, 0.0, 0.0, 0.0),  # The identity.
-        (0.3, 1e-8, 0.0, 0.0),
-        (0.3, 1e-4, 0.0, 0.0),
-        (0.3, 1e-8, 0.1, 1e-8),
-        (0.3, 1e-6, 1.0, 1e-5),
-        (0.3, 1e-5, 1.0, 1e-3),
-        (0.3, 1e-4, 1.0, 3e-2),
-        (0.3, 1e-3, 1.0, 1.0),
+        # bend, scale prior, scale rate, bias prior, bias rate, start, steady
+        (5, 0, 0, 0, 0, 40, 0),  # The identity.
+        (3, 1, 1e-8, 0, 0, 2, 0),
+        (8, 1, 1e-4, 0, 0, 2, 0),
+        (6, 1, 1e-8, 0.1, 1e-8, 2, 1),
+        (4, 1, 1e-6, 1, 1e-5, 1, 1),
+        (5, 0, 0, 1, 1e-3, 0, 1),  # A pure change in class shares.
+        (8, 1, 1e-5, 1, 1e-3, 0, 0),
+        (5, 1, 1e-4, 1, 3e-2, 0, 0),
+        (8, 1, 1e-3, 1, 1, 0, 0),
     ]
 )
 N_EXPERTS = len(_EXPERTS)
-_SCALE_PRIORS, SCALE_RATES, _BIAS_PRIORS, BIAS_RATES = _EXPERTS.T.copy()
+BENDS, _SCALE_PRIORS, _SCALE_RATES, _BIAS_PRIORS, _BIAS_RATES, START, STEADY = _EXPERTS.T.copy()
+START, STEADY = START / START.sum(), STEADY / STEADY.sum()
 
+TAIL, SCALE = -2, -1
+_BIAS_VARIANCE, _TAIL_VARIANCE, _SCALE_VARIANCE = 10.0, 1.0, 0.3  # The most doubt about each.
 _MAX_BIAS, _MAX_LOG_SCALE = 20.0, 9.0
-_MAX_BIAS_VARIANCE, _MAX_SCALE_VARIANCE = 10.0, 0.3
 
 
 class Experts(NamedTuple):
@@ -42,58 +49,58 @@ class Experts(NamedTuple):
 
 def new_experts(n_classes: int) -> Experts:
     """Every expert starts as the identity."""
-    variances = np.column_stack([*[_BIAS_PRIORS] * n_classes, _SCALE_PRIORS])
+    variances = np.empty((N_EXPERTS, n_classes + 2))
+    variances[:, :TAIL] = _BIAS_PRIORS[:, None]
+    variances[:, TAIL:] = np.outer(_SCALE_PRIORS, [_TAIL_VARIANCE, _SCALE_VARIANCE])
     return Experts(np.zeros(variances.shape), variances)
 
 
-@loop_kernel
-def probability_of(true_class: int, logits: Floats, expert: Floats) -> float:
-    """What one expert gives to the true class."""
-    scale, total = exp(expert[-1]), 0.0
-    for k in range(logits.size):
-        total += exp(scale * logits[k] + expert[k])
-    return exp(scale * logits[true_class] + expert[true_class]) / total
+@formula
+def scales_of(mean: Floats) -> tuple[float, float]:
+    """An expert's scale, and its tail's."""
+    return exp(mean[SCALE]), exp(mean[SCALE] + mean[TAIL])
 
 
 @loop_kernel
 def observe(
-    mean: Floats,
-    variance: Floats,
-    scale_rate: float,
-    bias_rate: float,
-    logits: Floats,
-    true_class: int,
-    weight: float,
-    q: Floats,
+    experts: Experts, expert: int, logits: Floats, true_class: int, weight: float, q: Floats
 ) -> None:
     """Let the belief drift, move it to the mode along the row's gradient, and sharpen it.
 
-    The gradient of the true class's log-odds is h: 1 for its own bias, -q_k / (1 - q_c) for each
-    other, and scale·(z_c - the others' mean z) for the log scale. Precisions gain the Fisher
-    information: q_k(1 - q_k) for a bias, and scale²·Var(z) for the log scale.
+    With u the bent logits, the true class's log-odds have gradient 1 in its own bias, -q_k / (1 -
+    q_c) in each other, and u_c less the others' mean u in the log scale; likewise for the tail's
+    part of u. Precisions gain the Fisher information: q_k(1 - q_k), and the variance of u under q.
     """
-    scale = exp(mean[-1])
-    softmax_into(q, logits, scale, mean)
+    mean, variance, bend = experts.means[expert], experts.variances[expert], BENDS[expert]
+    scale, tail_scale = scales_of(mean)
+    softmax_into(q, logits, scale, bend, tail_scale, mean)
     right, q[true_class] = q[true_class], 0.0
-    wrong = first = second = spread = 0.0
-    true_logit = logits[true_class]
+    true_logit = bent(logits[true_class], scale, bend, tail_scale)
+    true_tail = bent(logits[true_class], 0.0, bend, tail_scale)
+    wrong = spread = lead = lead_squared = tail_lead = tail_lead_squared = 0.0
+    bias_drift, scale_drift = _BIAS_RATES[expert] * weight, _SCALE_RATES[expert] * weight
     for k in range(logits.size):
-        variance[k] = min(variance[k] + bias_rate * weight, _MAX_BIAS_VARIANCE)
-        gap = scale * (true_logit - max(logits[k], MASKED_BELOW))
+        z = max(logits[k], MASKED_BELOW)
+        gap = true_logit - bent(z, scale, bend, tail_scale)
+        tail_gap = true_tail - bent(z, 0.0, bend, tail_scale)
+        variance[k] = min(variance[k] + bias_drift, _BIAS_VARIANCE)
         wrong += q[k]
-        first += q[k] * gap
-        second += q[k] * gap * gap
         spread += variance[k] * q[k] * q[k]
-    variance[-1] = min(variance[-1] + scale_rate * weight, _MAX_SCALE_VARIANCE)
+        lead += q[k] * gap
+        lead_squared += q[k] * gap * gap
+        tail_lead += q[k] * tail_gap
+        tail_lead_squared += q[k] * tail_gap * tail_gap
+    variance[SCALE] = min(variance[SCALE] + scale_drift, _SCALE_VARIANCE)
+    variance[TAIL] = min(variance[TAIL] + scale_drift, _TAIL_VARIANCE)
     if wrong < 1e-100:
         return
-    lead = first / wrong
-    doubt = variance[true_class] + spread / (wrong * wrong) + variance[-1] * lead * lead
-    push = _push(right, wrong, weight, doubt)
 
-    mean[-1] = min(max(mean[-1] + push * variance[-1] * lead, -_MAX_LOG_SCALE), _MAX_LOG_SCALE)
-    variance[-1] /= 1.0 + variance[-1] * weight * max(second - first * first, 0.0)
-    if variance[true_class] > 0.0:
+    scale_doubt = variance[SCALE] * lead * lead + variance[TAIL] * tail_lead * tail_lead
+    push = _push(right, wrong, weight, variance[true_class] + (spread + scale_doubt) / wrong**2)
+    _move_scale(mean, variance, SCALE, push * lead / wrong, weight * (lead_squared - lead**2))
+    tail_information = weight * (tail_lead_squared - tail_lead**2)
+    _move_scale(mean, variance, TAIL, push * tail_lead / wrong, tail_information)
+    if _BIAS_PRIORS[expert] > 0.0:
         mean[true_class] = min(mean[true_class] + push * variance[true_class], _MAX_BIAS)
         variance[true_class] /= 1.0 + variance[true_class] * weight * right * wrong
         push /= wrong
@@ -103,14 +110,23 @@ def observe(
 
 
 @formula
+def _move_scale(
+    mean: Floats, variance: Floats, which: int, push: float, information: float
+) -> None:
+    moved = mean[which] + min(max(push * variance[which], -1.0), 1.0)
+    mean[which] = min(max(moved, -_MAX_LOG_SCALE), _MAX_LOG_SCALE)
+    variance[which] /= 1.0 + variance[which] * max(information, 0.0)
+
+
+@formula
 def _push(right: float, wrong: float, weight: float, doubt: float) -> float:
     """The u with u = weight·(1 - sigmoid(s + doubt·u)), where s = log(right / wrong)."""
     reach = weight * doubt
     if reach * wrong < 0.3:
         return weight * wrong / (1.0 + reach * wrong * right)
     # Newton's method on log(move / reach) = log sigmoid(-s - move), which is convex in log(move).
-    log_odds, move = math.log(max(right, 1e-300) / wrong), reach * wrong
-    move = min(move, max(-log_odds, 0.0) + math.log1p(reach))
+    log_odds = math.log(max(right, 1e-300) / wrong)
+    move = min(reach * wrong, max(-log_odds, 0.0) + math.log1p(reach))
     for _ in range(8):
         missed = sigmoid(-log_odds - move)
         step = math.log(move / (reach * missed)) / (1.0 + move * (1.0 - missed))

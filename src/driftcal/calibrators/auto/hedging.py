@@ -1,0 +1,58 @@
+"""Distrusting the fitted mix while outcomes are both late and bursty.
+
+When outcomes come in runs, rows are far from independent, and a few delays' worth of them can make
+a poor expert look certain to win. So some of the forecast is handed to a fixed set of steady
+learners: more when the errors are bursty, and less as the stream grows long beside the delay.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.jit import loop_kernel
+from driftcal.core.types import Floats
+
+_RUN = 100.0  # Errors are summed over about this many events.
+_BURSTY = 3.0  # Run sums with less than this many times their expected square are taken as noise.
+_DELAYS_TO_TRUST = 12.0
+
+_TOTALS = np.dtype([("run_variance", "f8"), ("observed", "f8"), ("expected", "f8")])
+
+
+class Hedge(NamedTuple):
+    """The shares that forecasts use, and the measure of burstiness behind them."""
+
+    issued_shares: Floats
+    run_errors: Floats  # A fading sum of outcome - forecast, for each class.
+    totals: NDArray[np.void]
+
+
+def new_hedge(shares: Floats, n_classes: int) -> Hedge:
+    """The hedge before any row."""
+    return Hedge(shares.copy(), np.zeros(n_classes), np.zeros(1, _TOTALS))
+
+
+@loop_kernel
+def note_errors(hedge: Hedge, errors: Floats, variance: float, weight: float, kept: float) -> None:
+    """Add one step's summed errors, whose variance would be `variance` for independent rows."""
+    totals, run_kept, squared = hedge.totals[0], math.exp(-weight / _RUN), 0.0
+    for k in range(errors.size):
+        hedge.run_errors[k] = run_kept * hedge.run_errors[k] + errors[k]
+        squared += hedge.run_errors[k] * hedge.run_errors[k]
+    totals["run_variance"] = run_kept * run_kept * totals["run_variance"] + variance
+    totals["observed"] = kept * totals["observed"] + weight * squared
+    totals["expected"] = kept * totals["expected"] + weight * totals["run_variance"]
+
+
+@loop_kernel
+def blend(hedge: Hedge, fitted: Floats, steady: Floats, delay: float, rows_seen: int) -> None:
+    """issued = (1 - h)·fitted + h·steady, with h = burstiness × lateness, each from 0 to 1."""
+    totals = hedge.totals[0]
+    noise = _BURSTY * (totals["expected"] + 2 * _RUN)
+    burstiness = 1.0 - noise / max(totals["observed"], noise)
+    lateness = _DELAYS_TO_TRUST * delay / (_DELAYS_TO_TRUST * delay + rows_seen)
+    for expert in range(fitted.size):
+        doubt = burstiness * lateness
+        hedge.issued_shares[expert] = (1.0 - doubt) * fitted[expert] + doubt * steady[expert]
