@@ -80,7 +80,7 @@ def _equal_count_edges(rows: Rows, n_bins: int) -> Floats:
     else:
         ordered, weight_so_far = np.sort(p), np.arange(1.0, p.size + 1)
     last_rows = np.searchsorted(weight_so_far, weight_so_far[-1] * np.arange(1, n_bins) / n_bins)
-    return np.nextafter(ordered[last_rows], 2)
+    return np.asarray(np.nextafter(ordered[last_rows], 2))
 
 
 @loop_kernel

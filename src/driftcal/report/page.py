@@ -1,0 +1,99 @@
+"""The one-page report of a replay."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from driftcal.core.atomic import replacing
+from driftcal.evaluate.comparison import compare
+from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.metrics import calibration_slope
+from driftcal.report import axes, over_time, plots, ranking, words
+from driftcal.report.axes import Replayed
+from driftcal.report.markup import TEMPLATES, picture
+from driftcal.report.verdict import verdict
+from driftcal.report.words import Cell, count, number, with_span
+
+Table = Sequence[Sequence[str | Cell]]
+
+
+def write_report(result: Replayed, path: str | os.PathLike[str]) -> None:
+    """Write a replay's result as one self-contained HTML page, atomically."""
+    record = result.record
+    page = TEMPLATES.get_template("report.html").render(
+        record=record,
+        verdict=verdict(record),
+        period=_period(record),
+        alarms=[(_moment(alarm.time), f"{alarm.row:,}", alarm.text) for alarm in record.alarms],
+        evidence=_evidence(result) if record.summaries[RAW].weight else None,
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _evidence(result: Replayed) -> dict[str, Any]:
+    record = result.record
+    return {
+        "figures": _figures(record),
+        "reliability": picture(lambda ax: plots.plot_reliability(result, ax=ax), 4.2),
+        "map": picture(lambda ax: plots.plot_map(result, ax=ax), 4.2),
+        "loss": picture(lambda ax: over_time.plot_loss(result, ax=ax)),
+        "ratio": picture(lambda ax: over_time.plot_observed_over_expected(result, ax=ax)),
+        "methods": _methods(record),
+        "segments": _ranked(ranking.worst_segments(record)),
+        "classes": _ranked(ranking.worst_classes(record)),
+    }
+
+
+def _figures(record: ReplayRecord) -> Table:
+    """The main figures, each before and after."""
+    columns: list[list[str | Cell]] = []
+    for method in (RAW, record.headline):
+        summary = record.summaries[method]
+        ratio = compare(record, method).observed_over_expected
+        slope = calibration_slope(*summary.pooled())
+        columns.append([number(summary.log_loss, 4), number(summary.ece, 2)])
+        columns[-1] += [with_span(ratio), with_span(slope)]
+    return list(zip(*columns, strict=True))
+
+
+def _methods(record: ReplayRecord) -> Table:
+    table: list[list[str | Cell]] = []
+    for method, summary in record.summaries.items():
+        rise = words.negated(compare(record, method).log_loss_cut)
+        change = Cell(words.percent(rise.value), words.span(rise, words.points))
+        scores = number(summary.brier, 4), number(summary.ece, 2)
+        table.append(
+            [method, number(summary.log_loss, 4), "" if method == RAW else change, *scores]
+        )
+    return table
+
+
+def _ranked(groups: list[ranking.Group]) -> dict[str, Any] | None:
+    if not groups:
+        return None
+    height = 1.0 + 0.34 * len(groups)
+    return {
+        "picture": picture(lambda ax: plots.draw_groups(axes.prepared(ax), groups), height),
+        "table": [
+            [name, Cell(count(observed), f"of {count(weight)}"), with_span(raw), with_span(after)]
+            for name, weight, observed, raw, after in groups
+        ],
+    }
+
+
+def _period(record: ReplayRecord) -> str:
+    times = record.timeline.times
+    if times is None or times.dtype.kind != "M":
+        return ""
+    return " to ".join(dict.fromkeys(map(str, times[[0, -1]].astype("M8[D]"))))
+
+
+def _moment(time: Any) -> str:
+    if time is None:
+        return words.NO_FIGURE
+    if isinstance(time, np.datetime64):
+        return str(time.astype("M8[m]")).replace("T", " ")
+    return f"{time:.15g}"

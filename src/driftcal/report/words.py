@@ -1,0 +1,70 @@
+"""Numbers and names as a reader wants to see them."""
+
+import math
+import unicodedata
+from collections.abc import Callable
+from typing import NamedTuple
+
+from driftcal.metrics.intervals import Estimate
+
+NO_FIGURE = "\N{EN DASH}"
+
+
+class Cell(NamedTuple):
+    """A figure in a table, with a note beneath it."""
+
+    text: str
+    note: str = ""
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A number to `digits` significant figures, with an exponent only at the extremes."""
+    if not math.isfinite(value):
+        return NO_FIGURE if math.isnan(value) else "∞" if value > 0 else "\N{MINUS SIGN}∞"
+    if abs(value) < 1e-12:  # Rounding error.
+        return "0"
+    decimals = digits - 1 - math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    text = f"{value:,.{max(decimals, 0)}f}" if -9 < decimals < 9 else f"{value:.1e}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def count(value: float) -> str:
+    """A number of rows or events, which weights can make fractional."""
+    return f"{value:,.0f}" if value >= 100 or value == round(value) else number(value)
+
+
+def percent(share: float, digits: int = 2) -> str:
+    """0.041 as 4.1%."""
+    return NO_FIGURE if math.isnan(share) else f"{number(100 * share, digits)}%"
+
+
+def points(share: float) -> str:
+    """0.041 as 4.1, for the ends of a percentage's interval."""
+    return number(100 * share, 2)
+
+
+def span(estimate: Estimate, style: Callable[[float], str] = number) -> str:
+    """An interval, as in "3.2 to 5.0"."""
+    return f"{style(estimate.low)} to {style(estimate.high)}"
+
+
+def with_span(estimate: Estimate) -> Cell:
+    """A figure with its interval beneath it, if it has one."""
+    bounded = math.isfinite(estimate.low) and math.isfinite(estimate.high)
+    return Cell(number(estimate.value), span(estimate) if bounded else "")
+
+
+def negated(estimate: Estimate) -> Estimate:
+    """A fall as a rise."""
+    return Estimate(-estimate.value, -estimate.high, -estimate.low)
+
+
+def shortened(name: object, width: int = 200) -> str:
+    """A user's text as one printable line, `width` columns at most. CJK characters take two."""
+    line = ""
+    for character in str(name):
+        width -= 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if width < 0:
+            return line[:-1] + "…"
+        line += character if character.isprintable() else " "
+    return line
