@@ -1,3 +1,6 @@
-"""live."""
+"""Calibration in production: late outcomes, segments, model versions and the alarm."""
 
-__all__: list[str] = []
+from driftcal.live.calibrator import LiveCalibrator
+from driftcal.live.status import LateOutcomesWarning, LiveStatus, Resolution
+
+__all__ = ["LateOutcomesWarning", "LiveCalibrator", "LiveStatus", "Resolution"]

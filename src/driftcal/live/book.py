@@ -1,0 +1,255 @@
+"""The book of forecasts: one row each, in issue order, found by id.
+
+Three cursors cut the rows into four runs:
+
+    forgotten | learned, but still recognised | closed, awaiting learning | open
+              `kept`                          `learned`                   `closed`    `end`
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.state import State
+from driftcal.core.types import Floats, Ints
+from driftcal.live.delays import NEVER, delay_bin
+from driftcal.live.ids import ABSENT, SALT, Index, Rows, entry_of, index_of
+from driftcal.live.part import Part, require
+from driftcal.live.status import ACCEPTED, CONTRADICTING, DUPLICATE, EXPIRED, UNKNOWN
+
+SILENT = -1.0
+"""The outcome of a row that has had no report."""
+
+ROW = np.dtype(
+    [
+        ("low", "i8"),  # The two halves of the id's key.
+        ("high", "i8"),
+        ("time", "i8"),
+        ("as_of", "i8"),
+        ("outcome", "f8"),
+        ("version", "i4"),
+        ("segment", "i4"),
+        ("delay", "i2"),
+    ]
+)
+
+_MIN_CAPACITY = 256
+_MIN_RECOGNISED = 10_000
+
+
+class Entries(NamedTuple):
+    """A run of the book. Scores and forecasts have one column, or one a class."""
+
+    rows: Rows
+    scores: Floats
+    forecasts: Floats
+
+
+class Book(Part):
+    """Remembers each forecast and its outcome until its window has closed."""
+
+    def __init__(self, window: int, columns: int, limit: int) -> None:
+        self._window, self._limit = window, limit
+        self.rows: Rows = np.zeros(_MIN_CAPACITY, ROW)
+        self._scores, self._forecasts = np.zeros((2, _MIN_CAPACITY, columns))
+        self._index = index_of(self.rows, 0)
+        self._kept = self._learned = self._closed = self._end = 0
+
+    @property
+    def n_open(self) -> int:
+        """How many rows have an open window."""
+        return self._end - self._closed
+
+    @property
+    def backlog(self) -> int:
+        """How many closed rows await learning."""
+        return self._closed - self._learned
+
+    @property
+    def has_closed_any(self) -> bool:
+        """Whether any window has closed yet."""
+        return self._closed > 0
+
+    def backlog_starts_before(self, time: int) -> bool:
+        """Whether the oldest row of a backlog was issued before `time`."""
+        return bool(self.rows[self._learned]["time"] < time)
+
+    def add(
+        self,
+        keys: Ints,
+        times: Ints,
+        scores: Floats,
+        forecasts: Floats,
+        segments: Ints,
+        version: Ints,
+        as_of: Ints,
+    ) -> tuple[NDArray[np.bool_], int, int]:
+        """Enter new ids while there is room, and overwrite the forecast of an id that is open.
+
+        `segments`, `version` and `as_of` hold one value, or one a row. Returns which rows were
+        entered, how many, and how many were repeats.
+        """
+        room = min(len(keys), self._limit - self.n_open)
+        if self._end + room > len(self.rows):
+            self._make_room(room)
+        entered, start = np.empty(len(keys), np.bool_), self._end
+        self._end, repeats = _add(
+            *(self._index, self.rows, self._scores, self._forecasts, self._closed, start, room),
+            *(keys, times, scores, forecasts, segments, version, as_of, entered, SALT),
+        )
+        return entered, self._end - start, repeats
+
+    def resolve(
+        self, keys: Ints, outcomes: Floats, times: Ints
+    ) -> tuple[NDArray[np.uint8], list[int], Ints]:
+        """Enter outcomes. Returns their verdicts, the count of each, and the rows that took one."""
+        verdicts, counts, taken = _resolve(
+            *(self._index, self.rows, self._kept, self._closed, self._window),
+            *(keys, outcomes, times, SALT),
+        )
+        return verdicts, counts.tolist(), taken
+
+    def close(self, horizon: int) -> tuple[int, int]:
+        """Close rows issued before `horizon`. Returns how many, and how many had no outcome."""
+        start = self._closed
+        self._closed, silent = _close(self.rows, start, self._end, horizon)
+        return self._closed - start, silent
+
+    def take_backlog(self, most: int) -> Entries:
+        """The oldest rows that await learning, which now count as learned."""
+        run = slice(self._learned, min(self._learned + most, self._closed))
+        self._learned = run.stop
+        self._kept = max(self._kept, self._learned - max(_MIN_RECOGNISED, self.n_open // 4))
+        return self._entries(run)
+
+    def sample_open(self, most: int) -> Entries:
+        """Open rows, evenly spread."""
+        return self._entries(slice(self._closed, self._end, 1 + self.n_open // most))
+
+    def _entries(self, run: slice) -> Entries:
+        return Entries(self.rows[run], self._scores[run], self._forecasts[run])
+
+    def _make_room(self, extra: int) -> None:
+        self._hold(self._entries(slice(self._kept, self._end)), extra)
+        self._learned -= self._kept
+        self._closed -= self._kept
+        self._kept = 0
+
+    def _hold(self, entries: Entries, extra: int) -> None:
+        """Start again from these rows, with enough to spare that each is rarely moved."""
+        self._end = len(entries.rows)
+        capacity = max(_MIN_CAPACITY, self._end + max(extra, self._end * 2 // 3))
+        arrays = (self.rows, self._scores, self._forecasts)
+        if not capacity * 0.9 + extra * 0.1 <= len(self.rows) <= 2 * capacity:
+            arrays = tuple(np.empty((capacity, *a.shape[1:]), a.dtype) for a in arrays)  # type: ignore[assignment]
+        for target, source in zip(arrays, entries, strict=True):
+            # As plain bytes, which NumPy moves in one go even where the two overlap.
+            target[: self._end].reshape(-1).view("u1")[:] = source.reshape(-1).view("u1")
+        self.rows, self._scores, self._forecasts = arrays
+        self._index = index_of(self.rows, self._end)
+
+    def to_state(self) -> State:
+        entries = self._entries(slice(self._kept, self._end))
+        arrays = {name: array.copy() for name, array in entries._asdict().items()}
+        arrays["cursors"] = np.array([self._learned, self._closed], np.int64) - self._kept
+        return State("part", {}, arrays)
+
+    def restore(self, state: State) -> None:
+        rows = state.array("rows", ROW, (None,))
+        shape = (len(rows), self._scores.shape[1])
+        scores, forecasts = (state.array(name, float, shape) for name in ("scores", "forecasts"))
+        self._learned, self._closed = state.array("cursors", np.int64, (2,)).tolist()
+        require(0 <= self._learned <= self._closed <= len(rows), "the book's cursors are astray")
+        require(len(rows) - self._closed <= self._limit, "the book is over its limit")
+        require(((rows["delay"] >= 0) & (rows["delay"] <= NEVER)).all(), "a delay is astray")
+        require(((forecasts >= 0) & (forecasts <= 1)).all(), "a forecast is not a probability")
+        outcomes = rows["outcome"][rows["outcome"] != SILENT]
+        require(
+            ((outcomes >= 0) & (outcomes <= max(shape[1] - 1, 1))).all(), "an outcome is astray"
+        )
+        self._hold(Entries(rows, scores, forecasts), 0)
+
+
+@loop_kernel
+def _add(
+    index: Index,
+    rows: Rows,
+    kept_scores: Floats,
+    kept_forecasts: Floats,
+    closed: int,
+    end: int,
+    room: int,
+    keys: Ints,
+    times: Ints,
+    scores: Floats,
+    forecasts: Floats,
+    segments: Ints,
+    version: Ints,
+    as_of: Ints,
+    entered: NDArray[np.bool_],
+    salt: int,
+) -> tuple[int, int]:
+    full, repeats = end + room, 0
+    for i in range(len(keys)):
+        entry = entry_of(index, rows, keys[i, 0], keys[i, 1], salt)
+        entered[i] = index[entry] < closed and end < full
+        if index[entry] >= closed:
+            repeats += 1
+            for column in range(scores.shape[1]):
+                forecasts[i, column] = kept_forecasts[index[entry], column]
+        elif entered[i]:
+            index[entry], row = end, rows[end]
+            row["low"], row["high"], row["time"] = keys[i, 0], keys[i, 1], times[i]
+            row["version"] = version[min(i, version.size - 1)]
+            row["as_of"] = as_of[min(i, as_of.size - 1)]
+            row["segment"] = segments[min(i, segments.size - 1)]
+            row["outcome"], row["delay"] = SILENT, NEVER
+            for column in range(scores.shape[1]):
+                kept_scores[end, column] = scores[i, column]
+                kept_forecasts[end, column] = forecasts[i, column]
+            end += 1
+    return end, repeats
+
+
+@kernel
+def _resolve(
+    index: Index,
+    rows: Rows,
+    kept: int,
+    closed: int,
+    window: int,
+    keys: Ints,
+    outcomes: Floats,
+    times: Ints,
+    salt: int,
+) -> tuple[NDArray[np.uint8], Ints, Ints]:
+    verdicts, counts = np.empty(len(keys), np.uint8), np.zeros(CONTRADICTING + 1, np.int64)
+    taken = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        position = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
+        verdict = UNKNOWN
+        if position != ABSENT and position >= kept:
+            row = rows[position]
+            if row["outcome"] != SILENT:
+                verdict = DUPLICATE if row["outcome"] == outcomes[i] else CONTRADICTING
+            elif position < closed or times[i] - row["time"] > window:
+                verdict = EXPIRED
+            else:
+                verdict = ACCEPTED
+                row["outcome"] = outcomes[i]
+                row["delay"] = delay_bin((times[i] - row["time"]) / window)
+                taken[counts[ACCEPTED]] = position
+        verdicts[i] = verdict
+        counts[verdict] += 1
+    return verdicts, counts, taken[: counts[ACCEPTED]]
+
+
+@loop_kernel
+def _close(rows: Rows, position: int, end: int, horizon: int) -> tuple[int, int]:
+    silent = 0
+    while position < end and rows[position]["time"] < horizon:
+        silent += rows[position]["outcome"] == SILENT
+        position += 1
+    return position, silent

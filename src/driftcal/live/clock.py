@@ -1,0 +1,98 @@
+"""Times and durations. Inside the package both are whole microseconds, so that edges are exact."""
+
+import math
+import numbers
+import re
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from driftcal.core import checks
+from driftcal.core.types import Ints
+
+SECOND = 1_000_000
+MAX_SECONDS = 1e10
+"""The year 2286. Milliseconds since the epoch passed this number in 1970."""
+
+MICROSECOND = timedelta(microseconds=1)
+Duration = timedelta | np.timedelta64 | float | str
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_ADVICE = (
+    "a time must be a datetime or seconds since 1970, within the years 1654 to 2285; "
+    "milliseconds must be divided by 1,000"
+)
+
+
+def as_duration(window: Duration) -> timedelta:
+    """A window given as a timedelta, in seconds, or as text.
+
+    >>> as_duration("1.5h") == as_duration(5400) == timedelta(minutes=90)
+    True
+    """
+    if isinstance(window, str):
+        match = re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", window)
+        if not match:
+            raise ValueError(f"window is {window!r}: write it like 90s, 15m, 72h or 400d")
+        window = float(match[1]) * _UNITS[match[2]]
+    elif isinstance(window, timedelta):
+        window = window.total_seconds()
+    elif isinstance(window, np.timedelta64):
+        window = float(window / np.timedelta64(1, "s"))
+    return timedelta(seconds=checks.check_real(window, "window in seconds", 0.001, MAX_SECONDS))
+
+
+def in_seconds(instant: int | None) -> float | None:
+    """An instant as seconds since 1970."""
+    return None if instant is None else instant / SECOND
+
+
+def as_instant(time: Any, name: str = "time") -> int:
+    """One time. A time with no zone is UTC."""
+    instant = math.inf
+    if isinstance(time, np.datetime64):
+        instant = as_instant(time.astype("datetime64[us]").item() or math.nan, name)
+    elif isinstance(time, float | int | numbers.Real) and not isinstance(time, bool):
+        if abs(time) < MAX_SECONDS:
+            whole = math.floor(time)
+            instant = whole * SECOND + round(float(time - whole) * SECOND)
+    elif not isinstance(time, date):
+        raise TypeError(f"{name} is {time!r}: {_ADVICE}")
+    elif time == time:  # pandas' NaT is a datetime that is not equal to itself.
+        moment = time if isinstance(time, datetime) else datetime.combine(time, _EPOCH.time())
+        aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        instant = (aware - _EPOCH) // MICROSECOND
+    if not abs(instant) < MAX_SECONDS * SECOND:
+        raise ValueError(f"{name} is {time!r}: {_ADVICE}")
+    return int(instant)
+
+
+def as_instants(time: Any, rows: int) -> tuple[Ints, int, int]:
+    """One time a row, from one for the call or one a row; then the earliest and the latest."""
+    if isinstance(time, float | int | date) or np.ndim(time) == 0:
+        instant = as_instant(time[()] if isinstance(time, np.ndarray) else time)
+        instants = np.empty(rows, np.int64)
+        instants.fill(instant)
+        return instants, instant, instant
+    times = np.asarray(time)
+    if times.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"time has shape {times.shape}: give one time, or one for each of {rows}")
+    instants = _convert(times.reshape(-1))
+    return (instants, int(instants.min()), int(instants.max())) if rows else (instants, 0, 0)
+
+
+def _convert(times: np.ndarray[Any, Any]) -> Ints:
+    if times.dtype.kind not in "Miuf":
+        return np.array([as_instant(t, f"time[{row}]") for row, t in enumerate(times)], np.int64)
+    is_datetime = times.dtype.kind == "M"
+    # NaT becomes the lowest integer, and so is out of range.
+    seconds = (times.astype("datetime64[s]").view(np.int64) if is_datetime else times).astype(float)
+    within = np.abs(seconds) < MAX_SECONDS
+    if not within.all():
+        checks.refuse("time", times, int(within.argmin()), _ADVICE)
+    if is_datetime:
+        return times.astype("datetime64[us]").view(np.int64)
+    whole = np.floor(seconds)
+    return whole.astype(np.int64) * SECOND + np.rint((seconds - whole) * SECOND).astype(np.int64)

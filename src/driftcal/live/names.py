@@ -1,0 +1,44 @@
+"""The names of segments and model versions."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+MAX_NAME_LENGTH = 256
+UNNAMED = ""
+
+
+def as_labels(values: Any, argument: str, rows: int) -> list[Any]:
+    """One label for the call, or one a row, as plain Python values."""
+    if values is None or isinstance(values, str | int):
+        return [values]
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.shape not in ((), (rows,), (rows, 1)):
+        raise ValueError(f"{argument} has shape {array.shape}: give one, or one for each of {rows}")
+    labels: list[Any] = array.reshape(-1).tolist()
+    return labels
+
+
+def names_of(labels: list[Any], argument: str) -> dict[Any, str]:
+    """The name of each distinct label. Equal labels, such as 1 and 1.0, have one name."""
+    try:
+        return {label: _name(label) for label in dict.fromkeys(labels)}
+    except (TypeError, ValueError):
+        for row, label in enumerate(labels):
+            _name(label, f"{argument}[{row}]" if len(labels) > 1 else argument)
+        raise
+
+
+def _name(label: Any, place: str = "") -> str:
+    if isinstance(label, str):
+        name = str(label)
+    elif label is None or (isinstance(label, float | np.floating) and label != label):
+        name = UNNAMED
+    elif isinstance(label, numbers.Real | np.bool_) and float(label).is_integer():
+        name = str(int(label))  # type: ignore[call-overload]
+    else:
+        raise TypeError(f"{place} is {label!r}: a name must be a string, an integer or None")
+    if len(name) > MAX_NAME_LENGTH:
+        raise ValueError(f"{place} has {len(name):,} characters: the limit is {MAX_NAME_LENGTH}")
+    return name

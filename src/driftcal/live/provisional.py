@@ -1,0 +1,188 @@
+"""The correction that early reports call for, on top of what closed windows have taught.
+
+A silent forecast of age a is of class k with a chance in proportion to q_k·S_k(a), where S_k is
+the share of that class still unreported at that age. Counting silence so gives each cohort a
+surprise whose mean is 0 while the forecasts are right, however the delay depends on the outcome.
+
+Several experts turn those surprises into a shift, and `hindsight` learns how far to trust each.
+"""
+
+import math
+
+import numpy as np
+
+from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.types import Floats
+from driftcal.live.cohorts import (
+    AT_ISSUE,
+    AT_ISSUE_VARIANCE,
+    PER_WINDOW,
+    PRESENT,
+    REPORTED,
+    RING,
+    is_open,
+    reported_in,
+)
+from driftcal.live.delays import delay_bin
+from driftcal.live.ids import Rows
+from driftcal.live.shrinkage import EVENTS, EXPECTED, POOL, SURPRISE, VARIANCE, shrink
+
+# The first expert proposes nothing, the second looks for one step, and the rest are fading means.
+NO_SHIFT, STEP, FADING = range(3)
+_MEMORIES = np.array([1.5, 4.0, 12.0, 36.0, 400.0])  # In cohorts.
+N_EXPERTS = FADING + _MEMORIES.size
+_FADING_SPREAD = 0.5
+_FADES = np.exp(-np.arange(PER_WINDOW + 1)[:, None] / _MEMORIES)
+
+_STEP_AGES = np.array([1, 2, 4, 7, 11, 16, 24, 34, 48, 66, 90, PER_WINDOW + 1])  # In cohorts.
+_STEP_SPREADS = np.array([0.25, 1.0])
+_LOG_ODDS_OF_STEP = math.log(0.003)
+_LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
+_LOG_ODDS_OF_NEW_ERROR = math.log(0.3)
+
+_MIN_KNOWN = 10.0
+_ALL_EVENTS = POOL  # A fifth sum: the pool's events, however little is yet known of them.
+
+
+@kernel
+def propose(
+    shifts: Floats,
+    ring: Rows,
+    sums: Floats,
+    span: int,
+    now: int,
+    window: int,
+    silence: Floats,
+    known: Floats,
+    is_new: bool,
+) -> int:
+    """Write each expert's shift of each class, and return how many reports they rest on.
+
+    `is_new` says that the model is little tried, which makes an error likelier.
+    """
+    n_classes, reports = sums.shape[1], 0.0
+    since_step = np.zeros((n_classes, _STEP_AGES.size, POOL + 1))
+    fading = np.zeros((n_classes, _MEMORIES.size, POOL + 1))
+    cohort, step = np.empty((n_classes, POOL + 1)), 0
+    for age in range(PER_WINDOW + 1):
+        number = now // span - age
+        step += age >= _STEP_AGES[step]
+        if is_open(ring, number, span, now - window):
+            place, events = number % RING, ring[number % RING]["events"]
+            reports += reported_in(sums, place)
+            waited = now - number * span - ring[place]["lateness"] / events
+            _pool_cohort(cohort, sums, place, events, silence[delay_bin(waited / window)])
+            for k in range(n_classes):
+                for column in range(POOL + 1):
+                    since_step[k, step, column] += cohort[k, column]
+                    for memory in range(_MEMORIES.size):
+                        fading[k, memory, column] += _FADES[age, memory] * cohort[k, column]
+    for k in range(n_classes):
+        if known[k] < _MIN_KNOWN:
+            certain = _certain_shift(k, ring, sums, span, now, window, cohort[k])
+            for expert in range(STEP, N_EXPERTS):
+                shifts[k, expert] = certain
+            continue
+        shifts[k, STEP] = _step_shift(since_step[k], known[k], is_new)
+        for memory in range(_MEMORIES.size):
+            _discount(fading[k, memory], known[k])
+            shifts[k, FADING + memory] = shrink(fading[k, memory], _FADING_SPREAD)[0]
+    return int(reports)
+
+
+@loop_kernel
+def _pool_cohort(pools: Floats, sums: Floats, place: int, events: float, silence: Floats) -> None:
+    """Write one cohort's pool for each class, scaled by the share of its outcomes now foreseeable.
+
+    That share is Var(E[y | reports so far]) / Var(y).
+    """
+    silent, foreseen_silent = max(events - reported_in(sums, place), 0.0), 0.0
+    for k in range(len(pools)):
+        foreseen_silent += sums[place, k, PRESENT] * silence[k]
+    for k in range(len(pools)):
+        expected = sums[place, k, PRESENT]
+        rate = expected / events
+        if_silent = expected * silence[k] / foreseen_silent if foreseen_silent > 0.0 else rate
+        hidden = min(silent, foreseen_silent) * if_silent * (1.0 - if_silent)
+        alike = expected * (1.0 - rate)
+        told = max(1.0 - hidden / alike, 0.0) if alike > 0.0 else 0.0
+        pools[k, EVENTS], pools[k, EXPECTED] = told * events, told * expected
+        pools[k, VARIANCE] = told * _present_variance(sums, place, k, events)
+        pools[k, SURPRISE] = sums[place, k, REPORTED] + silent * if_silent - expected
+        pools[k, _ALL_EVENTS] = events
+
+
+@loop_kernel
+def _present_variance(sums: Floats, place: int, k: int, events: float) -> float:
+    then, now = sums[place, k, AT_ISSUE], sums[place, k, PRESENT]
+    alike = then * (events - then)
+    return sums[place, k, AT_ISSUE_VARIANCE] * now * (events - now) / alike if alike > 0.0 else 0.0
+
+
+@loop_kernel
+def _discount(pool: Floats, known: float) -> None:
+    """Weaken a pool for the error in delays that were learned from only `known` outcomes."""
+    if pool[EVENTS] > 0.0:
+        doubt = (pool[_ALL_EVENTS] / pool[EVENTS] - 1.0) / known
+        kept = 1.0 / (1.0 + pool[VARIANCE] * max(doubt, 0.0))
+        for column in range(POOL):
+            pool[column] *= kept
+
+
+@loop_kernel
+def _step_shift(pools: Floats, known: float, is_new: bool) -> float:
+    """The posterior mean shift, if the level has stepped at most once, and probably not at all.
+
+    `pools` are the spans between the ages at which it may have. The last step is before them all.
+    """
+    last = len(pools) - 1
+    for step in range(last):
+        for column in range(POOL + 1):
+            pools[step + 1, column] += pools[step, column]
+    best, total, weighted = 0.0, 1.0, 0.0  # Sums of exp(log odds - best), from no step at all.
+    of_error = _LOG_ODDS_OF_NEW_ERROR if is_new else _LOG_ODDS_OF_OLD_ERROR
+    for step in range(last + 1):
+        _discount(pools[step], known)
+        for spread in _STEP_SPREADS:
+            shift, log_odds = shrink(pools[step], spread)
+            log_odds += of_error if step == last else _LOG_ODDS_OF_STEP
+            if log_odds > best:
+                rebase = math.exp(best - log_odds)
+                best, total, weighted = log_odds, total * rebase, weighted * rebase
+            odds = math.exp(log_odds - best)
+            total += odds
+            weighted += odds * shift
+    return weighted / total
+
+
+@loop_kernel
+def _certain_shift(
+    k: int, ring: Rows, sums: Floats, span: int, now: int, window: int, pool: Floats
+) -> float:
+    """The shift that is called for whatever the silent outcomes turn out to be.
+
+    Young cohorts are mostly silent, which hides an error, so up to half of the events are left
+    out if that makes it plainer.
+    """
+    newest, all_events = now // span, 0.0
+    for number in range(newest - PER_WINDOW, newest + 1):
+        if is_open(ring, number, span, now - window):
+            all_events += ring[number % RING]["events"]
+    events = expected = variance = reported = silent = plainest = 0.0
+    for number in range(newest - PER_WINDOW, newest + 1):
+        if is_open(ring, number, span, now - window):
+            place, size = number % RING, ring[number % RING]["events"]
+            events += size
+            expected += sums[place, k, PRESENT]
+            variance += _present_variance(sums, place, k, size)
+            reported += sums[place, k, REPORTED]
+            silent += size - reported_in(sums, place)
+            surprise = min(max(expected, reported), reported + silent) - expected
+            if 2 * events >= all_events and surprise * surprise > plainest * events:
+                plainest = surprise * surprise / events
+                pool[EVENTS], pool[EXPECTED] = events, expected
+                pool[VARIANCE], pool[SURPRISE] = variance, surprise
+    if not plainest:
+        return 0.0
+    shift, evidence = shrink(pool, _STEP_SPREADS[-1])
+    return shift / (1.0 + math.exp(-evidence - _LOG_ODDS_OF_OLD_ERROR))

@@ -1,0 +1,54 @@
+"""From observed and expected counts of one class to a cautious correction.
+
+A pool is four sums over events: their number, Σq, Σq·(1 - q), and the surprise Σ(y - q).
+"""
+
+import math
+
+from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.types import Floats
+
+EVENTS, EXPECTED, VARIANCE, SURPRISE = range(4)
+POOL = 4
+
+MAX_SHIFT = 4.0
+RAREST = 1e-12
+_MIN_RESPONSE = 0.25
+
+
+@formula
+def response(events: float, expected: float, variance: float) -> float:
+    """How far the log-odds of the mean forecast move when each forecast's move by 1."""
+    alike = expected * (1.0 - expected / events)
+    return min(max(variance / alike, _MIN_RESPONSE), 1.0) if alike > 0.0 else 1.0
+
+
+@loop_kernel
+def shrink(pool: Floats, spread: float) -> tuple[float, float]:
+    """The log of the class's weight, and the log Bayes factor against needing none.
+
+    The true rate has a beta prior about the mean forecast, as wide as a shift of `spread` in
+    log-odds. The shift leads to its posterior mean, and the Bayes factor is the beta-binomial's,
+    by Stirling's formula. Unlike a normal approximation, both hold for a handful of rare events.
+    """
+    n = pool[EVENTS]
+    if not n > RAREST:
+        return 0.0, 0.0
+    rate = min(max(pool[EXPECTED] / n, RAREST), 1.0 - RAREST)
+    h = response(n, pool[EXPECTED], pool[VARIANCE])
+    prior = 1.0 / (h * rate * (1.0 - rate) * spread * spread)
+    move = min(max(pool[SURPRISE], -n * rate), n * (1.0 - rate)) / (n + prior)
+    up = math.log1p(max(move / rate, RAREST - 1.0))
+    down = math.log1p(max(-move / (1.0 - rate), RAREST - 1.0))
+    divergence = (rate + move) * up + (1.0 - rate - move) * down
+    evidence = (n + prior) * divergence / h - (math.log1p(n / prior) + up + down) / 2
+    return min(max(up / h, -MAX_SHIFT), MAX_SHIFT), evidence
+
+
+@formula
+def observe(pool: Floats, q: float, y: float, kept: float) -> None:
+    """Add one event to a pool, keeping this share of what was there."""
+    pool[EVENTS] = kept * pool[EVENTS] + 1.0
+    pool[EXPECTED] = kept * pool[EXPECTED] + q
+    pool[VARIANCE] = kept * pool[VARIANCE] + q * (1.0 - q)
+    pool[SURPRISE] = kept * pool[SURPRISE] + (y - q)

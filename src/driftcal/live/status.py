@@ -1,0 +1,123 @@
+"""What a live calibrator tells its caller."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+VERDICTS = ("accepted", "duplicate", "unknown", "expired", "contradicting")
+ACCEPTED, DUPLICATE, UNKNOWN, EXPIRED, CONTRADICTING = range(len(VERDICTS))
+
+
+class LateOutcomesWarning(UserWarning):
+    """So many outcomes miss their window that forecasts may be biased."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Record(Mapping[str, Any]):
+    """Fields that can be read by attribute or by key."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in iter(self):
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (each.name for each in fields(self) if each.repr)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain values that `json.dumps` takes."""
+        return {k: v.to_dict() if isinstance(v, _Record) else v for k, v in self.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Resolution(_Record):
+    """What became of the outcomes in one call to `resolve`. Only accepted ones have any effect."""
+
+    accepted: int
+    duplicate: int
+    unknown: int
+    expired: int
+    contradicting: int
+    _codes: NDArray[np.uint8] = field(repr=False)
+
+    @property
+    def verdicts(self) -> NDArray[np.str_]:
+        """For each outcome, the name of the count that it went into."""
+        return np.array(VERDICTS)[self._codes]
+
+
+@dataclass(frozen=True, eq=False)
+class AlarmStatus(_Record):
+    """True while the alarm is active. The last three fields describe the latest time it fired."""
+
+    active: bool
+    count: int
+    direction: str | None = None
+    since: float | None = None
+    raised: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.active
+
+
+@dataclass(frozen=True, eq=False)
+class SegmentStatus(_Record):
+    """How many outcomes a segment has had, and the factor on its odds (or on each class)."""
+
+    events: int
+    odds: float | tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LiveStatus(_Record):
+    """A live calibrator's counts, scores and alarms. Times are seconds since 1970.
+
+    Attributes:
+        issued: Forecasts recorded. Each is resolved, pending or unreported.
+        resolved: Outcomes accepted.
+        pending: Forecasts with an open window and no outcome yet.
+        unreported: Forecasts whose window closed with no outcome.
+        remembered: Forecasts with an open window, which `max_pending` limits.
+        skipped: Windows closed by `advance(learn=False)`.
+        untracked: Forecasts returned but not recorded, because of `max_pending`.
+        reissued: Times that an open id was issued again.
+        duplicates: Outcomes that repeated an accepted one.
+        unknown: Outcomes for ids that were never issued, or are forgotten.
+        expired: Outcomes that came after their window.
+        contradicting: Outcomes that differed from an accepted one.
+        too_late: Whether so many recent outcomes missed their window as to bias forecasts.
+        clock: The latest time seen.
+        horizon: One window before that. Forecasts timed earlier are closed, or refused.
+        segments: How many segments are known.
+        models: How many outcomes each model version's calibrator has learned.
+        scores: Log loss, Brier score and ECE of "raw" and "issued", over closed windows.
+        alarm: Whether the issued forecasts have gone wrong.
+        raw_alarm: Whether the model's own scores have, after the `keep_rate` correction.
+    """
+
+    issued: int
+    resolved: int
+    pending: int
+    unreported: int
+    remembered: int
+    skipped: int
+    untracked: int
+    reissued: int
+    duplicates: int
+    unknown: int
+    expired: int
+    contradicting: int
+    too_late: bool
+    clock: float | None
+    horizon: float | None
+    segments: int
+    models: dict[str, int]
+    scores: dict[str, dict[str, float]]
+    alarm: AlarmStatus
+    raw_alarm: AlarmStatus

@@ -1,0 +1,219 @@
+"""The bookkeeping of a live calibrator, on checked input: what happens when the clock moves."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from driftcal.core import checks
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.state import State
+from driftcal.core.types import Floats, Ints
+from driftcal.live.book import SILENT, Book, Entries
+from driftcal.live.clock import MAX_SECONDS, SECOND, in_seconds
+from driftcal.live.cohorts import cohort_span
+from driftcal.live.delays import Lateness
+from driftcal.live.learner import ALL, Group, Learner
+from driftcal.live.monitor import Monitor
+from driftcal.live.part import Part, require
+from driftcal.live.settings import Settings
+from driftcal.live.status import LiveStatus, Resolution
+from driftcal.live.versions import Version
+
+# Closed events are learned in groups: about a 32nd of a window's worth, within these sizes.
+_GROUPS_PER_WINDOW = 32
+_SMALLEST_GROUP, _LARGEST_GROUP = 32, 16_384
+_LONGEST_WAIT = 0.25  # In windows.
+_MOST_AT_ONCE = 2**18
+_SAMPLE = 512
+
+
+@dataclass
+class Counts:
+    """See `LiveStatus`."""
+
+    issued: int = 0
+    resolved: int = 0
+    unreported: int = 0
+    skipped: int = 0
+    untracked: int = 0
+    reissued: int = 0
+    duplicates: int = 0
+    unknown: int = 0
+    expired: int = 0
+    contradicting: int = 0
+
+
+class Stream(Part):
+    """Moves each forecast from the book to the learner and the monitor as its window closes."""
+
+    _parts = ("_book", "learner", "monitor", "_lateness")
+
+    def __init__(self, start: Calibrator, settings: Settings, columns: int) -> None:
+        self.settings, self.columns = settings, columns
+        self._span = cohort_span(settings.window)
+        self.clock: int | None = None
+        self.counts = Counts()
+        self._book = Book(settings.window, columns, settings.max_pending)
+        self.learner = Learner(start, settings, max(columns, 2))
+        self.monitor = Monitor(settings, start.inputs)
+        self._lateness = Lateness(max(columns, 2))
+
+    @property
+    def horizon(self) -> int | None:
+        """Forecasts issued before this have closed."""
+        return None if self.clock is None else self.clock - self.settings.window
+
+    def forecast(
+        self, scores: Floats, segments: Ints, groups: list[Group], versions: list[Version]
+    ) -> tuple[Floats, Floats]:
+        """Forecasts before and after the provisional correction."""
+        if len(groups) == 1:
+            settled = self.learner.segments.correct(versions[0].calibrate(scores), segments)
+            return settled, versions[0].correct(settled)
+        settled, forecasts = np.empty(scores.shape), np.empty(scores.shape)
+        for (name, rows), version in zip(groups, versions, strict=True):
+            own = segments[rows] if segments.size > 1 else segments
+            settled[rows], forecasts[rows] = self.forecast(
+                scores[rows], own, [(name, ALL)], [version]
+            )
+        return settled, forecasts
+
+    def issue(
+        self, keys: Ints, times: Ints, scores: Floats, segments: Ints, groups: list[Group]
+    ) -> tuple[Floats, int]:
+        """Forecast and record. Also returns how many forecasts there was no room for."""
+        versions = self.learner.use(groups)
+        settled, forecasts = self.forecast(scores, segments, groups, versions)
+        serials, as_of = np.empty((2, len(keys) if len(groups) > 1 else 1), np.int64)
+        for (_, rows), version in zip(groups, versions, strict=True):
+            serials[rows], as_of[rows] = version.serial, version.calibrator.n_seen
+        entered, n_entered, repeats = self._book.add(
+            keys, times, scores, forecasts, segments, serials, as_of
+        )
+        for (_, rows), version in zip(groups, versions, strict=True):
+            version.cohorts.add(
+                times, settled, entered if rows is ALL else entered & rows, version.shifts
+            )
+        untracked = len(keys) - n_entered - repeats
+        self.counts.issued += n_entered
+        self.counts.reissued += repeats
+        self.counts.untracked += untracked
+        return forecasts, untracked
+
+    def resolve(
+        self, keys: Ints, outcomes: Floats, times: Ints, latest: int
+    ) -> tuple[Resolution, bool]:
+        """Enter outcomes, then move the clock. Also returns whether they have become too late."""
+        verdicts, counts, positions = self._book.resolve(keys, outcomes, times)
+        resolution = Resolution(counts[0], counts[1], counts[2], counts[3], counts[4], verdicts)
+        self.counts.resolved += resolution.accepted
+        self.counts.duplicates += resolution.duplicate
+        self.counts.unknown += resolution.unknown
+        self.counts.expired += resolution.expired
+        self.counts.contradicting += resolution.contradicting
+        self.advance(latest, self.learner.hear(self._book.rows, positions))
+        # Until a window has closed, an unknown id cannot be a late one.
+        too_late = self._book.has_closed_any and self._lateness.has_begun(outcomes, verdicts)
+        return resolution, too_late
+
+    def advance(self, time: int, stale: list[Version] | None = None, flush: bool = False) -> None:
+        """Move the clock, and do what falls due. With `flush`, leave nothing unlearned."""
+        now, everything_is_stale = time, False
+        if self.clock is not None and time <= self.clock:
+            now = self.clock
+        else:
+            self.counts.unreported += self._book.close(now - self.settings.window)[1]
+            if self.clock is None or now // self._span != self.clock // self._span:
+                self.learner.end_cohorts(now - self.settings.window, learn=True)
+                everything_is_stale = True
+            self.clock = now
+        if self._book.backlog and (flush or self._learning_is_due(now)):
+            self._learn_backlog()
+            everything_is_stale = True
+        if everything_is_stale:
+            stale = list(self.learner.versions.values())
+        if stale:
+            self.learner.revise(now, stale)
+
+    def skip(self, time: int) -> None:
+        """Move the clock, and learn nothing from the windows that this closes."""
+        self._learn_backlog()
+        if self.clock is None or time > self.clock:
+            closed, silent = self._book.close(time - self.settings.window)
+            self._book.take_backlog(closed)
+            self.counts.skipped += closed
+            self.counts.unreported += silent
+            self.learner.end_cohorts(time - self.settings.window, learn=False)
+            self.clock = time
+        self.learner.revise(self.clock, list(self.learner.versions.values()))
+
+    def restarted(self, start: Calibrator, settings: Settings) -> "Stream":
+        """A new stream that takes over what this one has learned."""
+        self._learn_backlog()
+        stream = Stream(start, settings, self.columns)
+        stream.learner = self.learner
+        stream.learner.restart(settings)
+        return stream
+
+    def _learning_is_due(self, now: int) -> bool:
+        book = self._book
+        group = min(max(book.n_open // _GROUPS_PER_WINDOW, _SMALLEST_GROUP), _LARGEST_GROUP)
+        overdue = now - int((1 + _LONGEST_WAIT) * self.settings.window)
+        return book.backlog >= min(group, book.n_open) or book.backlog_starts_before(overdue)
+
+    def _learn_backlog(self) -> None:
+        book = self._book
+        per_window = book.n_open + book.backlog
+        while book.backlog:
+            closed = book.take_backlog(_MOST_AT_ONCE)
+            n_closed = len(closed.rows)
+            closed, outcomes = self._with_outcomes(closed)
+            dropped, still_open = n_closed - outcomes.size, book.sample_open(_SAMPLE)
+            self.learner.learn(closed, outcomes, dropped, still_open, n_closed / per_window)
+            times = np.ascontiguousarray(closed.rows["time"])
+            self.monitor.add(closed.scores, closed.forecasts, outcomes, times)
+
+    def _with_outcomes(self, closed: Entries) -> tuple[Entries, Floats]:
+        """The closed events that count, and their outcomes."""
+        outcomes = closed.rows["outcome"].copy()
+        silent = outcomes == SILENT
+        if self.settings.unreported == "negative":
+            return closed, np.maximum(outcomes, 0.0)
+        if not silent.any():
+            return closed, outcomes
+        reported = np.flatnonzero(~silent)
+        return Entries(*(array.take(reported, axis=0) for array in closed)), outcomes[reported]
+
+    def status(self) -> LiveStatus:
+        """The counts, scores and alarms."""
+        counts = self.counts
+        return LiveStatus(
+            **vars(counts),
+            pending=counts.issued - counts.resolved - counts.unreported,
+            remembered=self._book.n_open,
+            too_late=self._lateness.too_late,
+            clock=in_seconds(self.clock),
+            horizon=in_seconds(self.horizon),
+            segments=len(self.learner.segments),
+            models={name: v.calibrator.n_seen for name, v in self.learner.versions.items()},
+            scores=self.monitor.scores(),
+            alarm=self.monitor.alarm.status(),
+            raw_alarm=self.monitor.raw_alarm.status(),
+        )
+
+    def to_state(self) -> State:
+        state = super().to_state()
+        state.settings.update(clock=self.clock, counts=asdict(self.counts))
+        return state
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        clock, counts = state.settings["clock"], dict(state.settings["counts"])
+        limit = int(MAX_SECONDS * SECOND)
+        self.clock = None if clock is None else checks.check_count(clock, "clock", -limit, limit)
+        self.counts = Counts(**{name: checks.check_count(n, name, 0) for name, n in counts.items()})
+        segments = state.parts["book"].arrays["rows"]["segment"]
+        require(
+            ((segments >= 0) & (segments <= len(self.learner.segments))).all(),
+            "a segment is astray",
+        )
