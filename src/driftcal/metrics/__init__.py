@@ -6,12 +6,12 @@ from driftcal.metrics.ece import (
     classwise_ece,
     debiased_ece,
     expected_calibration_error,
-    smooth_ece,
     top_label_ece,
 )
 from driftcal.metrics.intervals import Estimate
 from driftcal.metrics.reliability import reliability_curve
 from driftcal.metrics.scores import brier_score, log_loss
+from driftcal.metrics.smooth import smooth_ece
 from driftcal.metrics.summary import RunningSummary
 
 __all__ = [

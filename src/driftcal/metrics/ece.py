@@ -1,16 +1,13 @@
-"""Calibration errors: how far outcomes lie from the forecasts that were alike."""
+"""Calibration errors over equal bins of the forecast."""
 
 import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from driftcal.metrics.bins import DEFAULT_BINS, EXPECTED, OBSERVED, WEIGHT, even_bins, mean_gap
+from driftcal.metrics.bins import DEFAULT_BINS, WEIGHT, even_bins, mean_gap
 from driftcal.metrics.rows import Rows, rows_to_score
 from driftcal.metrics.scores import score_rows
-
-_NARROWEST_KERNEL = 0.001
-_SMOOTHING_BINS = 2**14  # Sixteen to the narrowest kernel's standard deviation.
 
 
 def expected_calibration_error(
@@ -50,33 +47,6 @@ def debiased_ece(
     rate = observed / weight
     squared_gaps = (rate - expected / weight) ** 2 - rate * (1 - rate) / (weight - 1)
     return math.sqrt(max(0.0, weight @ squared_gaps / table[:, WEIGHT].sum()))
-
-
-def smooth_ece(
-    y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
-) -> float:
-    """An ECE with no bins to choose (Błasiok and Nakkiran, 2023).
-
-    Residuals are smoothed by a Gaussian of width σ that reflects at 0 and 1, and their absolute
-    value is integrated. σ is where that error equals σ, or 0.001 if the error is smaller still.
-
-    >>> round(smooth_ece([1, 0], [0.3, 0.3]), 6)
-    0.2
-    """
-    from scipy.fft import dct, idct
-    from scipy.optimize import brentq
-
-    table = even_bins(rows_to_score(y_true, y_pred, sample_weight), _SMOOTHING_BINS)
-    # Cosines reflect at both ends, and smoothing only damps each one.
-    cosines = dct((table[:, OBSERVED] - table[:, EXPECTED]) / table[:, WEIGHT].sum())
-    frequencies = np.pi * np.arange(_SMOOTHING_BINS)
-
-    def error(width: float) -> float:
-        return float(np.abs(idct(cosines * np.exp(-((frequencies * width) ** 2) / 2))).sum())
-
-    if (largest := error(_NARROWEST_KERNEL)) <= _NARROWEST_KERNEL:
-        return largest
-    return error(brentq(lambda width: error(width) - width, _NARROWEST_KERNEL, 2.0))
 
 
 def top_label_ece(
