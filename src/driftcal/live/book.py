@@ -6,6 +6,7 @@ Three cursors cut the rows into four runs:
               `kept`                          `learned`                   `closed`    `end`
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,10 @@ _MIN_RECOGNISED = 10_000
 
 
 class Entries(NamedTuple):
-    """A run of the book. Scores and forecasts have one column, or one a class."""
+    """A view of some rows, which must not outlive the call that took it: the book's memory moves.
+
+    Scores and forecasts have one column, or one a class.
+    """
 
     rows: Rows
     scores: Floats
@@ -53,7 +57,8 @@ class Book(Part):
     def __init__(self, window: int, columns: int, limit: int) -> None:
         self._window, self._limit = window, limit
         self.rows: Rows = np.zeros(_MIN_CAPACITY, ROW)
-        self._scores, self._forecasts = np.zeros((2, _MIN_CAPACITY, columns))
+        self._scores = np.zeros((_MIN_CAPACITY, columns))
+        self._forecasts = self._scores.copy()
         self._index = index_of(self.rows, 0)
         self._kept = self._learned = self._closed = self._end = 0
 
@@ -96,8 +101,22 @@ class Book(Part):
             self._make_room(room)
         entered, start = np.empty(len(keys), np.bool_), self._end
         self._end, repeats = _add(
-            *(self._index, self.rows, self._scores, self._forecasts, self._closed, start, room),
-            *(keys, times, scores, forecasts, segments, version, as_of, entered, SALT),
+            self._index,
+            self.rows,
+            self._scores,
+            self._forecasts,
+            self._closed,
+            start,
+            room,
+            keys,
+            times,
+            scores,
+            forecasts,
+            segments,
+            version,
+            as_of,
+            entered,
+            SALT,
         )
         return entered, self._end - start, repeats
 
@@ -106,8 +125,15 @@ class Book(Part):
     ) -> tuple[NDArray[np.uint8], list[int], Ints]:
         """Enter outcomes. Returns their verdicts, the count of each, and the rows that took one."""
         verdicts, counts, taken = _resolve(
-            *(self._index, self.rows, self._kept, self._closed, self._window),
-            *(keys, outcomes, times, SALT),
+            self._index,
+            self.rows,
+            self._kept,
+            self._closed,
+            self._window,
+            keys,
+            outcomes,
+            times,
+            SALT,
         )
         return verdicts, counts.tolist(), taken
 
@@ -132,23 +158,21 @@ class Book(Part):
         return Entries(self.rows[run], self._scores[run], self._forecasts[run])
 
     def _make_room(self, extra: int) -> None:
-        self._hold(self._entries(slice(self._kept, self._end)), extra)
+        """Drop the forgotten rows, and leave enough to spare that each row is rarely moved."""
+        used = self._end - self._kept
+        capacity = max(_MIN_CAPACITY, used + max(extra, used * 2 // 3))
+        for array in (self.rows, self._scores, self._forecasts):
+            # In place, so that a large book is never held twice. NumPy moves bytes without a copy.
+            raw, stride = (
+                array.reshape(-1).view(np.uint8),
+                array.itemsize * math.prod(array.shape[1:]),
+            )
+            raw[: used * stride] = raw[self._kept * stride : self._end * stride]
+            array.resize((capacity, *array.shape[1:]), refcheck=False)
         self._learned -= self._kept
         self._closed -= self._kept
-        self._kept = 0
-
-    def _hold(self, entries: Entries, extra: int) -> None:
-        """Start again from these rows, with enough to spare that each is rarely moved."""
-        self._end = len(entries.rows)
-        capacity = max(_MIN_CAPACITY, self._end + max(extra, self._end * 2 // 3))
-        arrays = (self.rows, self._scores, self._forecasts)
-        if not capacity * 0.9 + extra * 0.1 <= len(self.rows) <= 2 * capacity:
-            arrays = tuple(np.empty((capacity, *a.shape[1:]), a.dtype) for a in arrays)  # type: ignore[assignment]
-        for target, source in zip(arrays, entries, strict=True):
-            # As plain bytes, which NumPy moves in one go even where the two overlap.
-            target[: self._end].reshape(-1).view("u1")[:] = source.reshape(-1).view("u1")
-        self.rows, self._scores, self._forecasts = arrays
-        self._index = index_of(self.rows, self._end)
+        self._kept, self._end = 0, used
+        self._index = index_of(self.rows, used)
 
     def to_state(self) -> State:
         entries = self._entries(slice(self._kept, self._end))
@@ -169,7 +193,8 @@ class Book(Part):
         require(
             ((outcomes >= 0) & (outcomes <= max(shape[1] - 1, 1))).all(), "an outcome is astray"
         )
-        self._hold(Entries(rows, scores, forecasts), 0)
+        self.rows, self._scores, self._forecasts, self._end = rows, scores, forecasts, len(rows)
+        self._make_room(0)
 
 
 @loop_kernel

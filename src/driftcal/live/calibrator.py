@@ -73,8 +73,14 @@ class LiveCalibrator(Saveable, kind="live"):
         max_models: int = 8,
     ) -> None:
         settings = Settings(
-            *(as_duration(window) // MICROSECOND, unreported, keep_rate),
-            *(false_alarm_every, tolerance, max_pending, max_segments, max_models),
+            as_duration(window) // MICROSECOND,
+            unreported,
+            keep_rate,
+            false_alarm_every,
+            tolerance,
+            max_pending,
+            max_segments,
+            max_models,
         )
         self._set_up(AutoCalibrator() if calibrator is None else calibrator, settings, None)
 

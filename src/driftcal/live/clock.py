@@ -1,7 +1,6 @@
 """Times and durations. Inside the package both are whole microseconds, so that edges are exact."""
 
 import math
-import numbers
 import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -54,10 +53,10 @@ def as_instant(time: Any, name: str = "time") -> int:
     instant = math.inf
     if isinstance(time, np.datetime64):
         instant = as_instant(time.astype("datetime64[us]").item() or math.nan, name)
-    elif isinstance(time, float | int | numbers.Real) and not isinstance(time, bool):
-        if abs(time) < MAX_SECONDS:
-            whole = math.floor(time)
-            instant = whole * SECOND + round(float(time - whole) * SECOND)
+    elif isinstance(time, float | int | np.floating | np.integer) and not isinstance(time, bool):
+        if -MAX_SECONDS < time < MAX_SECONDS:
+            whole, fraction = divmod(float(time), 1)
+            instant = int(whole) * SECOND + round(fraction * SECOND)
     elif not isinstance(time, date):
         raise TypeError(f"{name} is {time!r}: {_ADVICE}")
     elif time == time:  # pandas' NaT is a datetime that is not equal to itself.
@@ -95,4 +94,6 @@ def _convert(times: np.ndarray[Any, Any]) -> Ints:
     if is_datetime:
         return times.astype("datetime64[us]").view(np.int64)
     whole = np.floor(seconds)
-    return whole.astype(np.int64) * SECOND + np.rint((seconds - whole) * SECOND).astype(np.int64)
+    instants: Ints = whole.astype(np.int64) * SECOND
+    instants += np.rint((seconds - whole) * SECOND).astype(np.int64)
+    return instants

@@ -24,6 +24,7 @@ COHORT = np.dtype([("number", "i8"), ("events", "f8"), ("lateness", "f8")])
 AT_ISSUE, AT_ISSUE_VARIANCE, PRESENT, REPORTED, SHIFTS = range(5)
 
 
+@formula
 def cohort_span(window: int) -> int:
     """How long one cohort lasts."""
     return -(-window // PER_WINDOW)
@@ -136,7 +137,7 @@ def _rescale(ring: Rows, sums: Floats, ratios: Floats) -> None:
 def is_open(ring: Rows, number: int, span: int, horizon: int) -> bool:
     """Whether a cohort has forecasts, none of which can have closed."""
     cohort = ring[number % RING]
-    return cohort["number"] == number and cohort["events"] > 0 and number * span >= horizon  # type: ignore[no-any-return]
+    return bool(cohort["number"] == number and cohort["events"] > 0 and number * span >= horizon)
 
 
 @formula

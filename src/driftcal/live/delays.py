@@ -35,16 +35,24 @@ class Delays(Part):
         known: For each class, how many outcomes tell its delays from those of the others.
     """
 
-    _arrays = ("_counts", "_coverage", "silence", "known")
+    _arrays = ("_counts", "_coverage", "silence", "known", "_first_lesson")
 
     def __init__(self, n_classes: int) -> None:
         self._counts = np.zeros((n_classes, NEVER + 1))
         self._coverage = np.zeros(2)  # Events with an outcome, and all events.
         self.silence = np.ones((DELAY_BINS, n_classes))
         self.known = np.zeros(n_classes)
+        self._first_lesson = math.inf
 
-    def learn(self, outcomes: Floats, bins: NDArray[np.int16], dropped: int, kept: float) -> None:
-        """Add closed events, `dropped` more of which had no outcome. Keep this share of the past."""
+    def experience(self, now: int, window: int) -> float:
+        """For how many windows it has been learning."""
+        return max(now - self._first_lesson, 0.0) / window
+
+    def learn(
+        self, outcomes: Floats, bins: NDArray[np.int16], dropped: int, kept: float, now: int
+    ) -> None:
+        """Add closed events, and `dropped` more with no outcome. Keep this share of the past."""
+        self._first_lesson = min(self._first_lesson, float(now))
         self._coverage *= kept
         self._coverage += (outcomes.size, outcomes.size + dropped)
         _count(self._counts, outcomes, bins, kept)

@@ -108,12 +108,18 @@ class Learner(Part):
                 version.cohorts.drop_before(horizon)
 
     def learn(
-        self, closed: Entries, outcomes: Floats, dropped: int, still_open: Entries, windows: float
+        self,
+        closed: Entries,
+        outcomes: Floats,
+        dropped: int,
+        still_open: Entries,
+        windows: float,
+        now: int,
     ) -> None:
         """Learn from closed events, which with the `dropped` ones make up this many windows."""
         rows = closed.rows
         delays = np.ascontiguousarray(rows["delay"])
-        self._delays.learn(outcomes, delays, dropped, math.exp(-windows / _DELAY_MEMORY))
+        self._delays.learn(outcomes, delays, dropped, math.exp(-windows / _DELAY_MEMORY), now)
         for version in self.versions.values():
             own: Any = rows["version"] == version.serial
             if not own.any():

@@ -1,6 +1,5 @@
 """The names of segments and model versions."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,8 @@ def _name(label: Any, place: str = "") -> str:
         name = str(label)
     elif label is None or (isinstance(label, float | np.floating) and label != label):
         name = UNNAMED
-    elif isinstance(label, numbers.Real | np.bool_) and float(label).is_integer():
-        name = str(int(label))  # type: ignore[call-overload]
+    elif isinstance(label, int | float | np.integer | np.floating) and label % 1 == 0:
+        name = str(int(label))
     else:
         raise TypeError(f"{place} is {label!r}: a name must be a string, an integer or None")
     if len(name) > MAX_NAME_LENGTH:

@@ -26,7 +26,7 @@ class Part:
         return State("part", {}, arrays, parts)
 
     def restore(self, state: State) -> None:
-        """Take on a snapshot, raising `ValueError`, `TypeError` or `KeyError` if it does not fit."""
+        """Take on a snapshot, raising `ValueError`, `TypeError` or `KeyError` on a misfit."""
         for name in self._arrays:
             fresh = np.asarray(getattr(self, name))
             saved = state.array(name.lstrip("_"), fresh.dtype, fresh.shape)

@@ -20,6 +20,7 @@ from driftcal.live.cohorts import (
     PRESENT,
     REPORTED,
     RING,
+    cohort_span,
     is_open,
     reported_in,
 )
@@ -27,8 +28,8 @@ from driftcal.live.delays import delay_bin
 from driftcal.live.ids import Rows
 from driftcal.live.shrinkage import EVENTS, EXPECTED, POOL, SURPRISE, VARIANCE, shrink
 
-# The first expert proposes nothing, the second looks for one step, and the rest are fading means.
-NO_SHIFT, STEP, FADING = range(3)
+# The experts: no shift; what is certain without the delays; one step; then the fading means.
+NO_SHIFT, CERTAIN, STEP, FADING = range(4)
 _MEMORIES = np.array([1.5, 4.0, 12.0, 36.0, 400.0])  # In cohorts.
 N_EXPERTS = FADING + _MEMORIES.size
 _FADING_SPREAD = 0.5
@@ -40,7 +41,9 @@ _LOG_ODDS_OF_STEP = math.log(0.003)
 _LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
 _LOG_ODDS_OF_NEW_ERROR = math.log(0.3)
 
-_MIN_KNOWN = 10.0
+MIN_KNOWN = 10.0
+"""With fewer closed outcomes of a class than this, its delays are taken as unknown."""
+
 _ALL_EVENTS = POOL  # A fifth sum: the pool's events, however little is yet known of them.
 
 
@@ -49,7 +52,6 @@ def propose(
     shifts: Floats,
     ring: Rows,
     sums: Floats,
-    span: int,
     now: int,
     window: int,
     silence: Floats,
@@ -60,7 +62,7 @@ def propose(
 
     `is_new` says that the model is little tried, which makes an error likelier.
     """
-    n_classes, reports = sums.shape[1], 0.0
+    n_classes, span, reports = sums.shape[1], cohort_span(window), 0.0
     since_step = np.zeros((n_classes, _STEP_AGES.size, POOL + 1))
     fading = np.zeros((n_classes, _MEMORIES.size, POOL + 1))
     cohort, step = np.empty((n_classes, POOL + 1)), 0
@@ -78,10 +80,10 @@ def propose(
                     for memory in range(_MEMORIES.size):
                         fading[k, memory, column] += _FADES[age, memory] * cohort[k, column]
     for k in range(n_classes):
-        if known[k] < _MIN_KNOWN:
-            certain = _certain_shift(k, ring, sums, span, now, window, cohort[k])
+        shifts[k, CERTAIN] = _certain_shift(k, ring, sums, span, now, window, cohort[k])
+        if known[k] < MIN_KNOWN:
             for expert in range(STEP, N_EXPERTS):
-                shifts[k, expert] = certain
+                shifts[k, expert] = shifts[k, CERTAIN]
             continue
         shifts[k, STEP] = _step_shift(since_step[k], known[k], is_new)
         for memory in range(_MEMORIES.size):

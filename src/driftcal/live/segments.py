@@ -113,6 +113,16 @@ class Segments(Part):
         require((np.isfinite(self._weights) & (self._weights > 0)).all(), "a weight is astray")
 
 
+def odds_from(pools: Floats) -> Floats:
+    """The factor on each segment's odds, from its pool of the positive class, summed elsewhere."""
+    events, expected, variance, surprise = pools.T
+    negatives = np.stack([events, events - expected, variance, -surprise], axis=1)
+    weights = np.ones((len(pools), 2))
+    both, prevalence = np.stack([negatives, pools], axis=1), _PRIOR_COUNTS / _PRIOR_COUNTS.sum()
+    _refit(weights, prevalence, np.ascontiguousarray(both))
+    return weights[:, 1] / weights[:, 0]
+
+
 @loop_kernel
 def _add(pools: Floats, events: Ints, codes: Ints, forecasts: Floats, outcomes: Floats) -> None:
     for row in range(codes.size):

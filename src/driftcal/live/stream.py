@@ -169,7 +169,9 @@ class Stream(Part):
             n_closed = len(closed.rows)
             closed, outcomes = self._with_outcomes(closed)
             dropped, still_open = n_closed - outcomes.size, book.sample_open(_SAMPLE)
-            self.learner.learn(closed, outcomes, dropped, still_open, n_closed / per_window)
+            self.learner.learn(
+                closed, outcomes, dropped, still_open, n_closed / per_window, self.clock or 0
+            )
             times = np.ascontiguousarray(closed.rows["time"])
             self.monitor.add(closed.scores, closed.forecasts, outcomes, times)
 
@@ -182,7 +184,7 @@ class Stream(Part):
         if not silent.any():
             return closed, outcomes
         reported = np.flatnonzero(~silent)
-        return Entries(*(array.take(reported, axis=0) for array in closed)), outcomes[reported]
+        return Entries._make(array.take(reported, axis=0) for array in closed), outcomes[reported]
 
     def status(self) -> LiveStatus:
         """The counts, scores and alarms."""

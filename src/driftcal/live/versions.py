@@ -11,7 +11,7 @@ from driftcal.live.cohorts import Cohorts
 from driftcal.live.delays import Delays
 from driftcal.live.hindsight import Hindsight, blend
 from driftcal.live.part import Part
-from driftcal.live.provisional import N_EXPERTS, propose
+from driftcal.live.provisional import MIN_KNOWN, N_EXPERTS, propose
 from driftcal.live.settings import Settings
 from driftcal.live.shrinkage import POOL
 
@@ -73,12 +73,19 @@ class Version(Part):
         """Work out the provisional correction afresh."""
         window, cohorts = self._settings.window, self.cohorts
         self._born = min(self._born, now)
-        self._n_heard = propose(
-            *(self.shifts, cohorts.ring, cohorts.sums, cohorts.span, now, window),
-            *(delays.silence, delays.known, now - self._born < _NEW_FOR * window),
+        is_new = now - self._born < _NEW_FOR * window
+        # Hindsight takes a window to expose delays that mislead. Until then, the first ones to be
+        # learned may come from one odd hour or season: they count as few, and are partly trusted.
+        experience = delays.experience(now, window)
+        known = np.minimum(delays.known, MIN_KNOWN + 20 * experience**2)
+        trust = min(0.25 + experience / 2, 1.0)
+        self._n_reports, self._n_heard = (
+            0,
+            propose(
+                self.shifts, cohorts.ring, cohorts.sums, now, window, delays.silence, known, is_new
+            ),
         )
-        self._n_reports = 0
-        blend(self.weights, self.shifts, hindsight.shares)
+        blend(self.weights, self.shifts, hindsight.shares, trust)
 
     def _as_input(self, scores: Floats) -> Floats:
         if scores.shape[1] > 1:
