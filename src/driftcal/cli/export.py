@@ -1,0 +1,88 @@
+"""`driftcal export`."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from driftcal.cli import options
+from driftcal.cli.saved import load_with_source
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.frozen import FrozenMap
+from driftcal.integrations.sql import to_sql
+from driftcal.live import LiveCalibrator
+
+
+def export(
+    state: options.StateFile,
+    format: Annotated[Literal["sql", "onnx", "json"], Option(help="What to write.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Write here, and not to stdout.")
+    ] = None,
+    column: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="SQL: the column of scores. Without it, that of the replay that saved the "
+            'state, or else "score".',
+        ),
+    ] = None,
+    dialect: Annotated[
+        Literal["duckdb", "postgres", "sqlite", "spark"], Option(help="SQL: the engine.")
+    ] = "duckdb",
+    dtype: Annotated[
+        Literal["float64", "float32"], Option(help="ONNX: the type of the input and output.")
+    ] = "float64",
+    segment: Annotated[
+        str | None, Option(metavar="NAME", help="From a live state, this segment's map.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="From a live state, this model version's map.")
+    ] = None,
+) -> None:
+    """Write a saved state's map as a SQL expression, an ONNX model or JSON."""
+    if out is None and format == "onnx" and sys.stdout.isatty():
+        raise ValueError("an ONNX model is not text: name a file with --out")
+    saved, _, source = load_with_source(state)
+    frozen = _map_of(saved, state, segment, model)
+    if source and source.scale not in ("probabilities", frozen.inputs):
+        warnings.warn(
+            f"the map takes probabilities, not the {source.scale} that the replay read",
+            stacklevel=1,
+        )
+    if format == "onnx":
+        from driftcal.integrations.onnx import to_onnx
+
+        content = to_onnx(frozen, dtype).SerializeToString()
+    elif format == "sql":
+        if column is None:
+            column = source.score[0] if source else "score"
+        content = f"{to_sql(frozen, column, dialect)}\n".encode()
+    else:
+        content = f"{frozen.to_json()}\n".encode()
+    if out is None:
+        sys.stdout.buffer.write(content)
+        return
+    with options.drafts({"the state": state}, {"--out": out}) as drafts:
+        drafts["--out"].write_bytes(content)
+
+
+def _map_of(saved: object, state: Path, segment: str | None, model: str | None) -> FrozenMap:
+    if isinstance(saved, LiveCalibrator):
+        # Live traffic may bring a new name, but here one is a slip that would export the wrong map.
+        if segment is not None and segment not in saved.segments():
+            raise ValueError(f"{state} has no segment {segment!r}")
+        if model is not None and model not in saved.status().models:
+            raise ValueError(f"{state} has no model version {model!r}")
+        return saved.freeze(segment=segment, model=model)
+    if segment is not None or model is not None:
+        raise ValueError(
+            f"{state} has no segments or model versions: leave out --segment and --model"
+        )
+    if isinstance(saved, Calibrator):
+        return saved.freeze()
+    if isinstance(saved, FrozenMap):
+        return saved
+    raise ValueError(f"{state} holds a {type(saved).__name__}, which makes no forecasts")
