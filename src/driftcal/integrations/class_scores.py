@@ -1,0 +1,46 @@
+"""Between a classifier's table of class probabilities and a calibrator of any kind."""
+
+import copy
+
+import numpy as np
+
+from driftcal.calibrators.auto.binary import AutoCalibrator
+from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.types import Floats
+
+
+def start_calibrator(given: Calibrator | None, n_classes: int) -> Calibrator:
+    """A copy of the user's calibrator, with whatever it has learned, or else a self-tuning one."""
+    if n_classes < 2:
+        raise ValueError("there is only one class, and calibration needs at least two")
+    if given is None:
+        multiclass = n_classes > 2
+        return AutoMulticlassCalibrator(inputs="probabilities") if multiclass else AutoCalibrator()
+    if not isinstance(given, Calibrator):
+        raise TypeError(f"calibrator is {given!r}: pass one such as driftcal.AutoCalibrator()")
+    if n_classes > 2 and is_binary(given):
+        raise ValueError(
+            f"Only binary classification is supported by {given!r}, and there are {n_classes} "
+            "classes: leave calibrator=None, or pass a multiclass one"
+        )
+    return copy.deepcopy(given)
+
+
+def is_binary(calibrator: object) -> bool:
+    """Whether this is a calibrator that takes two classes and no more."""
+    return isinstance(calibrator, Calibrator) and calibrator.inputs == "binary"
+
+
+def scores_for(calibrator: Calibrator, probabilities: Floats) -> Floats:
+    """Rows of class probabilities, on the calibrator's own scale."""
+    if calibrator.inputs == "logits":
+        with np.errstate(divide="ignore"):
+            return np.log(probabilities)
+    return probabilities[:, 1] if is_binary(calibrator) else probabilities
+
+
+def calibrate_table(calibrator: Calibrator, probabilities: Floats) -> Floats:
+    """Calibrated class probabilities, in the same shape."""
+    forecasts: Floats = calibrator.calibrate(scores_for(calibrator, probabilities))
+    return np.column_stack([1 - forecasts, forecasts]) if is_binary(calibrator) else forecasts

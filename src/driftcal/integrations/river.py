@@ -1,0 +1,120 @@
+"""A River classifier whose probabilities are calibrated as it learns."""
+
+import inspect
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from driftcal.core import checks
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.types import Floats
+from driftcal.integrations import class_scores
+from driftcal.integrations.extras import needs_extra
+
+with needs_extra("river"):
+    from river import base, linear_model, naive_bayes
+
+__all__ = ["CalibratedClassifier"]
+
+_RECENT_ROWS = 1000
+
+Label = base.typing.ClfTarget
+Probabilities = dict[Label, float]
+
+
+class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
+    """Calibrates a classifier on the scores it gives each row just before learning it.
+
+    Classes may appear at any time. Each new one restarts the calibrator, which then relearns the
+    last 1,000 rows.
+
+    >>> from river import datasets, evaluate, metrics, naive_bayes
+    >>> def log_loss(model):
+    ...     return evaluate.progressive_val_score(datasets.Phishing(), model, metrics.LogLoss())
+    >>> raw = naive_bayes.GaussianNB()
+    >>> log_loss(CalibratedClassifier(raw.clone())).is_better_than(log_loss(raw))
+    True
+
+    Args:
+        classifier: A classifier or pipeline with `predict_proba_one`.
+        calibrator: It is copied, with whatever it has learned. The default is self-tuning.
+
+    Attributes:
+        calibrator_: The calibrator at work. Its columns are the labels in sorted order, so a binary
+            one forecasts the chance of the greater label.
+    """
+
+    def __init__(self, classifier: base.Classifier, calibrator: Calibrator | None = None) -> None:
+        self.classifier = classifier
+        self.calibrator = calibrator
+        self.calibrator_ = class_scores.start_calibrator(calibrator, n_classes=2)
+        self._columns: dict[Label, int] = {}
+        self._recent: deque[tuple[Probabilities, Label, float]] = deque(maxlen=_RECENT_ROWS)
+
+    def learn_one(self, x: dict[Any, Any], y: Label, w: float = 1.0, **kwargs: Any) -> None:
+        """Score the row for the calibrator, then let the classifier learn it, with weight `w`."""
+        w = checks.check_real(w, "w", high=checks.MAX_WEIGHT)
+        raw = self.classifier.predict_proba_one(x, **kwargs)
+        self._meet([*raw, y])
+        if w != 1 and _takes_weights(self.classifier):
+            kwargs["w"] = w
+        self.classifier.learn_one(x, y, **kwargs)
+        # Where the classifier had never heard of y, its scores say nothing about calibration.
+        if y in raw and _is_forecast(raw):
+            self._teach([(raw, y, w)])
+            self._recent.append((raw, y, w))
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> Probabilities:
+        """The calibrated probability of each label that the classifier gives."""
+        raw = self.classifier.predict_proba_one(x, **kwargs)
+        if not _is_forecast(raw):
+            return raw
+        self._meet(raw)
+        row = class_scores.calibrate_table(self.calibrator_, self._table([raw]))[0].tolist()
+        total = sum(row[self._columns[label]] for label in raw)
+        return {label: row[self._columns[label]] / total for label in raw}
+
+    def _meet(self, labels: Iterable[Label]) -> None:
+        """Give each new label a column."""
+        if new := set(labels) - self._columns.keys():
+            known = sorted([*self._columns, *new], key=lambda y: (isinstance(y, str), y))
+            self.calibrator_ = class_scores.start_calibrator(self.calibrator, max(len(known), 2))
+            self._columns = {label: column for column, label in enumerate(known)}
+            if self._recent:
+                self._teach(self._recent)
+
+    def _teach(self, rows: Iterable[tuple[Probabilities, Label, float]]) -> None:
+        scores, labels, weights = zip(*rows, strict=True)
+        scaled = class_scores.scores_for(self.calibrator_, self._table(scores))
+        self.calibrator_.learn(scaled, [self._columns[label] for label in labels], weights)
+
+    def _table(self, rows: Iterable[Probabilities]) -> Floats:
+        table = np.array([[raw.get(label, 0.0) for label in self._columns] for raw in rows], float)
+        table /= table.sum(axis=1, keepdims=True)
+        return table
+
+    @property
+    def _wrapped_model(self) -> base.Classifier:
+        return self.classifier
+
+    @property
+    def _multiclass(self) -> bool:
+        return self.classifier._multiclass and not class_scores.is_binary(self.calibrator)
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"classifier": linear_model.LogisticRegression()}
+        yield {"classifier": naive_bayes.GaussianNB()}  # type: ignore[no-untyped-call]
+
+
+def _is_forecast(raw: Probabilities) -> bool:
+    """Young classifiers return no labels, one label, or zeros."""
+    return len(raw) > 1 and sum(raw.values()) > 0
+
+
+def _takes_weights(classifier: base.Classifier) -> bool:
+    """The test that `progressive_val_score` makes before it passes `w`."""
+    parameters = inspect.signature(classifier.learn_one).parameters.values()
+    return any(each.name == "w" or each.kind is each.VAR_KEYWORD for each in parameters)

@@ -1,0 +1,232 @@
+"""A scikit-learn classifier whose probabilities stay calibrated as labelled batches arrive."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, softmax
+
+from driftcal.core import checks
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.types import Floats, Ints
+from driftcal.integrations import class_scores
+from driftcal.integrations.extras import needs_extra
+
+with needs_extra("sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+    from sklearn.exceptions import NotFittedError
+    from sklearn.frozen import FrozenEstimator
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.utils import get_tags
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import (
+        assert_all_finite,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+    )
+
+__all__ = ["StreamingCalibratedClassifier"]
+
+_FOLDS = 5
+
+
+class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    """Calibrates a classifier, using only scores of rows that it has not yet learned.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = StreamingCalibratedClassifier(GaussianNB()).fit(X[::2], y[::2])
+    >>> model.partial_fit(X[1::20], y[1::20]).calibrator_.n_seen
+    83
+
+    Args:
+        estimator: A classifier with `predict_proba` or `decision_function`. Wrap a fitted one in
+            `FrozenEstimator` to keep it as it is.
+        calibrator: It is copied, with whatever it has learned. The default is self-tuning.
+
+    Attributes:
+        estimator_: The fitted classifier.
+        calibrator_: The calibrator. A binary one forecasts the chance of `classes_[1]`.
+        classes_: The labels, in the order of `predict_proba`'s columns.
+    """
+
+    estimator_: Any
+    calibrator_: Calibrator
+
+    def __init__(self, estimator: Any, calibrator: Calibrator | None = None) -> None:
+        self.estimator = estimator
+        self.calibrator = calibrator
+
+    def fit(self, X: Any, y: ArrayLike, **fit_params: Any) -> Self:
+        """Start afresh from a sample whose order means nothing, as is usual for `fit`.
+
+        The calibrator learns from a frozen estimator's scores, or else from out-of-fold scores.
+        `fit_params` go to the estimator, and `sample_weight` among them weights both.
+        """
+        labels, weights = _check_rows(X, y, fit_params.get("sample_weight"))
+        estimator = clone(self.estimator).fit(X, labels, **fit_params)
+        calibrator = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
+        columns = _columns_of(labels, estimator.classes_)
+        if isinstance(estimator, FrozenEstimator):
+            scores: Floats | None = _probabilities(estimator, X)
+        else:
+            scores = _out_of_fold(self.estimator, X, labels, fit_params)
+        if scores is not None:
+            # Samples are often sorted by class, which a calibrator would take for drift.
+            order = np.random.default_rng(0).permutation(len(labels))
+            weights = None if weights is None else weights[order]
+            _teach(calibrator, scores[order], columns[order], weights)
+        self.estimator_, self.calibrator_ = estimator, calibrator
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the next rows of a stream, in order.
+
+        They are scored first, for the calibrator. Then the estimator learns them too, if it has
+        `partial_fit` and is not frozen. One that starts unfitted needs `classes` on the first call.
+        """
+        labels, weights = _check_rows(X, y, sample_weight)
+        weighted = {} if weights is None else {"sample_weight": weights}
+        if hasattr(self, "estimator_"):
+            estimator, calibrator = self.estimator_, self.calibrator_
+        elif _is_fitted(self.estimator):
+            estimator = copy.deepcopy(self.estimator) if self._keeps_learning else self.estimator
+            calibrator = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
+        else:
+            return self._begin(X, labels, classes, weighted)
+        _require_classes(classes, estimator.classes_)
+        columns, scores = _columns_of(labels, estimator.classes_), _probabilities(estimator, X)
+        if self._keeps_learning:
+            estimator.partial_fit(X, labels, **weighted)
+        _teach(calibrator, scores, columns, weights)
+        self.estimator_, self.calibrator_ = estimator, calibrator
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities, with one column for each of `classes_`."""
+        check_is_fitted(self)
+        return class_scores.calibrate_table(self.calibrator_, _probabilities(self.estimator_, X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest label after calibration, which may not be the estimator's own choice."""
+        columns: Ints = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[columns]
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.asarray(self.estimator_.classes_)
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return np.asarray(self.estimator_.feature_names_in_)
+
+    @property
+    def _keeps_learning(self) -> bool:
+        # A FrozenEstimator hands out the `partial_fit` of the model inside it.
+        is_frozen = isinstance(self.estimator, FrozenEstimator)
+        return hasattr(self.estimator, "partial_fit") and not is_frozen
+
+    def _begin(
+        self, X: Any, labels: NDArray[Any], classes: ArrayLike | None, weighted: dict[str, Floats]
+    ) -> Self:
+        """The first batch, when there is no fitted estimator to score it."""
+        if not self._keeps_learning:
+            _require_classes(classes, np.unique(labels))
+            return self.fit(X, labels, **weighted)
+        estimator = clone(self.estimator)
+        estimator.partial_fit(X, labels, classes=classes, **weighted)
+        self.calibrator_ = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
+        self.estimator_ = estimator
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+        tags.classifier_tags.multi_class = not class_scores.is_binary(self.calibrator)
+        return tags
+
+
+def _check_rows(
+    X: Any, y: ArrayLike, sample_weight: ArrayLike | None
+) -> tuple[NDArray[Any], Floats | None]:
+    """The labels and weights. Features are the estimator's to check."""
+    labels = column_or_1d(y, warn=True)
+    assert_all_finite(labels, input_name="y")
+    check_classification_targets(labels)
+    check_consistent_length(X, labels)
+    if sample_weight is None:
+        return labels, None
+    return labels, checks.check_weights(sample_weight, len(labels))
+
+
+def _is_fitted(estimator: Any) -> bool:
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
+
+
+def _require_classes(classes: ArrayLike | None, known: NDArray[Any]) -> None:
+    if classes is not None and not np.array_equal(np.unique(classes), np.sort(known)):
+        raise ValueError(f"classes is {classes}, but the estimator is fitted on {known.tolist()}")
+
+
+def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> Ints:
+    column_of = {label: column for column, label in enumerate(classes.tolist())}
+    columns = np.array([column_of.get(label, -1) for label in labels.tolist()], np.int64)
+    if (columns < 0).any():
+        row = columns.argmin()
+        raise ValueError(
+            f"y[{row}] is {labels.item(row)!r}: the estimator's classes are {classes.tolist()}"
+        )
+    return columns
+
+
+def _scoring_method(estimator: Any) -> str:
+    for method in ("predict_proba", "decision_function"):
+        if hasattr(estimator, method):
+            return method
+    raise TypeError(f"{estimator!r} has neither predict_proba nor decision_function to calibrate")
+
+
+def _as_probabilities(response: ArrayLike, method: str) -> Floats:
+    scores = np.asarray(response, np.float64)
+    if method == "predict_proba":
+        return scores
+    return expit(np.column_stack([-scores, scores])) if scores.ndim == 1 else softmax(scores, 1)
+
+
+def _probabilities(estimator: Any, X: Any) -> Floats:
+    method = _scoring_method(estimator)
+    return _as_probabilities(getattr(estimator, method)(X), method)
+
+
+def _out_of_fold(
+    estimator: Any, X: Any, labels: NDArray[Any], fit_params: dict[str, Any]
+) -> Floats | None:
+    """Each row's scores from a fit without it, or None if no split leaves two classes to fit."""
+    counts = np.sort(np.unique_counts(labels).counts)
+    if counts[-2] < 2:
+        return None
+    folds = StratifiedKFold(min(_FOLDS, counts[-2]), shuffle=True, random_state=0)
+    method = _scoring_method(estimator)
+    response = cross_val_predict(estimator, X, labels, cv=folds, method=method, params=fit_params)
+    return _as_probabilities(response, method)
+
+
+def _teach(calibrator: Calibrator, scores: Floats, columns: Ints, weights: Floats | None) -> None:
+    calibrator.learn(class_scores.scores_for(calibrator, scores), columns, weights)
