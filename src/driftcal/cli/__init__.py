@@ -1,1 +1,48 @@
-"""cli."""
+"""The `driftcal` command."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from driftcal import __version__
+from driftcal.cli import apply, export, inspect, replay
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+for command in (replay.replay, apply.apply, inspect.inspect, export.export):
+    app.command(no_args_is_help=True)(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"driftcal {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _driftcal(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Keep a deployed classifier's probabilities true as outcomes arrive and the world drifts."""
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. A user's mistake is a message, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        try:
+            typer.main.get_command(app).main(args, "driftcal")
+        except SystemExit as done:
+            return int(done.code or 0)
+        except (ValueError, OSError, ImportError) as error:
+            path = getattr(error, "filename", None)
+            cause = f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error
+            print(f"error: {cause}", file=sys.stderr)
+    return 1

@@ -1,3 +1,5 @@
-"""evaluate."""
+"""Replaying a log, and comparing methods on it."""
 
-__all__: list[str] = []
+from driftcal.evaluate.replay import ReplayResult, replay
+
+__all__ = ["ReplayResult", "replay"]

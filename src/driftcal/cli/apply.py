@@ -1,0 +1,108 @@
+"""`driftcal apply`."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+from driftcal.cli import display, options
+from driftcal.cli.saved import Source, load_with_source
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.frozen import FrozenMap
+from driftcal.core.types import Floats, Inputs
+from driftcal.evaluate.replay_engine import softmax
+from driftcal.evaluate.replay_log import Events
+from driftcal.live.calibrator import LiveCalibrator
+
+
+def apply(
+    state: options.StateFile,
+    file: options.LogFile,
+    score: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL",
+            help="The model's scores. Repeat it for a column a class. Without it, the columns "
+            "and their scale are those of the replay that saved the state.",
+        ),
+    ] = None,
+    segment: options.Segment = None,
+    model: options.Model = None,
+    logits: options.Logits = False,
+    percent: options.Percent = False,
+    encoding: options.Encoding = "utf-8",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Write here, and not to stdout.")
+    ] = None,
+    out_column: options.OutColumn = "calibrated",
+) -> None:
+    """Calibrate new scores with a saved state, which does not change."""
+    from driftcal.cli.files.log import Columns, LogReader
+    from driftcal.cli.files.output import Output
+    from driftcal.cli.files.scores import inputs_of
+
+    calibrator, _, source = load_with_source(state)
+    if not isinstance(calibrator, Calibrator | FrozenMap | LiveCalibrator):
+        raise ValueError(f"{state} holds a {type(calibrator).__name__}, which makes no forecasts")
+    if score:
+        source = Source(score, "logits" if calibrator.inputs == "logits" else "probabilities")
+    if source is None:
+        raise ValueError(f"{state} does not say where the scores are: pass --score COL")
+    source = Source(
+        source.score,
+        options.scale_of(logits, percent) or source.scale,
+        segment or source.segment,
+        model or source.model,
+    )
+    _check_fit(calibrator, source, state)
+    columns = Columns(source.score, segments=source.segment, models=source.model)
+    log, inputs = (
+        LogReader(file, columns, source.scale, encoding),
+        inputs_of(source.scale, len(source.score)),
+    )
+    with (
+        options.drafts({"the state": state, "the input": file}, {"--out": out}) as drafts,
+        Output(log.table, out, out_column, source.score) as output,
+    ):
+        with display.progress("Calibrating") as advance:
+            for events in log.in_file_order():
+                output.add_forecasts(events.rows, _forecast(calibrator, events, inputs))
+                advance(len(events))
+        if log.n_skipped:
+            warnings.warn(
+                f"{log.n_skipped:,} rows have no score, and get no forecast", stacklevel=1
+            )
+        if out is None:
+            output.write(sys.stdout.buffer)
+            return
+        with display.progress("Writing"), drafts["--out"].open("wb") as draft:
+            output.write(draft)
+
+
+def _check_fit(calibrator: Any, source: Source, state: Path) -> None:
+    n_columns = len(source.score)
+    if calibrator.inputs == "binary":
+        if n_columns > 1:
+            raise ValueError(f"{state} is binary: it takes one --score, not {n_columns}")
+    elif n_columns != (calibrator.n_classes or max(2, n_columns)):
+        classes = f"its {calibrator.n_classes} classes" if calibrator.n_classes else "its classes"
+        raise ValueError(f"{state} takes a --score for each of {classes}, not {n_columns}")
+    if (source.segment or source.model) and not isinstance(calibrator, LiveCalibrator):
+        raise ValueError(
+            f"{state} has no segments or model versions: leave out --segment and --model"
+        )
+
+
+def _forecast(calibrator: Any, events: Events, inputs: Inputs) -> Floats:
+    scores = events.scores
+    if inputs != calibrator.inputs:
+        with np.errstate(divide="ignore"):
+            scores = softmax(scores) if inputs == "logits" else np.log(scores)
+    if isinstance(calibrator, LiveCalibrator):
+        return np.asarray(
+            calibrator.calibrate(scores, segment=events.segments, model=events.models)
+        )
+    return np.asarray(calibrator.calibrate(scores))

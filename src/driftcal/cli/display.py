@@ -1,0 +1,78 @@
+"""What the commands show: progress, a replay's table, and JSON."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from driftcal.evaluate.comparison import compare
+from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.metrics import Estimate
+
+
+@contextmanager
+def progress(work: str, rows: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Show a bar while stderr is a terminal. Yields a function to tell of rows done."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(work, total=rows)
+        yield lambda done: bar.advance(task, done)
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    """Print strict JSON, with null for a figure that does not exist."""
+    print(json.dumps(_finite(document), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Estimate):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
+    """Print a field a line, with a group's fields indented beneath it."""
+    width = max(map(len, map(printable, fields)), default=0)
+    for name, value in fields.items():
+        if isinstance(value, Mapping):
+            print(f"{indent}{printable(name)}")
+            print_fields(value, f"{indent}  ")
+        else:
+            print(f"{indent}{printable(name):{width}}  {printable(value)}")
+
+
+def printable(value: object) -> str:
+    """A value as one line that cannot send commands to the terminal."""
+    if isinstance(value, list):
+        return ", ".join(map(printable, value))
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def print_table(record: ReplayRecord) -> None:
+    """Print each method beside the raw score."""
+    table = [["method", "log loss", "Brier", "ECE", "log loss vs raw", "95% interval"]]
+    for name, summary in record.summaries.items():
+        change = ["", ""]
+        if name != RAW:
+            value, high, low = (0.0 - cut for cut in compare(record, name).log_loss_cut)
+            interval = f"{low:+.2%} to {high:+.2%}" if math.isfinite(low) else "too few rows"
+            change = [f"{value:+.2%}", interval]
+        scores = (f"{score:#.4g}" for score in (summary.log_loss, summary.brier, summary.ece))
+        table.append([name, *scores, *change])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *figures in table:
+        print("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip())

@@ -1,0 +1,125 @@
+"""A run of one column's cells, which can say where a bad one is."""
+
+import reprlib
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from driftcal.core.types import Floats, Ints
+
+Mask = NDArray[np.bool_]
+
+BLANKS = ("", "na", "null")
+"""How spreadsheets, R and databases write a missing value."""
+
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 60
+
+
+def quoted(value: object) -> str:
+    """A user's text for a message: short, and with control characters escaped."""
+    return _SHORT.repr(value)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Text, or the typed values of a Parquet file."""
+
+    column: str
+    values: pa.Array
+    rows: Ints  # From 0, without the header or empty rows.
+    lines: Ints | None  # From 1, as an editor counts them.
+
+    def refuse(self, index: int, advice: str) -> NoReturn:
+        """Raise the error for one cell, naming its row, its column and its value."""
+        value = self.values[int(index)]
+        shown = quoted(value.as_py() if self.is_text or self.is_numeric else str(value))
+        if not value.is_valid or shown == "''":
+            shown = "blank"
+        line = "" if self.lines is None else f" (line {self.lines[index]})"
+        place = f"row {self.rows[index] + 1}{line}, column {quoted(self.column)}"
+        raise ValueError(f"{place} is {shown}: {advice}")
+
+    def require(self, is_good: Mask, advice: str) -> None:
+        """Refuse the first cell that is not good."""
+        if not is_good.all():
+            self.refuse(int(is_good.argmin()), advice)
+
+    def where(self, keep: Mask) -> "Cells":
+        """Some of the cells."""
+        if keep.all():
+            return self
+        lines = None if self.lines is None else self.lines[keep]
+        return replace(self, values=self.values.filter(keep), rows=self.rows[keep], lines=lines)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the file gave these cells no other type."""
+        return self.values.type in (pa.string(), pa.large_string())
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the file stores these cells as numbers."""
+        return bool(pa.types.is_floating(self.values.type) or pa.types.is_integer(self.values.type))
+
+    def text(self) -> pa.Array:
+        """Each cell without the space around it. A null is empty."""
+        try:
+            return pc.utf8_trim_whitespace(self.values.cast(pa.string())).fill_null("")
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            self.refuse(0, f"a cell must hold one number or text, not {self.values.type}")
+
+    def distinct(self) -> tuple[list[str], Ints]:
+        """The different texts, in order of first appearance, and which of them each cell holds."""
+        values = self.values if self.is_numeric else self.text()
+        coded = values.dictionary_encode(null_encoding="encode")
+        return replace(self, values=coded.dictionary).text().to_pylist(), coded.indices.to_numpy()
+
+    def blanks(self) -> Mask:
+        """Which cells hold nothing."""
+        if self.is_numeric or pa.types.is_temporal(self.values.type):
+            return as_mask(self.values.is_null())
+        return as_mask(pc.is_in(pc.ascii_lower(self.text()), pa.array(BLANKS)))
+
+    def numbers(self, decimal_mark: str, advice: str = "it must be a number") -> Floats:
+        """Each cell's number, or NaN for a blank."""
+        if self.is_numeric:
+            return as_floats(self.values)
+        text = pc.if_else(self.blanks(), None, self.text())
+        if decimal_mark == ".":
+            try:
+                return as_floats(text)
+            except pa.ArrowInvalid:
+                pass  # Some cell is spelled for people, or is no number at all.
+        text = plain_numbers(text, decimal_mark)
+        if decimal_mark == ",":
+            advice += ", with a decimal comma like the scores"
+        self.require(as_mask(pc.match_substring_regex(text, _NUMBER).fill_null(True)), advice)
+        return as_floats(text)
+
+
+def plain_numbers(text: pa.Array, decimal_mark: str) -> pa.Array:
+    """Respell numbers such as "-1 234,5" for a computer, and leave other text unfit to be one."""
+    other_mark = "," if decimal_mark == "." else "."
+    grouping = f"[{other_mark}' \u00a0\u202f]"
+    text = pc.replace_substring(text, "\u2212", "-")
+    is_grouped = pc.match_substring_regex(
+        text, rf"^[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+(\{decimal_mark}\d*)?$"
+    )
+    text = pc.if_else(is_grouped, pc.replace_substring_regex(text, grouping, ""), text)
+    return pc.replace_substring(pc.replace_substring(text, other_mark, "?"), ",", ".")
+
+
+def as_floats(values: pa.Array) -> Floats:
+    """Numbers, or plainly spelled text, with NaN for a null."""
+    return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def as_mask(values: pa.Array) -> Mask:
+    """Booleans that have no nulls."""
+    return np.asarray(values.to_numpy(zero_copy_only=False))

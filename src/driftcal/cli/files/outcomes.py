@@ -1,0 +1,152 @@
+"""Reading outcomes, however they are labelled."""
+
+import math
+import os
+import re
+import unicodedata
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from driftcal.cli.files.cells import BLANKS, Cells, quoted
+from driftcal.core.types import Floats
+
+_PENDING = (*BLANKS, "nan")
+_BOOLEANS = {"false": 0.0, "true": 1.0}
+_NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+
+Label = str | float
+
+
+def label_of(text: str) -> Label:
+    """What spellings of one label have in common: "Yes" and "yes ", or "1", "1.0" and "TRUE"."""
+    word = unicodedata.normalize("NFKC", text).strip().casefold().replace("\u2212", "-")
+    return float(word.replace(",", ".")) if _NUMBER.fullmatch(word) else _BOOLEANS.get(word, word)
+
+
+class OutcomeReader(ABC):
+    """Turns an outcome column into numbers, with NaN while an outcome is pending."""
+
+    def read(self, cells: Cells) -> Floats:
+        """Decide on each different label once."""
+        texts, codes = cells.distinct()
+        outcomes = np.empty(len(texts))
+        for code, text in enumerate(texts):
+            outcome = self._outcome(label_of(text))
+            if outcome is None:
+                cells.refuse(int((codes == code).argmax()), self._advice())
+            outcomes[code] = outcome
+        return outcomes[codes]
+
+    def warn_of_doubts(self) -> None:  # noqa: B027
+        """After the last row, say so if the labels were probably not the ones meant."""
+
+    @abstractmethod
+    def _outcome(self, label: Label) -> float | None: ...
+
+    @abstractmethod
+    def _advice(self) -> str: ...
+
+
+class Fractions(OutcomeReader):
+    """Binary outcomes that speak for themselves."""
+
+    def _outcome(self, label: Label) -> float | None:
+        if isinstance(label, str):
+            return math.nan if label in _PENDING else None
+        return label if 0 <= label <= 1 else None
+
+    def _advice(self) -> str:
+        return (
+            "an outcome must be 0 or 1, true or false, a fraction between, or blank while pending; "
+            "for other labels, name the positive class with --positive LABEL"
+        )
+
+
+class NamedPositives(OutcomeReader):
+    """Unless negatives are named too, there may be only one, so that a typo cannot pass for it."""
+
+    def __init__(self, positives: Sequence[str], negatives: Sequence[str]) -> None:
+        self._positives, self._negatives = (
+            set(map(label_of, positives)),
+            set(map(label_of, negatives)),
+        )
+        if self._positives & self._negatives:
+            raise ValueError("a label cannot be both --positive and --negative")
+        self._unseen = {label_of(text): text for text in positives}
+
+    def _outcome(self, label: Label) -> float | None:
+        if label in self._positives:
+            self._unseen.pop(label, None)
+            return 1.0
+        if label in _PENDING and label not in self._negatives:
+            return math.nan
+        self._negatives = self._negatives or {label}
+        return 0.0 if label in self._negatives else None
+
+    def _advice(self) -> str:
+        positives, negatives = (
+            _listed(sorted(s, key=str)) for s in (self._positives, self._negatives)
+        )
+        return (
+            f"it is neither the positive label ({positives}) nor the negative one ({negatives}); "
+            "if there are more, name each with --positive or --negative"
+        )
+
+    def warn_of_doubts(self) -> None:
+        """After the last row, say so if a positive label never appeared."""
+        for text in self._unseen.values():
+            warnings.warn(f"no outcome is {text!r}, which --positive names", stacklevel=1)
+
+
+class Classes(OutcomeReader):
+    """The labels given; or else the score columns' names, or their positions from 0."""
+
+    def __init__(self, labels: Sequence[str], columns: Sequence[str]) -> None:
+        if labels and not len(set(map(label_of, labels))) == len(labels) == len(columns):
+            raise ValueError(
+                f"give one different --class for each of the {len(columns)} --score columns"
+            )
+        self._labels = list(map(label_of, labels or columns))
+        self._classes = {label: float(k) for k, label in enumerate(self._labels)}
+        if labels or not all(isinstance(label, str) for label in self._labels):
+            return
+        # In "p_cat" and "p_dog" the labels are what follows the shared prefix.
+        prefix = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(columns)))  # noqa: RUF071
+        for k, column in enumerate(columns):
+            if isinstance(label := label_of(column.removeprefix(prefix)), str):
+                self._classes.setdefault(label, k)
+            self._classes[float(k)] = k
+        self._labels = [float(k) for k in range(len(columns))]
+
+    def _outcome(self, label: Label) -> float | None:
+        return self._classes.get(label, math.nan if label in _PENDING else None)
+
+    def _advice(self) -> str:
+        return (
+            f"the classes are {_listed(self._labels)}, in the order of the --score columns; "
+            "for other labels, give each column's with --class LABEL"
+        )
+
+
+def outcome_reader(
+    columns: Sequence[str],
+    positives: Sequence[str],
+    negatives: Sequence[str],
+    classes: Sequence[str],
+) -> OutcomeReader:
+    """The reader for these score columns and the labels that the user named."""
+    if len(columns) > 1:
+        if positives or negatives:
+            raise ValueError("with several --score columns, name their labels with --class")
+        return Classes(classes, columns)
+    if classes or (negatives and not positives):
+        raise ValueError("with one --score column, name the positive label with --positive")
+    return NamedPositives(positives, negatives) if positives else Fractions()
+
+
+def _listed(labels: Sequence[Label]) -> str:
+    shown = [quoted(label) if isinstance(label, str) else f"{label:g}" for label in labels]
+    return ", ".join(shown if len(shown) <= 10 else [*shown[:3], "...", shown[-1]])

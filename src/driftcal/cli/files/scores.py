@@ -1,0 +1,92 @@
+"""Reading a model's scores."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from driftcal.cli.files.cells import Cells, as_mask, quoted
+from driftcal.cli.options import ScoreScale
+from driftcal.core import checks
+from driftcal.core.types import Floats, Inputs
+
+_ADVICE = {
+    "probabilities": (
+        "a score must be a probability from 0 to 1; declare other scales with --percent or --logits"
+    ),
+    "percent": "with --percent, a score must be from 0 to 100",
+    "logits": "a logit must be a finite number, or -inf for a class that is ruled out",
+}
+
+
+def inputs_of(scale: ScoreScale, n_columns: int) -> Inputs:
+    """What a calibrator takes when it is given such scores."""
+    if n_columns == 1:
+        return "binary"
+    return "logits" if scale == "logits" else "probabilities"
+
+
+class ScoreReader:
+    """Turns score columns into what a calibrator takes, and learns the file's decimal mark."""
+
+    def __init__(self, scale: ScoreScale) -> None:
+        self._scale = scale
+        self._decimal_mark: str | None = None
+        self._looks_like_probabilities = scale != "probabilities"
+
+    @property
+    def decimal_mark(self) -> str:
+        """That of the first score to have one: in a score, unlike a weight, "1,250" is clear."""
+        return self._decimal_mark or "."
+
+    def read(self, columns: Sequence[Cells]) -> Floats:
+        """Checked scores: of shape (n,) from one column, or else (n, classes)."""
+        scores = np.column_stack([self._read_column(cells) for cells in columns])
+        sums = scores.sum(axis=1, where=np.isfinite(scores))
+        if len(columns) == 1:
+            return _sigmoid(scores[:, 0]) if self._scale == "logits" else scores[:, 0]
+        if self._scale == "logits":
+            columns[0].require(scores.max(axis=1) > -np.inf, "one class must have a finite logit")
+            for cells, logits in zip(columns, scores.T, strict=True):
+                cells.require(logits < np.inf, _ADVICE["logits"])
+        elif (wrong := np.abs(sums - 1) > checks.SUM_TOLERANCE).any():
+            columns[0].refuse(
+                int(wrong.argmax()),
+                f"with the other --score columns up to {quoted(columns[-1].column)}, the class "
+                f"probabilities sum to {sums[wrong][0]:g}, not 1; for logits, pass --logits",
+            )
+        return scores
+
+    def warn_of_doubts(self) -> None:
+        """After the last row, say so if the declared scale is probably not the file's."""
+        if self._looks_like_probabilities:
+            warnings.warn(
+                f"the scores are read as {self._scale}, but all are from 0 to 1", stacklevel=1
+            )
+
+    def _read_column(self, cells: Cells) -> Floats:
+        is_percent = np.full(len(cells.values), self._scale == "percent")
+        bare = cells
+        if not cells.is_numeric:
+            text = cells.text()
+            if self._decimal_mark is None:
+                marks = pc.extract_regex(text, r"^[^.,]*(?P<mark>[.,])\d").drop_null()
+                self._decimal_mark = marks[0]["mark"].as_py() if len(marks) else None
+            if self._scale != "logits" and (signed := as_mask(pc.ends_with(text, "%"))).any():
+                is_percent |= signed
+                self._looks_like_probabilities = False
+                bare = replace(cells, values=pc.replace_substring_regex(text, "%$", ""))
+        numbers = bare.numbers(
+            self.decimal_mark, "a score must be a number, or blank to skip the row"
+        )
+        self._looks_like_probabilities &= bool(((numbers >= 0) & (numbers <= 1)).all())
+        scores = np.where(is_percent, numbers / 100, numbers)
+        is_valid = ~np.isnan(scores) if self._scale == "logits" else (scores >= 0) & (scores <= 1)
+        cells.require(is_valid, _ADVICE[self._scale])
+        return scores
+
+
+def _sigmoid(logits: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits))

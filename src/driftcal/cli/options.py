@@ -1,0 +1,55 @@
+"""The arguments that several commands share, and their checks."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from driftcal.core.atomic import replacing
+
+ScoreScale = Literal["probabilities", "percent", "logits"]
+
+LogFile = Annotated[
+    Path, Argument(metavar="FILE", help="A log: CSV, TSV, Parquet or JSON Lines.", readable=False)
+]
+StateFile = Annotated[Path, Argument(metavar="STATE", help="A saved state.", readable=False)]
+Logits = Annotated[bool, Option("--logits", help="The scores are logits.")]
+Percent = Annotated[bool, Option("--percent", help="The scores are percentages.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of a text file.")]
+Segment = Annotated[str | None, Option(metavar="COL", help="Each row's segment.")]
+Model = Annotated[str | None, Option(metavar="COL", help="The model version that scored each row.")]
+OutColumn = Annotated[str, Option(metavar="NAME", help="What to call the column of forecasts.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def scale_of(logits: bool, percent: bool) -> ScoreScale | None:
+    """The scale that the flags declare, if any."""
+    if logits and percent:
+        raise ValueError("scores cannot be both --logits and --percent")
+    return "logits" if logits else "percent" if percent else None
+
+
+@contextmanager
+def drafts(
+    inputs: Mapping[str, Path], outputs: Mapping[str, Path | None]
+) -> Iterator[dict[str, Path]]:
+    """A draft for each output that was asked for. They all take their places, or none does."""
+    taken = dict(inputs)
+    with ExitStack() as stack:
+        found = {}
+        for flag, path in outputs.items():
+            if path is None:
+                continue
+            for other, other_path in taken.items():
+                if _is_same_file(path, other_path):
+                    raise ValueError(f"{flag} {path} would overwrite {other}: choose another name")
+            taken[f"the {flag} file"], found[flag] = path, stack.enter_context(replacing(path))
+        yield found
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()

@@ -1,0 +1,46 @@
+"""A saved state, with a note of the columns that it learned from."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from driftcal.cli.options import ScoreScale
+from driftcal.core import checks
+from driftcal.core.state import Saveable, State, StateError, restore, state_of
+from driftcal.core.storage import read_state, save_state
+
+_PART = "columns"
+
+
+@dataclass(frozen=True)
+class Source:
+    """What `apply` reads when it is not told."""
+
+    score: list[str]
+    scale: ScoreScale
+    segment: str | None = None
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        checks.check_choice(self.scale, "scale", get_args(ScoreScale))
+        names = [*self.score, self.segment or "", self.model or ""]
+        if not (self.score and all(isinstance(name, str) for name in names)):
+            raise ValueError("a column's name is not text")
+
+
+def save_with_source(calibrator: Saveable, source: Source, path: Path) -> None:
+    """Write a state that `driftcal.load` reads like any other."""
+    state = state_of(calibrator)
+    state.parts[_PART] = State(_PART, asdict(source))
+    save_state(state, path)
+
+
+def load_with_source(path: Path) -> tuple[Any, State, Source | None]:
+    """The saved object, its state, and its source if a replay saved it."""
+    with path.open("rb") as file:
+        try:
+            state = read_state(file)
+            note = state.parts.pop(_PART, None)
+            return restore(state), state, Source(**note.settings) if note else None
+        except (ValueError, TypeError) as error:
+            raise StateError(f"cannot load {path}: {error}") from None

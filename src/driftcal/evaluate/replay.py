@@ -1,0 +1,159 @@
+"""What calibrators would have forecast on a log held in memory."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from driftcal.core import checks
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.types import Floats, Inputs
+from driftcal.evaluate.comparison import Comparison, compare
+from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.evaluate.replay_arrays import events_of
+from driftcal.evaluate.replay_engine import Replay
+from driftcal.evaluate.replay_methods import methods_named, name_of
+from driftcal.evaluate.replay_plan import DEFAULT_BATCH_SIZE, Plan, Unreported
+from driftcal.live.clock import Duration, as_duration
+
+Methods = str | Calibrator | Sequence[str | Calibrator] | Mapping[str, Calibrator]
+
+
+@dataclass(frozen=True, repr=False)
+class ReplayResult:
+    """Each method's forecasts and scores by name, with the raw score's under "raw"."""
+
+    forecasts: dict[str, Floats]  # For every row, in the order given.
+    calibrators: dict[str, Any]  # As they were at the end of the log.
+    record: ReplayRecord  # What a report is drawn from.
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows had an outcome, and were scored."""
+        return self.record.n_rows
+
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        """Each method's "log_loss", "brier" and "ece"."""
+        return {
+            name: {"log_loss": summary.log_loss, "brier": summary.brier, "ece": summary.ece}
+            for name, summary in self.record.summaries.items()
+        }
+
+    @property
+    def differences(self) -> dict[str, Comparison]:
+        """Each method against the raw score, with 95% intervals that allow for drift and bursts."""
+        return {name: compare(self.record, name) for name in self.calibrators}
+
+    def __repr__(self) -> str:
+        losses = ", ".join(f"{name} {s['log_loss']:.4g}" for name, s in self.scores.items())
+        return f"<ReplayResult of {self.n_rows:,} rows, log loss: {losses}>"
+
+
+def replay(
+    p_raw: ArrayLike,
+    y: ArrayLike,
+    methods: Methods = "auto",
+    *,
+    inputs: Inputs | None = None,
+    sample_weight: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    batch_size: int = DEFAULT_BATCH_SIZE,
+    delay: int = 0,
+    outcome_time: ArrayLike | None = None,
+    window: Duration | None = None,
+    unreported: Unreported = "ignore",
+    keep_rate: float = 1.0,
+    segment: ArrayLike | None = None,
+    model: ArrayLike | None = None,
+) -> ReplayResult:
+    """Run calibrators over a log in time order, each forecast made before its outcome is known.
+
+    Any argument from `outcome_time` on runs each method inside a `LiveCalibrator`.
+
+    Args:
+        p_raw: A probability for each row, or a table with a column for each class.
+        y: Outcomes or class indices. NaN or None is pending: forecast, but not scored or learned.
+        methods: A name such as "auto", "mwu" or "all", or a calibrator; a list of those; or
+            calibrators by name. Calibrators are copied, trained or not, and never changed.
+        inputs: "logits" or "probabilities", for multiclass scores and methods given by name.
+        sample_weight: Each row counts as this many repeats of itself.
+        time: When each forecast was made, as datetimes or seconds. Ties keep their order.
+        batch_size: How many rows are forecast between one lesson and the next.
+        delay: How many rows pass after a batch before its outcomes are known.
+        outcome_time: When each outcome became known, in place of `delay`.
+        window: How long an outcome is awaited; by default, the longest delay in the log.
+        unreported: "negative" takes no outcome within the window for a negative.
+        keep_rate: The share of negatives that the model's training kept.
+        segment: Each row's segment, which gets a correction of its own.
+        model: The version of the model that scored each row.
+
+    >>> result = replay([0.6] * 1000, [1, 0, 0, 0, 0] * 200, batch_size=10)
+    >>> result.forecasts["auto"][[0, -1]].round(1)
+    array([0.6, 0.2])
+    >>> result.scores["auto"]["log_loss"] < result.scores["raw"]["log_loss"]
+    True
+    """
+    seconds = None if window is None else as_duration(window).total_seconds()
+    plan = Plan(batch_size, delay, seconds, unreported, keep_rate)
+    entries = _entries(methods)
+    inputs = _inputs_of(p_raw, inputs, [method for _, method in entries])
+    events, log = events_of(p_raw, y, inputs, sample_weight, time, outcome_time, segment, model)
+
+    calibrators = _calibrators(entries, inputs, plan.n_batches(log))
+    classes = [f"class {k}" for k in range(events.scores.shape[1])] if inputs != "binary" else None
+    engine = Replay(calibrators, plan, log, classes)
+    if events.times is not None:
+        events = events[np.argsort(events.times, kind="stable")]
+    forecasts = {name: np.empty(events.scores.shape) for name in engine.record.methods}
+    for played, columns in engine.run([events]):
+        for name, column in columns.items():
+            forecasts[name][played.rows] = column
+    return ReplayResult(forecasts, engine.calibrators, engine.record)
+
+
+def _entries(methods: Methods) -> list[tuple[str, str | Calibrator]]:
+    """Each method with its name."""
+    if isinstance(methods, Mapping):
+        entries: list[tuple[Any, Any]] = list(methods.items())
+    else:
+        listed = methods if isinstance(methods, list | tuple) else [methods]
+        entries = [(name_of(m) if isinstance(m, Calibrator) else m, m) for m in listed]
+    for name, method in entries:
+        if not isinstance(name, str) or not (isinstance(method, Calibrator) or method == name):
+            raise TypeError(f"methods holds {method!r}, which is not a calibrator or its name")
+    if not entries:
+        raise ValueError("methods is empty: name at least one")
+    return entries
+
+
+def _calibrators(
+    entries: list[tuple[str, str | Calibrator]], inputs: Inputs, n_batches: int
+) -> dict[str, Calibrator]:
+    calibrators: dict[str, Calibrator] = {}
+    for name, method in entries:
+        if isinstance(method, str):
+            for each, calibrator in methods_named([method], inputs, n_batches).items():
+                calibrators.setdefault(each, calibrator)
+        elif name in (RAW, *calibrators):
+            raise ValueError(f"the name {name!r} is taken: pass a dict that names each calibrator")
+        else:
+            calibrators[name] = copy.deepcopy(method)
+    return calibrators
+
+
+def _inputs_of(p_raw: ArrayLike, inputs: Inputs | None, methods: list[str | Calibrator]) -> Inputs:
+    """The scale that the caller declared, in words or through calibrators."""
+    declared = {method.inputs for method in methods if isinstance(method, Calibrator)}
+    if inputs is not None:
+        declared.add(checks.check_choice(inputs, "inputs", get_args(Inputs)))
+    if len(declared) > 1:
+        raise ValueError(f"the methods must take the same inputs, not {sorted(declared)}")
+    shape = checks.as_floats(p_raw, "p_raw").shape
+    if not declared and len(shape) == 2 and shape[1] > 1:
+        binary = ", or pass column 1 of predict_proba, `p_raw[:, 1]`" * (shape[1] == 2)
+        raise ValueError(f'p_raw has shape {shape}: say inputs="logits" or "probabilities"{binary}')
+    return declared.pop() if declared else "binary"

@@ -1,0 +1,106 @@
+"""The edge of `replay`: a caller's columns become checked events."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from driftcal.core import checks
+from driftcal.core.types import Floats, Inputs
+from driftcal.evaluate.replay_log import EpochWatch, Events, Names, Survey
+from driftcal.live import clock, names
+
+
+def events_of(
+    p_raw: ArrayLike,
+    y: ArrayLike,
+    inputs: Inputs,
+    sample_weight: ArrayLike | None,
+    time: ArrayLike | None,
+    outcome_time: ArrayLike | None,
+    segment: ArrayLike | None,
+    model: ArrayLike | None,
+) -> tuple[Events, Survey]:
+    """Check a whole log, and survey it."""
+    if inputs == "binary":
+        scores = checks.check_scores(p_raw, "p_raw")
+    elif inputs == "logits":
+        scores = checks.check_logits(p_raw, "p_raw", inputs)
+    else:
+        scores = checks.check_class_probabilities(p_raw, "p_raw")
+    rows = len(scores)
+    if not rows:
+        raise ValueError("p_raw is empty: a replay needs at least one row")
+    watch, survey = EpochWatch(), Survey()
+    times, survey.has_dates = _seconds(time, "time", rows, watch)
+    if times is not None and np.isnan(times).any():
+        checks.refuse("time", times, int(np.isnan(times).argmax()), "every forecast needs a time")
+    events = Events(
+        np.arange(rows),
+        scores,
+        _outcomes(y, scores),
+        None if sample_weight is None else checks.check_weights(sample_weight, rows),
+        times,
+        _seconds(outcome_time, "outcome_time", rows, watch)[0],
+        _names(segment, "segment", rows),
+        _names(model, "model", rows),
+    )
+    survey.add(events)
+    return events, survey
+
+
+def _missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """None, NaN and NaT, and pandas' NA, whose comparisons have no truth value."""
+    if values.dtype.kind != "O":
+        return np.asarray(values != values)
+    is_missing = [value is None or str(value == value) != "True" for value in values.flat]
+    return np.array(is_missing, bool).reshape(values.shape)
+
+
+def _outcomes(y: ArrayLike, scores: Floats) -> Floats:
+    values = checks.as_floats(y, "y") if isinstance(y, np.ma.MaskedArray) else np.asarray(y)
+    is_pending = _missing(values)
+    known = np.where(is_pending, 0, values) if is_pending.any() else y
+    if scores.ndim == 1:
+        outcomes = checks.check_outcomes(known, "y", len(scores))
+    else:
+        outcomes = checks.check_classes(known, "y", *scores.shape).astype(float)
+    return np.where(is_pending.reshape(-1), np.nan, outcomes)
+
+
+def _seconds(
+    time: ArrayLike | None, name: str, rows: int, watch: EpochWatch
+) -> tuple[Floats | None, bool]:
+    """Seconds, with NaN where there is no time; and whether they were given as dates."""
+    if time is None:
+        return None, False
+    values = np.asarray(time).reshape(-1)
+    if values.size != rows:
+        raise ValueError(f"{name} has {values.size} values for {rows} rows of scores")
+    is_missing = _missing(values)
+    first = values[is_missing.argmin()]
+    is_dated = not is_missing.all() and not isinstance(first, numbers.Number)
+    filled = np.where(is_missing, first if is_dated else 0, values)
+    if is_dated:
+        try:
+            seconds = clock.as_instants(filled, rows)[0] / clock.SECOND
+        except (TypeError, ValueError) as error:
+            raise type(error)(name + str(error).removeprefix("time")) from None
+    else:
+        seconds = checks.as_floats(filled, name)
+        for is_good, advice in (
+            (np.isfinite(seconds), "a time must be finite"),
+            (watch.fits(seconds), watch.ADVICE),
+        ):
+            if not is_good.all():
+                checks.refuse(name, seconds, int(is_good.argmin()), advice)
+    return np.where(is_missing, np.nan, seconds), is_dated
+
+
+def _names(values: ArrayLike | None, argument: str, rows: int) -> Names | None:
+    if values is None:
+        return None
+    labels = names.as_labels(values, argument, rows)
+    name_of = names.names_of(labels, argument)
+    return np.broadcast_to(np.array([name_of[label] for label in labels], object), rows)

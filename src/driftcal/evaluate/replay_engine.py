@@ -1,0 +1,128 @@
+"""Replaying a log that arrives in chunks, in memory that does not grow with its length."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.calibrators.refitting.base import Refitting
+from driftcal.core import maps
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.types import Floats, Ints
+from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.evaluate.replay_live import LivePlayer
+from driftcal.evaluate.replay_log import EventQueue, Events, Names, Survey
+from driftcal.evaluate.replay_plan import Plan
+from driftcal.evaluate.replay_rows import RowPlayer
+
+_SCORES_PER_STEP = 65_536
+_NO_SEGMENT = "(none)"
+
+
+class Replay:
+    """One run of some calibrators over a surveyed log. A report judges the first."""
+
+    def __init__(
+        self,
+        methods: Mapping[str, Calibrator],
+        plan: Plan,
+        log: Survey,
+        class_names: Sequence[str] | None = None,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
+        plan.check(log)
+        self._plan, self._log = plan, log
+        self.record = ReplayRecord(list(methods), settings, class_names)
+        gaps = [method.refit_every for method in methods.values() if isinstance(method, Refitting)]
+        self.refit_every = max(gaps, default=None)
+        self.conditions = plan.describe(log)
+        if self.refit_every not in (None, 1):
+            self.conditions["refits"] = f"every {self.refit_every:,} batches"
+        self.record.settings.update(self.conditions)
+        self._inputs = methods[self.record.headline].inputs
+        self._players: dict[str, RowPlayer | LivePlayer] = {}
+        for name, calibrator in methods.items():
+            if not plan.is_live(log):
+                self._players[name] = RowPlayer(calibrator, plan)
+                continue
+            self._players[name] = player = LivePlayer(calibrator, plan, log)
+            if name == self.record.headline:
+                player.on_batch = self._note_alarms
+        self._alarms_noted = 0
+        self.n_pending = 0
+
+    @property
+    def calibrators(self) -> dict[str, Any]:
+        """Each method's calibrator, or the `LiveCalibrator` that wraps it."""
+        return {name: player.calibrator for name, player in self._players.items()}
+
+    def run(self, chunks: Iterable[Events]) -> Iterator[tuple[Events, dict[str, Floats]]]:
+        """Take the log in time order, and yield runs of events with every method's forecasts."""
+        queue, record, played = EventQueue(chunks), self.record, 0
+        headline = self.calibrators[record.headline]
+        while (events := queue.take(self._step_after(played))) is not None:
+            forecasts = {RAW: softmax(events.scores) if self._inputs == "logits" else events.scores}
+            forecasts |= {name: player.play(events) for name, player in self._players.items()}
+            self._score(events, forecasts)
+            played += len(events)
+            if record.next_map_row <= played < self._log.n_rows:
+                record.add_map(headline.freeze(), played)
+            yield events, forecasts
+        for player in self._players.values():
+            player.finish()
+        record.add_map(headline.freeze(), played)
+        record.settings["pending rows"] = self.n_pending or None
+
+    def _step_after(self, played: int) -> int:
+        """Whole batches: as many as suit the cache, or as lead up to the record's next map."""
+        usual = _SCORES_PER_STEP // max(1, len(self.record.class_names))
+        rows, batch = min(usual, self.record.next_map_row - played), self._plan.batch_size
+        return max(1, -(-rows // batch)) * batch
+
+    def _score(self, events: Events, forecasts: dict[str, Floats]) -> None:
+        outcomes = events.outcomes
+        if self._plan.unreported == "negative":
+            outcomes = np.where(np.isnan(outcomes) & self._will_close(events), 0.0, outcomes)
+        known = np.flatnonzero(~np.isnan(outcomes))
+        self.n_pending += len(events) - known.size
+        rows = slice(None) if known.size == len(events) else known
+        scored = events[rows]
+        self.record.add(
+            outcomes[rows],
+            {name: column[rows] for name, column in forecasts.items()},
+            scored.weights,
+            None if scored.times is None else self._as_logged(scored.times),
+            None if scored.segments is None else _coded(scored.segments),
+        )
+
+    def _will_close(self, events: Events) -> NDArray[np.bool_] | bool:
+        """Whether each row's window ends within the log, so that silence is an answer."""
+        window = self._plan.window_for(self._log)
+        return window is None or events.times is None or events.times + window < self._log.end
+
+    def _as_logged(self, seconds: Floats) -> NDArray[Any]:
+        return np.rint(seconds * 1e6).astype("M8[us]") if self._log.has_dates else seconds
+
+    def _note_alarms(self, played: int) -> None:
+        alarm = self.calibrators[self.record.headline].status().alarm
+        if alarm.count == self._alarms_noted:
+            return
+        self._alarms_noted, text = alarm.count, f"forecasts {alarm.direction}"
+        if self._plan.window_for(self._log) is None:
+            self.record.add_alarm(text, played)
+            return
+        since, raised = self._as_logged(np.array([alarm.since, alarm.raised]))
+        start = np.datetime_as_string(since, "m") if self._log.has_dates else f"{since:.0f}"
+        self.record.add_alarm(f"{text} since about {start.replace('T', ' ')}", played, raised)
+
+
+def softmax(logits: Floats) -> Floats:
+    """The probabilities that a table of logits stands for."""
+    return maps.SoftmaxMap.of_temperature("logits", 1.0).calibrate(logits)
+
+
+def _coded(segments: Names) -> tuple[Ints, list[str]]:
+    code_of = {name: code for code, name in enumerate(dict.fromkeys(segments))}
+    codes = np.fromiter(map(code_of.__getitem__, segments), np.int64, len(segments))
+    return codes, [name or _NO_SEGMENT for name in code_of]

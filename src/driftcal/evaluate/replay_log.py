@@ -1,0 +1,123 @@
+"""A log as a replay sees it: runs of checked events, and a survey of the whole."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.types import Floats, Ints
+
+Names = NDArray[np.object_]
+"""A string for each row, which is empty where it has no name."""
+
+
+@dataclass(frozen=True)
+class Events:
+    """Consecutive rows of a log. A column that the log lacks is None."""
+
+    rows: Ints  # Where each stood before the log was sorted.
+    scores: Floats
+    outcomes: Floats  # NaN while pending.
+    weights: Floats | None = None
+    times: Floats | None = None  # Epoch seconds, or any numbers that give the order.
+    outcome_times: Floats | None = None  # NaN where none was reported.
+    segments: Names | None = None
+    models: Names | None = None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Events":
+        columns: list[Any] = [c if c is None else c[rows] for c in vars(self).values()]
+        return Events(*columns)
+
+    @staticmethod
+    def joined(runs: Sequence["Events"]) -> "Events":
+        """Runs of the same log, end to end."""
+        by_column = zip(*(vars(run).values() for run in runs), strict=True)
+        columns: list[Any] = [None if c[0] is None else np.concatenate(c) for c in by_column]
+        return Events(*columns)
+
+
+class EventQueue:
+    """Hands out any number of rows at a time, however they were chunked."""
+
+    def __init__(self, chunks: Iterable[Events]) -> None:
+        self._chunks = iter(chunks)
+        self._rest: list[Events] = []
+
+    def take(self, n_rows: int) -> Events | None:
+        """The next `n_rows` rows, or as many as are left; None at the end."""
+        runs, held = self._rest, sum(map(len, self._rest))
+        while held < n_rows and (chunk := next(self._chunks, None)) is not None:
+            runs.append(chunk)
+            held += len(chunk)
+        if not held:
+            return None
+        events = runs[0] if len(runs) == 1 else Events.joined(runs)
+        self._rest = [events[n_rows:]]
+        return events[:n_rows]
+
+
+class EpochWatch:
+    """Spots milliseconds among epoch seconds, which would silently sort to the end of a log."""
+
+    ADVICE: ClassVar = "the times mix epoch seconds with milliseconds"
+
+    def __init__(self) -> None:
+        self._digit_counts: set[int] = set()
+
+    def fits(self, times: Floats) -> NDArray[np.bool_]:
+        """Which of the next times are in the same unit as most. NaN and 0 fit any."""
+        digits = np.searchsorted(10.0 ** np.arange(20), np.nan_to_num(times), side="right")
+        before = self._digit_counts
+        counts = before | set(np.flatnonzero(np.bincount(digits)).tolist()) - {0}
+        self._digit_counts = counts
+        # Seconds have 9 or 10 digits, and milliseconds 12 or 13. A mere counter has those between.
+        if min(counts, default=0) not in (9, 10) or 11 in counts or max(counts) < 12:
+            return np.ones(times.size, bool)
+        is_long = digits >= 12
+        were_long = max(before) >= 12 if before else is_long.mean() > 0.5
+        return np.asarray((is_long == were_long) | (digits == 0))
+
+
+@dataclass
+class Survey:
+    """What must be known of a whole log before its replay starts. Rows may come in any order."""
+
+    n_rows: int = 0
+    has_times: bool = False
+    has_outcome_times: bool = False
+    has_names: bool = False  # Segments or model versions.
+    has_weights: bool = False
+    has_dates: bool = False  # Its times were dates, and not plain numbers.
+    start: float = math.inf
+    end: float = -math.inf  # The last time of either kind.
+    longest_delay: float = 0.0
+    early_outcomes: int = 0  # Timed before their own forecasts.
+    untimed_outcomes: int = 0
+    untimed_positives: int = 0
+
+    def add(self, events: Events) -> None:
+        """Count some more rows."""
+        self.n_rows += len(events)
+        self.has_weights = events.weights is not None
+        self.has_names = events.segments is not None or events.models is not None
+        self.has_times = events.times is not None
+        self.has_outcome_times = events.outcome_times is not None
+        if events.times is None:
+            return
+        self.start = float(events.times.min(initial=self.start))
+        self.end = float(events.times.max(initial=self.end))
+        if events.outcome_times is None:
+            return
+        is_known, is_timed = ~np.isnan(events.outcomes), ~np.isnan(events.outcome_times)
+        delays = (events.outcome_times - events.times)[is_known & is_timed]
+        self.end = float(events.outcome_times[is_known & is_timed].max(initial=self.end))
+        self.longest_delay = float(delays.max(initial=self.longest_delay))
+        self.early_outcomes += int((delays < 0).sum())
+        self.untimed_outcomes += int((is_known & ~is_timed).sum())
+        self.untimed_positives += int((events.outcomes[~is_timed] > 0).sum())

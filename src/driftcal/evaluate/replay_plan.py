@@ -1,0 +1,120 @@
+"""When a replay lets each outcome be known."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Literal
+
+from driftcal.core import checks
+from driftcal.evaluate.replay_log import Survey
+from driftcal.live.clock import MAX_SECONDS
+
+Unreported = Literal["ignore", "negative"]
+
+DEFAULT_BATCH_SIZE = 100
+_UNITS = {"d": 86400, "h": 3600, "m": 60}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A replay's settings. Outcomes wait for `delay` rows, or else for their time to come."""
+
+    batch_size: int = DEFAULT_BATCH_SIZE
+    delay: int = 0
+    window: float | None = None  # In seconds.
+    unreported: Unreported = "ignore"
+    keep_rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.check_count(self.batch_size, "the batch size", 1, 10**12)
+        checks.check_count(self.delay, "the delay", 0, 10**12)
+        checks.check_choice(self.unreported, "unreported", ("ignore", "negative"))
+        checks.check_real(self.keep_rate, "the keep rate", 0, 1, above=True)
+
+    @property
+    def lag(self) -> int:
+        """How many later batches are forecast before a batch's outcomes are known."""
+        return -(-self.delay // self.batch_size)
+
+    def n_batches(self, log: Survey) -> int:
+        """How many batches the log makes."""
+        return -(-log.n_rows // self.batch_size)
+
+    def window_for(self, log: Survey) -> float | None:
+        """The window in seconds; by default the longest delay. None if rows are the only clock."""
+        if self.window is None and log.has_outcome_times:
+            return float(max(1, math.ceil(log.longest_delay)))
+        return self.window
+
+    def is_live(self, log: Survey) -> bool:
+        """Whether the replay needs what only a `LiveCalibrator` does."""
+        is_plain = self.window_for(log) is None and self.unreported == "ignore"
+        return not is_plain or log.has_names or self.keep_rate != 1
+
+    def check(self, log: Survey) -> None:
+        """Refuse settings that do not suit the log, and warn of those that may mislead."""
+        window = self.window_for(log)
+        if window is not None and not log.has_times:
+            raise ValueError("a window and outcome times both need the time of each forecast")
+        if window is not None and self.delay:
+            raise ValueError("a delay in rows cannot be combined with a window or outcome times")
+        if window is not None and max(-log.start, log.end) >= MAX_SECONDS:
+            raise ValueError(
+                f"the times run from {log.start:.0f} to {log.end:.0f}: with a window they must be "
+                "dates, or epoch seconds rather than milliseconds"
+            )
+        for doubt in self._doubts(log, window):
+            warnings.warn(doubt, stacklevel=4)
+
+    def _doubts(self, log: Survey, window: float | None) -> list[str]:
+        doubts = []
+        if log.has_weights and self.is_live(log):
+            doubts.append("a live calibrator learns without weights: they count only in the scores")
+        if window is not None and not log.has_dates and log.end - log.start <= window:
+            doubts.append(
+                "no window closes: the times are plain numbers, which are read as seconds, and "
+                f"they span only {log.end - log.start:g}"
+            )
+        if log.early_outcomes:
+            doubts.append(
+                f"{log.early_outcomes:,} outcomes are timed before their own forecasts: "
+                "each is held back until its forecast has been made"
+            )
+        if self.unreported == "negative" and log.untimed_positives:
+            doubts.append(
+                f"{log.untimed_positives:,} positives have no outcome time: "
+                "they are scored as positives, but learned as unreported negatives"
+            )
+        if self.unreported == "ignore" and log.untimed_outcomes:
+            doubts.append(
+                f"{log.untimed_outcomes:,} outcomes have no outcome time, and are never learned: "
+                "if negatives go unreported, set unreported to negative"
+            )
+        return doubts
+
+    def describe(self, log: Survey) -> dict[str, object]:
+        """The settings that have an effect, for people to read."""
+        window = self.window_for(log)
+        settings: dict[str, object] = {"batch size": self.batch_size}
+        if window is None:
+            settings["delay"] = f"{self.delay:,} rows"
+        else:
+            source = " (the longest delay)" if self.window is None else ""
+            settings["window"] = format_duration(window) + source
+        if window is not None or self.unreported != "ignore":
+            settings["unreported"] = self.unreported
+        if self.keep_rate != 1:
+            settings["keep rate"] = self.keep_rate
+        return settings
+
+
+def format_duration(seconds: float) -> str:
+    """A duration in the largest unit that divides it.
+
+    >>> format_duration(90), format_duration(7200)
+    ('90s', '2h')
+    """
+    for unit, size in _UNITS.items():
+        if seconds % size == 0:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.15g}s"
