@@ -23,7 +23,9 @@ class Result:
         return not (too_low or too_high)
 
 
-def race(*contenders: Callable[[], object], rounds: int = 15, seconds: float = 0.02) -> list[float]:
+def race(
+    *contenders: Callable[[], object], rounds: int = 15, seconds: float = 0.005
+) -> list[float]:
     """Each contender's best seconds per call. They take turns, so noise falls on all alike."""
     calls = []
     for contender in contenders:

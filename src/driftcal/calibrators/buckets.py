@@ -1,17 +1,17 @@
 """The bucket methods of streamcal 0.1.0. One call is one step."""
 
-from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from driftcal.core import checks, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import kernel
+from driftcal.core.jit import ROWS_IN_CACHE, kernel, loop_kernel, with_fixed_types
 from driftcal.core.maps import between
-from driftcal.core.mathematics import bucket_of, exp, scale_odds, weight_at
-from driftcal.core.types import Floats, Ints
+from driftcal.core.mathematics import bucket_of, buckets_of, exp, scale_odds, weight_at
+from driftcal.core.types import Floats, Indices, Ints
 
 MAX_BUCKETS = 1_000_000
 
@@ -29,7 +29,8 @@ class _Bucketed(BinaryCalibrator):
 class _OddsMultipliers(_Bucketed):
     """MWU and SGD are one rule, written in c and in log c."""
 
-    _learned = ("weights", "t")
+    _learned = ("_multipliers", "t")
+    diminishing_lr, mu = False, 1.0
 
     def __init__(self, n_buckets: int, eta: float, c_min: float, c_max: float) -> None:
         super().__init__(n_buckets)
@@ -41,18 +42,24 @@ class _OddsMultipliers(_Bucketed):
     def reset(self) -> None:
         """Forget everything learned, and keep the settings."""
         super().reset()
-        self.weights: Floats = np.ones(self.n_buckets)
+        self._multipliers: Floats = np.ones(self.n_buckets)
+        self._sums = _Sums(
+            np.empty(self.n_buckets), np.empty(self.n_buckets), np.empty(ROWS_IN_CACHE, np.uint32)
+        )
         self.t = 0
 
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
-        return maps.BucketOddsMap(self.weights)
+        return maps.BucketOddsMap(self._multipliers)
 
-    @abstractmethod
-    def _rate(self) -> float: ...
+    def _checked(self, multipliers: ArrayLike) -> Floats:
+        checked = maps.BucketOddsMap(checks.as_floats(multipliers, "weights")).multipliers.copy()
+        if checked.size != self.n_buckets:
+            raise ValueError(f"got {checked.size} values for {self.n_buckets} buckets")
+        return checked
 
     def _forecast(self, scores: Floats) -> Floats:
-        return maps.scale_bucket_odds(scores, self.weights)
+        return maps.scale_bucket_odds(scores, self._multipliers)
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
         self._forecast_and_learn(scores, outcomes, weights, as_of)
@@ -61,9 +68,18 @@ class _OddsMultipliers(_Bucketed):
         self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None
     ) -> Floats:
         self.t += 1
-        forecasts = np.empty(scores.size)
+        rate = self.eta / (self.mu * self.t if self.diminishing_lr else 1.0)
+        forecasts = np.empty(len(scores))
         _step_multipliers(
-            self.weights, forecasts, scores, outcomes, weights, self._rate(), self.c_min, self.c_max
+            self._sums,
+            self._multipliers,
+            forecasts,
+            scores,
+            outcomes,
+            weights,
+            rate,
+            self.c_min,
+            self.c_max,
         )
         return forecasts
 
@@ -95,16 +111,23 @@ class MWUCalibrator(_OddsMultipliers, kind="mwu"):
         self.diminishing_lr = bool(diminishing_lr)
         self.mu = checks.check_real(mu, "mu", above=self.diminishing_lr)
 
-    def get_bucket_errors(self, p_raw: ArrayLike, y: ArrayLike) -> tuple[Floats, NDArray[np.int64]]:
+    @property
+    def weights(self) -> Floats:
+        """Each bucket's multiplier of the odds, as it stands."""
+        return self._multipliers.copy()
+
+    @weights.setter
+    def weights(self, multipliers: ArrayLike) -> None:
+        self._multipliers = self._checked(multipliers)
+
+    def get_bucket_errors(self, p_raw: ArrayLike, y: ArrayLike) -> tuple[Floats, Ints]:
         """Each bucket's mean forecast less mean outcome, and its rows. Learns nothing."""
         scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
-        errors, counts = _bucket_errors(
-            self.weights, np.empty(scores.size), scores, outcomes, checks.UNWEIGHTED
+        forecasts = np.empty(scores.size)
+        _bucket_errors(
+            self._sums, self._multipliers, forecasts, scores, outcomes, checks.UNWEIGHTED
         )
-        return errors, counts.astype(np.int64)
-
-    def _rate(self) -> float:
-        return self.eta / (self.mu * self.t) if self.diminishing_lr else self.eta
+        return self._sums.errors.copy(), self._sums.totals.astype(np.int64)
 
 
 class OnlineSGD(_OddsMultipliers, kind="sgd"):
@@ -118,36 +141,52 @@ class OnlineSGD(_OddsMultipliers, kind="sgd"):
     @property
     def theta(self) -> Floats:
         """Each bucket's shift in log-odds."""
-        return np.log(self.weights)
+        return np.log(self._multipliers)
 
     @theta.setter
     def theta(self, shifts: ArrayLike) -> None:
-        self.weights = np.exp(checks.as_floats(shifts, "theta"))
-
-    def _rate(self) -> float:
-        return self.eta
+        self._multipliers = self._checked(np.exp(checks.as_floats(shifts, "theta")))
 
 
-@kernel
+class _Sums(NamedTuple):
+    """Scratch space, kept between calls because allocating it costs more than a one-row step."""
+
+    errors: Floats
+    totals: Floats
+    buckets: Indices
+
+
+@loop_kernel
 def _bucket_errors(
-    multipliers: Floats, forecasts: Floats, scores: Floats, outcomes: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """Write the forecasts. Returns each bucket's mean of forecast - outcome, and its weight."""
-    n_buckets = multipliers.size
-    errors, totals = np.zeros(n_buckets), np.zeros(n_buckets)
-    for row in range(scores.size):
-        bucket, weight = bucket_of(scores[row], n_buckets), weight_at(weights, row)
-        forecast = scale_odds(scores[row], multipliers[bucket])
-        errors[bucket] += weight * (forecast - outcomes[row])
-        totals[bucket] += weight
-        forecasts[row] = forecast
-    for bucket in range(n_buckets):
+    sums: _Sums,
+    multipliers: Floats,
+    forecasts: Floats,
+    scores: Floats,
+    outcomes: Floats,
+    weights: Floats,
+) -> None:
+    """Write the forecasts, and each bucket's mean of forecast - outcome, and its weight."""
+    errors, totals, buckets = sums
+    for bucket in range(errors.size):
+        errors[bucket] = totals[bucket] = 0.0
+    for start in range(np.uint64(0), np.uint64(scores.size), np.uint64(buckets.size)):
+        count = min(np.uint64(buckets.size), np.uint64(scores.size) - start)
+        for i in range(count):  # In a loop of its own this vectorises.
+            buckets[i] = bucket_of(scores[start + i], errors.size)
+        for i in range(count):
+            row, bucket = start + i, buckets[i]
+            forecast, weight = scale_odds(scores[row], multipliers[bucket]), weight_at(weights, row)
+            errors[bucket] += weight * (forecast - outcomes[row])
+            totals[bucket] += weight
+            forecasts[row] = forecast
+    for bucket in range(errors.size):
         errors[bucket] = errors[bucket] / totals[bucket] if totals[bucket] > 0.0 else 0.0
-    return errors, totals
 
 
-@kernel
+@with_fixed_types
+@loop_kernel
 def _step_multipliers(
+    sums: _Sums,
     multipliers: Floats,
     forecasts: Floats,
     scores: Floats,
@@ -158,9 +197,9 @@ def _step_multipliers(
     c_max: float,
 ) -> None:
     """c ← clip(c·exp(-rate·e), c_min, c_max)."""
-    errors, _ = _bucket_errors(multipliers, forecasts, scores, outcomes, weights)
+    _bucket_errors(sums, multipliers, forecasts, scores, outcomes, weights)
     for bucket in range(multipliers.size):
-        moved = multipliers[bucket] * exp(-rate * errors[bucket])
+        moved = multipliers[bucket] * exp(-rate * sums.errors[bucket])
         multipliers[bucket] = min(max(moved, c_min), c_max)
 
 
@@ -208,8 +247,9 @@ def add_to_buckets(
     totals: Floats, positives: Floats, scores: Floats, outcomes: Floats, weights: Floats
 ) -> None:
     """Add each row's weight and weighted outcome to its bucket."""
+    buckets = buckets_of(scores, totals.size)
     for row in range(scores.size):
-        bucket, weight = bucket_of(scores[row], totals.size), weight_at(weights, row)
+        bucket, weight = buckets[row], weight_at(weights, row)
         totals[bucket] += weight
         positives[bucket] += weight * outcomes[row]
 

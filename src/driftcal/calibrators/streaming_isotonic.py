@@ -86,9 +86,12 @@ def _fit(counts: Floats, positives: Floats, centres: Floats, prior_weight: float
 @kernel
 def _between_centres(scores: Floats, values: Floats) -> Floats:
     """The centres are evenly spaced, so a score's place among them needs no search."""
-    forecasts, last = np.empty(scores.size), values.size - 1
-    for row in range(scores.size):
+    forecasts, below = np.empty(scores.size), np.empty(scores.size, np.uint32)
+    above, last = np.empty(scores.size, np.uint32), values.size - 1.0
+    for row in range(scores.size):  # Apart from the look-ups, this loop vectorises.
         place = max(scores[row] * values.size - 0.5, 0.0)
-        below = np.uint32(np.int32(place))
-        forecasts[row] = between(values[below], values[min(int(below) + 1, last)], place - below)
+        below[row], above[row] = np.int32(place), np.int32(min(place + 1.0, last))
+        forecasts[row] = place - np.floor(place)
+    for row in range(scores.size):
+        forecasts[row] = between(values[below[row]], values[above[row]], forecasts[row])
     return forecasts

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks
+from driftcal.core.checks import UNWEIGHTED, check_scores_and_outcomes
 from driftcal.core.frozen import BinaryForecaster, FrozenMap, MulticlassForecaster
 from driftcal.core.state import Saveable, State
 from driftcal.core.types import Floats, Inputs, Ints, Scale
@@ -104,10 +105,6 @@ class Calibrator(Saveable):
         checks.check_count(self._n_seen, "n_seen", 0)
 
 
-def _is_weightless(weights: Floats) -> bool:
-    return weights.size > 0 and not weights.any()
-
-
 class BinaryCalibrator(BinaryForecaster, Calibrator):
     """A calibrator of one probability a row."""
 
@@ -131,10 +128,10 @@ class BinaryCalibrator(BinaryForecaster, Calibrator):
         as_of: ArrayLike | None = None,
     ) -> None:
         """Learn from raw scores and their outcomes, all or nothing. See `Calibrator.learn`."""
-        scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
+        scores, outcomes = check_scores_and_outcomes(p_raw, y)
         weights = checks.check_weights(sample_weight, scores.size)
         stamps = None if as_of is None else checks.check_stamps(as_of, scores.size)
-        if scores.size and not _is_weightless(weights):
+        if scores.size and (weights is UNWEIGHTED or weights.any()):
             self._learn(scores, outcomes, weights, stamps)
         self._n_seen += scores.size
 
@@ -170,16 +167,16 @@ class BinaryCalibrator(BinaryForecaster, Calibrator):
         as_of: ArrayLike | None = None,
     ) -> Any:
         """`calibrate`, then `learn`: the forecasts never depend on these outcomes."""
-        scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
-        rows = scores.size
-        weights = checks.check_weights(sample_weight, rows)
+        scores, outcomes = check_scores_and_outcomes(p_raw, y)
+        rows = len(scores)
+        weights = UNWEIGHTED if sample_weight is None else checks.check_weights(sample_weight, rows)
         stamps = None if as_of is None else checks.check_stamps(as_of, rows)
-        if rows and not _is_weightless(weights):
+        if rows and (weights is UNWEIGHTED or weights.any()):
             forecasts = self._forecast_and_learn(scores, outcomes, weights, stamps)
         else:
             forecasts = self._forecast(scores)
         self._n_seen += rows
-        return forecasts.item() if checks.is_number(p_raw) else forecasts
+        return forecasts.item() if p_raw is not scores and checks.is_number(p_raw) else forecasts
 
 
 class MulticlassCalibrator(MulticlassForecaster, Calibrator):
@@ -231,6 +228,6 @@ class MulticlassCalibrator(MulticlassForecaster, Calibrator):
         classes = checks.check_classes(true_class, "true_class", rows, n_classes)
         weights = checks.check_weights(sample_weight, rows)
         stamps = None if as_of is None else checks.check_stamps(as_of, rows)
-        if rows and not _is_weightless(weights):
+        if rows and (weights is UNWEIGHTED or weights.any()):
             self._learn(logits, classes, weights, stamps)
         self._n_seen += rows

@@ -25,7 +25,7 @@ SUM_TOLERANCE = 0.02
 UNWEIGHTED: Floats = np.empty(0)
 """The weights of a batch that has none; see `weight_at`."""
 
-_FLOAT64 = np.dtype(np.float64)
+_ARRAY, _FLOAT64 = np.ndarray, np.dtype(np.float64)
 _ADVICE = {
     "score": "scores must be probabilities from 0 to 1",
     "outcome": (
@@ -69,7 +69,7 @@ def as_floats(values: ArrayLike, name: str, advice: str = "it must be a number")
 
 def as_column(values: ArrayLike, name: str, advice: str, rows: int | None = None) -> Floats:
     """One number a row. A lone number is one row, and shape (n, 1) is squeezed."""
-    array = as_floats(values, name, advice)
+    array = np.array([values]) if type(values) is float else as_floats(values, name, advice)
     if array.ndim != 1:
         if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1):
             hint = f"; pass column 1 of predict_proba, `{name}[:, 1]`" * (array.shape[1:] == (2,))
@@ -101,6 +101,8 @@ def _both_within_one(scores: Floats, outcomes: Floats) -> bool:
 
 
 def _require_within(values: Floats, high: float, name: str, advice: str) -> Floats:
+    if values.size == 1 and 0.0 <= values.item() <= high:  # Quicker than entering a kernel.
+        return values
     if not _all_within(values.reshape(-1) if values.ndim > 1 else values, high):
         first = np.argmin((values >= 0) & (values <= high))
         refuse(name, values, int(first), advice.format(name=name))
@@ -120,12 +122,19 @@ def check_outcomes(values: ArrayLike, name: str, rows: int | None = None) -> Flo
 
 
 def check_scores_and_outcomes(p_raw: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
-    """`check_scores` and `check_outcomes` with one kernel call, which counts on a single row."""
-    scores = as_column(p_raw, "p_raw", _ADVICE["score"])
-    outcomes = as_column(y, "y", _ADVICE["outcome"], scores.size)
-    if _both_within_one(scores, outcomes):
-        return scores, outcomes
-    return check_scores(scores, "p_raw"), check_outcomes(outcomes, "y")
+    """`check_scores` and `check_outcomes` with a short cut for arrays that need no work."""
+    if type(p_raw) is type(y) is _ARRAY and p_raw.dtype is _FLOAT64 and p_raw.ndim == y.ndim == 1:
+        if y.dtype is not _FLOAT64 and y.dtype.kind in "ib":
+            y = y.astype(_FLOAT64)
+        rows = len(p_raw)
+        if y.dtype is _FLOAT64 and len(y) == rows and p_raw.flags.carray and y.flags.carray:
+            if rows == 1:
+                if 0.0 <= p_raw.item() <= 1.0 and 0.0 <= y.item() <= 1.0:
+                    return p_raw, y
+            elif _both_within_one(p_raw, y):
+                return p_raw, y
+    scores = check_scores(p_raw, "p_raw")
+    return scores, check_outcomes(y, "y", scores.size)
 
 
 def check_weights(values: ArrayLike | None, rows: int, name: str = "sample_weight") -> Floats:

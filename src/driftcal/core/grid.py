@@ -7,8 +7,8 @@ score on an edge belongs to the cell nearer 1/2, and 1/2 itself to the cell abov
 
 import numpy as np
 
-from driftcal.core.jit import formula
-from driftcal.core.types import Floats
+from driftcal.core.jit import ROWS_IN_CACHE, formula, kernel
+from driftcal.core.types import Floats, Indices
 
 LOWEST_EXPONENT = -24
 PARTS = 4
@@ -20,14 +20,56 @@ _lower_edges = np.append(0.0, np.outer(_doublings, 1 + np.arange(PARTS) / PARTS)
 EDGES: Floats = np.concatenate([_lower_edges, [0.5], 1 - _lower_edges[::-1]])
 EDGES.flags.writeable = False
 
-# A float's exponent and its first two bits of mantissa count these parts for free.
-_SPARE_BITS = 50
-_FIRST_PART = (1023 + LOWEST_EXPONENT) * PARTS
+# A float's exponent and its first two bits of mantissa count these parts for free, and its other
+# bits say how far through its part it is.
+_OTHER_BITS = np.uint64(50)
+_LOWEST = 2.0**LOWEST_EXPONENT
+_UNDER_LOWEST, _UNDER_HALF = np.nextafter([_LOWEST, 0.5], 0).tolist()
+_FIRST_PART = (1023 + LOWEST_EXPONENT) * PARTS - 1
+_OTHER_MASK, _BITS_OF_PARTS = np.uint64(2**50 - 1), np.float64(PARTS).view(np.uint64)
+
+
+@formula
+def _split(s: float) -> tuple[int, float]:
+    """How many cells s is from the end of the grid, and its share of the way through the next."""
+    bits = np.float64(s).view(np.uint64)
+    share = np.uint64(bits & _OTHER_MASK | _BITS_OF_PARTS).view(np.float64) - PARTS
+    return int(np.int64(bits >> _OTHER_BITS)) - _FIRST_PART, float(share)
 
 
 @formula
 def cell_of(p: float) -> int:
     """The cell of a score from 0 to 1."""
-    bits = np.float64(min(p, 1.0 - p)).view(np.int64)
-    depth = min(max(int(bits >> _SPARE_BITS) - _FIRST_PART + 1, 0), CELLS_PER_SIDE - 1)
+    depth, _ = _split(min(max(min(p, 1.0 - p), _UNDER_LOWEST), _UNDER_HALF))
     return np.uint32(depth if p < 0.5 else N_CELLS - 1 - depth)  # type: ignore[return-value]
+
+
+@kernel
+def cells_of(scores: Floats) -> Indices:
+    """Each score's cell. In a loop of its own this vectorises, and so has no branches to miss."""
+    cells = np.empty(scores.size, np.uint32)
+    for row in range(scores.size):
+        cells[row] = cell_of(scores[row])
+    return cells
+
+
+@kernel
+def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> None:
+    """Straight lines between a value at each edge: first the arithmetic, then the look-ups."""
+    rows, side = min(scores.size, ROWS_IN_CACHE), CELLS_PER_SIDE + 1
+    places, shares, lines = np.empty(rows, np.uint32), np.empty(rows), np.empty((2, 2 * side))
+    starts, rises = lines[0], lines[1]
+    for depth in range(side):  # Both halves of the table run from their end towards 1/2.
+        starts[depth], starts[side + depth] = values[depth], values[N_CELLS - depth]
+    for place in range(2 * side - 1):
+        rises[place] = starts[place + 1] - starts[place]
+    rises[-1] = 0.0
+    for first in range(0, scores.size, ROWS_IN_CACHE):
+        some, out = scores[first : first + ROWS_IN_CACHE], forecasts[first:]
+        for row in range(some.size):
+            s = min(some[row], 1.0 - some[row])
+            # The cell that reaches down to 0 is squeezed into the part just under the others.
+            depth, shares[row] = _split(max(s, s / 8 + _LOWEST * 7 / 8))
+            places[row] = depth if some[row] < 0.5 else side + depth
+        for row in range(some.size):
+            out[row] = starts[places[row]] + shares[row] * rises[places[row]]

@@ -13,6 +13,9 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+ROWS_IN_CACHE = 1024
+"""How many rows a kernel that makes several passes takes at a time."""
+
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
     """numba's disk cache, less the half second it spends importing a compiler it will not use."""
@@ -51,3 +54,20 @@ def loop_kernel(function: Function) -> Function:
 def formula(function: Function) -> Function:
     """Compile a few lines, in the order written, to be inlined into the kernels that call them."""
     return _compile(function, fastmath={"contract"}, _nrt=False, forceinline=True)
+
+
+def with_fixed_types(compiled: Function) -> Function:
+    """Skip numba's search for the matching version of a kernel, which can cost more than it does.
+
+    Only for kernels called from Python, whose arrays always have the types they had at first.
+    """
+
+    entry: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        if entry is None:
+            entry = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return compiled if numba.config.DISABLE_JIT else cast(Function, call)

@@ -8,14 +8,11 @@ import numpy as np
 
 from driftcal.core import checks, grid
 from driftcal.core.frozen import BinaryForecaster, FrozenMap, MulticlassForecaster
-from driftcal.core.grid import cell_of
-from driftcal.core.jit import formula, kernel, loop_kernel
-from driftcal.core.mathematics import bucket_of, logit, scale_odds, sigmoid, softmax_into
+from driftcal.core.jit import formula, kernel
+from driftcal.core.mathematics import buckets_of, logit, scale_odds, sigmoid, softmax_into
 from driftcal.core.types import Floats, Scale
 
 _LARGEST = float(np.finfo(np.float64).max)
-_INVERSE_CELL_WIDTHS = 1 / np.diff(grid.EDGES)  # Powers of two, so exact.
-_EDGES = grid.EDGES
 MAX_BIAS = 300.0
 
 
@@ -60,26 +57,17 @@ def interpolate(scores: Floats, knots: Floats, values: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GridMap(LinearMap, kind="grid_map"):
-    """A `LinearMap` whose knots are the grid's edges, so that a score's cell needs no search."""
+    """A rising `LinearMap` whose knots are the grid's edges, so that no score needs a search."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not np.array_equal(self.knots, grid.EDGES):
-            raise ValueError("knots must be the edges of the grid")
+        if not np.array_equal(self.knots, grid.EDGES) or (np.diff(self.values) < 0).any():
+            raise ValueError("knots must be the edges of the grid, and values must not fall")
 
     def _forecast(self, scores: Floats) -> Floats:
         forecasts = np.empty(scores.size)
-        interpolate_on_grid(forecasts, scores, self.values)
+        grid.interpolate_on_grid(forecasts, scores, self.values)
         return forecasts
-
-
-@loop_kernel
-def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> None:
-    """Write a `GridMap`'s forecasts."""
-    for row in range(scores.size):
-        cell = cell_of(scores[row])
-        share = (scores[row] - _EDGES[cell]) * _INVERSE_CELL_WIDTHS[cell]
-        forecasts[row] = between(values[cell], values[cell + 1], share)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,10 +87,9 @@ class BucketOddsMap(BinaryForecaster, FrozenMap, kind="bucket_odds_map"):
 @kernel
 def scale_bucket_odds(scores: Floats, multipliers: Floats) -> Floats:
     """A `BucketOddsMap`'s forecasts."""
-    forecasts = np.empty(scores.size)
+    forecasts, buckets = np.empty(scores.size), buckets_of(scores, multipliers.size)
     for row in range(scores.size):
-        multiplier = multipliers[bucket_of(scores[row], multipliers.size)]
-        forecasts[row] = scale_odds(scores[row], multiplier)
+        forecasts[row] = scale_odds(scores[row], multipliers[buckets[row]])
     return forecasts
 
 
@@ -126,9 +113,9 @@ class BucketRateMap(BinaryForecaster, FrozenMap, kind="bucket_rate_map"):
 @kernel
 def look_up_rates(scores: Floats, rates: Floats) -> Floats:
     """A `BucketRateMap`'s forecasts."""
-    forecasts = np.empty(scores.size)
+    forecasts, buckets = np.empty(scores.size), buckets_of(scores, rates.size)
     for row in range(scores.size):
-        rate = rates[bucket_of(scores[row], rates.size)]
+        rate = rates[buckets[row]]
         forecasts[row] = rate if rate >= 0.0 else scores[row]
     return forecasts
 
@@ -170,7 +157,7 @@ def _logistic(scores: Floats, slope: float, intercept: float) -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SoftmaxMap(MulticlassForecaster, FrozenMap, kind="softmax_map"):
-    """Σ shares[e] · softmax(u + biases[e]) over experts e, times `class_weights`, rescaled to sum to 1.
+    """Σ shares[e]·softmax(u + biases[e]) over experts e, times `class_weights`, renormalised.
 
     u = scales[e]·max(z, -bends[e]) + tail_scales[e]·min(z + bends[e], 0), where z is the logits, or
     the logs of the probabilities, less the row's largest. Where `floor` is above 0, z is raised to

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel
-from driftcal.core.types import Floats
+from driftcal.core.jit import formula, kernel, loop_kernel
+from driftcal.core.types import Floats, Indices
 
 LOGIT_CLIP = 1e-15
 """Scores are kept this far from 0 and 1 wherever a logit is taken."""
@@ -68,8 +68,16 @@ def bucket_of(p: float, n_buckets: int) -> int:
     width = 1.0 / n_buckets
     nearest_edge = np.rint(p * n_buckets)
     bucket = nearest_edge - 1.0 if p < nearest_edge * width else nearest_edge
-    # Unsigned, so that indexing with it needs no test for negative positions.
     return np.uint32(np.int32(min(bucket, n_buckets - 1.0)))  # type: ignore[return-value]
+
+
+@kernel
+def buckets_of(scores: Floats, n_buckets: int) -> Indices:
+    """Each score's bucket. In a loop of its own this vectorises, and so has no branches to miss."""
+    buckets = np.empty(scores.size, np.uint32)
+    for row in range(scores.size):
+        buckets[row] = bucket_of(scores[row], n_buckets)
+    return buckets
 
 
 @formula

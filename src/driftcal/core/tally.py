@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from driftcal.core import checks, grid
-from driftcal.core.grid import cell_of
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.grid import cells_of
+from driftcal.core.jit import formula, kernel
 from driftcal.core.mathematics import weight_at
 from driftcal.core.state import Saveable, State
 from driftcal.core.types import Floats
@@ -124,15 +124,15 @@ def _require_between(sums: Floats, low: Floats | float, high: Floats | float, na
 
 
 @formula
-def add_row(sums: Floats, score: float, outcome: float, weight: float) -> None:
+def add_row(sums: Floats, cell: int, score: float, outcome: float, weight: float) -> None:
     """Add one row into a tally's three columns."""
-    cell = cell_of(score)
     sums[WEIGHT, cell] += weight
     sums[POSITIVES, cell] += weight * outcome
     sums[SCORE_SUM, cell] += weight * score
 
 
-@loop_kernel
+@kernel
 def _add_rows(sums: Floats, scores: Floats, outcomes: Floats, weights: Floats) -> None:
+    cells = cells_of(scores)
     for row in range(scores.size):
-        add_row(sums, scores[row], outcomes[row], weight_at(weights, row))
+        add_row(sums, cells[row], scores[row], outcomes[row], weight_at(weights, row))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Indices = NDArray[np.uint32]  # Unsigned, so that indexing needs no test for negative positions.
 
 Scale = Literal["logits", "probabilities"]
 """What the columns of a multiclass score hold."""

@@ -22,6 +22,7 @@ from driftcal.calibrators.auto.drift import (
     new_experts,
 )
 from driftcal.calibrators.auto.filter import new_workspace, observe
+from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_errors
 from driftcal.calibrators.auto.history import (
     History,
     age_of,
@@ -30,7 +31,6 @@ from driftcal.calibrators.auto.history import (
     recall,
     remember,
 )
-from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_errors
 from driftcal.calibrators.auto.mixing import (
     Mix,
     add_evidence,
@@ -44,9 +44,8 @@ from driftcal.calibrators.auto.steps import block_weight, tapered, while_young
 from driftcal.core import checks, grid, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.grid import N_CELLS, cell_of
-from driftcal.core.jit import kernel
-from driftcal.core.maps import interpolate_on_grid
+from driftcal.core.grid import N_CELLS, cell_of, cells_of, interpolate_on_grid
+from driftcal.core.jit import kernel, with_fixed_types
 from driftcal.core.mathematics import total_weight, weight_at
 from driftcal.core.tally import WEIGHT, Tally, add_row
 from driftcal.core.types import Floats, Ints
@@ -57,7 +56,7 @@ _HISTORY_DEPTH = 8
 class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto"):
     """Calibrates a binary classifier under drift, with nothing to tune.
 
-    It runs a dozen experts, from "leave the scores alone" to "trust only the last few rows", and
+    It runs ten experts, from "leave the scores alone" to "trust only the last few rows", and
     mixes them by how well each forecast rows it had not yet seen. The map is always increasing.
 
     >>> calibrator = AutoCalibrator()
@@ -115,6 +114,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto"):
         self._is_trained = True
 
 
+@with_fixed_types
 @kernel
 def _forecast_rows(forecasts: Floats, scores: Floats, curves: Floats, shares: Floats) -> None:
     """A lone score needs only the two edges of its cell."""
@@ -125,6 +125,7 @@ def _forecast_rows(forecasts: Floats, scores: Floats, curves: Floats, shares: Fl
     interpolate_on_grid(forecasts, scores, tabulate(curves, shares, first, last))
 
 
+@with_fixed_types
 @kernel
 def _learn_rows(
     experts: Experts,
@@ -138,7 +139,7 @@ def _learn_rows(
     n_seen: int,
 ) -> None:
     """Tally the rows a step at a time, in order. A heavy row may straddle steps."""
-    sums, progress = np.zeros((3, N_CELLS)), history.progress[0]
+    sums, cells, progress = np.zeros((3, N_CELLS)), cells_of(scores), history.progress[0]
     left = batch_weight = total_weight(weights, scores.size)
     block, row, used, issued = block_weight(batch_weight, scores.size), 0, 0.0, n_seen
     while row < scores.size:
@@ -148,10 +149,10 @@ def _learn_rows(
         while row < scores.size and room > 0.0:
             rest = weight_at(weights, row) - used
             if rest > room:
-                add_row(sums, scores[row], outcomes[row], room)
+                add_row(sums, cells[row], scores[row], outcomes[row], room)
                 used += room
                 break
-            add_row(sums, scores[row], outcomes[row], rest)
+            add_row(sums, cells[row], scores[row], outcomes[row], rest)
             row, used, room = row + 1, 0.0, room - rest
         left -= size
         issued, past = issue_of(history, as_of, (first_row + row) // 2, n_seen)
@@ -195,19 +196,20 @@ def _step(
     rows_seen: int,
 ) -> None:
     """Judge the experts as they were in slot `past`, then teach them. Empties `sums`."""
-    points, work, progress = new_points(), new_workspace(), history.progress[0]
+    points, progress = new_points(), history.progress[0]
     n, weight = take_points(points, sums)
     if n == 0:
         return
     _judge(history, past, mix, hedge, points, n, weight)
     # A step's rows are seen at its middle, so the time since the last is half of each.
-    elapsed, ends = (progress["last_weight"] + weight) / 2, np.empty(work.gain.size, np.int64)
+    elapsed = (progress["last_weight"] + weight) / 2
+    work, ends = new_workspace(n), np.empty(experts.means.shape[1], np.int64)
     for expert in range(1, N_EXPERTS):
         mean, covariance = experts.means[expert], experts.covariances[expert]
         level, shape = LEVEL_RATES[expert] * elapsed, SHAPE_RATES[expert] * elapsed
-        let_drift(covariance, level, shape, work.gain, work.pull)
+        let_drift(covariance, level, shape, work.step, work.pull)
         observe(mean, covariance, points, n, weight, work)
-        make_increasing(experts.curves[expert], mean, covariance, work.gain, ends)
+        make_increasing(experts.curves[expert], mean, covariance, work.step, ends)
     remember(history, experts.curves, rows_seen, weight)
 
 
@@ -215,7 +217,7 @@ def _step(
 def _judge(
     history: History, past: int, mix: Mix, hedge: Hedge, points: Points, n: int, weight: float
 ) -> None:
-    """About a forecast q, log loss has curvature n / v and pull (positives - n·q) / v, v = q(1 - q)."""
+    """Near q, log loss has curvature n / v and pull (positives - n·q) / v, with v = q(1 - q)."""
     forecasts, q, curvature, pull = np.empty((N_EXPERTS, n)), np.empty(n), np.empty(n), np.empty(n)
     for expert in range(N_EXPERTS):
         curve = history.snapshots[past, expert]

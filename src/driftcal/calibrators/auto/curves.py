@@ -10,7 +10,7 @@ from driftcal.core.isotonic import pool_adjacent_violators
 from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.mathematics import logit, sigmoid
 from driftcal.core.tally import POSITIVES, SCORE_SUM, WEIGHT
-from driftcal.core.types import Floats, Ints
+from driftcal.core.types import Floats, Indices, Ints
 
 MIN_SLOPE = 0.01
 MAX_LOG_ODDS = 20.0
@@ -32,7 +32,7 @@ class Points(NamedTuple):
 
     weight: Floats
     positives: Floats
-    knot: Ints  # The knot below.
+    knot: Indices  # The knot below.
     share: Floats  # How far it is from there to the next.
 
 
@@ -66,11 +66,11 @@ def take_points(points: Points, sums: Floats) -> tuple[int, float]:
 @formula
 def height(curve: Floats, knot: int, share: float) -> float:
     """A curve's log-odds part of the way from one knot to the next."""
-    return curve[knot] + share * (curve[knot + 1] - curve[knot])
+    return float(curve[knot] + share * (curve[knot + 1] - curve[knot]))
 
 
 @loop_kernel
-def forecast_points(forecasts: Floats, curve: Floats, knot: Ints, share: Floats, n: int) -> None:
+def forecast_points(forecasts: Floats, curve: Floats, knot: Indices, share: Floats, n: int) -> None:
     """One curve's probabilities at the first n places."""
     for point in range(n):
         forecasts[point] = height(curve, knot[point], share[point])

@@ -12,7 +12,6 @@ import numpy as np
 from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Ints
 
-
 _RIDGE = 6.0
 _SMOOTHING = 0.1
 _MEMORY = 15_000.0
@@ -34,7 +33,7 @@ def new_mix(start: Floats) -> Mix:
 
 @loop_kernel
 def depart(mix: Mix, forecasts: Floats, reference: Floats, n: int) -> None:
-    """Write the reference forecast for n columns of `forecasts`, and subtract it from each expert's.
+    """Write the reference forecast for n columns, and subtract it from each expert's forecast.
 
     It is the mix with a little of every expert, which keeps the model's curvature bounded.
     """
@@ -112,7 +111,7 @@ def choose_shares(mix: Mix) -> None:
 
 @loop_kernel
 def _best_among(best: Floats, in_play: Ints, mix: Mix, ridge: float, system: Floats) -> float:
-    """Solve (A + ridge·I) w = b + ridge·start + level with Σw = 1, by elimination. Returns level."""
+    """Solve (A + ridge·I) w = b + ridge·start + level with Σw = 1, by elimination, for level."""
     n, evidence, b = in_play.size, mix.evidence, mix.evidence[-1]
     for i in range(n):
         for j in range(n):
@@ -139,7 +138,7 @@ def _best_among(best: Floats, in_play: Ints, mix: Mix, ridge: float, system: Flo
 
 @loop_kernel
 def _move_towards(shares: Floats, best: Floats, in_play: Ints) -> bool:
-    """Go as far towards `best` as leaves no share negative. Returns whether that was all the way."""
+    """Go as far towards `best` as leaves no share negative. Returns whether it got there."""
     reach, leaving = 1.0, -1
     for i in range(in_play.size):
         share = shares[in_play[i]]

@@ -31,7 +31,7 @@ from driftcal.calibrators.repeats import next_repeat
 from driftcal.core import maps
 from driftcal.core.calibrator import MulticlassCalibrator
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import MASKED_BELOW, softmax_into, total_weight, weight_at
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints, Scale
@@ -117,6 +117,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
         super()._restore(state)
 
 
+@with_fixed_types
 @kernel
 def _learn_rows(
     experts: Experts,

@@ -37,6 +37,11 @@ class Refitting(Calibrator):
         """The present forecasts as an immutable map."""
         return self._map
 
+    def refit(self) -> None:
+        """Fit the stored rows now, without waiting for `refit_every`."""
+        if self._batches:
+            self._adopt(self._newest(self._batches))
+
     @abstractmethod
     def _unfitted(self) -> FrozenMap: ...
 
@@ -53,13 +58,15 @@ class Refitting(Calibrator):
         kept = weights > 0  # Indexing with it also copies the caller's arrays.
         batch = (scores[kept], outcomes[kept].astype(np.float64), weights[kept])
         if (self._calls + 1) % self.refit_every == 0:
-            rows = self._newest([*self._batches, batch])
-            self._map, self._batches = self._fit(*rows), [rows]
+            self._adopt(self._newest([*self._batches, batch]))
         else:
             self._batches.append(batch)
             if self.max_rows is not None:
                 self._batches = [self._newest(self._batches)]
         self._calls += 1
+
+    def _adopt(self, rows: _Rows) -> None:
+        self._map, self._batches = self._fit(*rows), [rows]
 
     def _newest(self, batches: list[_Rows]) -> _Rows:
         start = -(self.max_rows or 0)
