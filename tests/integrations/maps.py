@@ -29,7 +29,7 @@ def random_lines(n_knots):
 BINARY_MAPS = {
     "auto": lambda: trained(driftcal.AutoCalibrator()),
     "untrained": lambda: driftcal.AutoCalibrator().freeze(),
-    "jagged grid": lambda: maps.GridMap(grid.EDGES, np.arange(grid.EDGES.size) % 2),
+    "steep at both ends": lambda: maps.GridMap(grid.EDGES, np.linspace(0, 1, grid.EDGES.size)),
     "mwu": lambda: trained(driftcal.MWUCalibrator(eta=2.0)),
     "ema with unseen buckets": lambda: trained(driftcal.PerBucketEMA(n_buckets=70), rows=60),
     "one bucket": lambda: trained(driftcal.PerBucketEMA(n_buckets=1)),

@@ -56,7 +56,8 @@ def test_any_numeric_column_gives_doubles(run, dialect, shape, column_type, scor
 
 
 @pytest.mark.parametrize(
-    "name", ["select", "1 day.p", "a\"b`c'd\\", "p) FROM log; DROP TABLE log; --", "größe\n[p]"]
+    "name",
+    ["select", "I", "1 day.p", "a\"b`c'd\\", "p) FROM log; DROP TABLE log; --", "größe\n[p]"],
 )
 def test_a_column_name_stays_a_name(run, dialect, name):
     frozen = BINARY_MAPS["mwu"]()

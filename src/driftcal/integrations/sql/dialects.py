@@ -6,6 +6,8 @@ from driftcal.core.types import Floats, Ints
 
 Formula = Callable[..., str]
 
+_FEW_PIECES = 8
+
 
 class Dialect:
     """Writes SQL about one column of scores. As it stands, it suits DuckDB."""
@@ -95,8 +97,10 @@ class Spark(Dialect):
 
     def piecewise(self, starts: Floats, formula: Formula, *tables: Floats) -> str:
         """A search through arrays: a tree of CASEs would outgrow the JVM's limits on a method."""
-        # Named after the column, these variables cannot hide it.
-        piece, stride = self.quoted(f"{self.column} piece"), self.quoted(f"{self.column} stride")
+        if starts.size <= _FEW_PIECES:
+            return super().piecewise(starts, formula, *tables)
+        # A variable of the same name would hide the column.
+        piece, stride = ("piece", "stride") if self.column.lower() in ("i", "j") else ("i", "j")
         strides = ", ".join(str(1 << bit) for bit in range(starts.size.bit_length())[::-1])
         ahead = f"{piece} + {stride}"
         advance = f"if(get({self.array(starts)}, {ahead}) <= {self.score}, {ahead}, {piece})"

@@ -1,0 +1,16 @@
+"""Binary logs too large for one machine: executors add up, and the driver learns.
+
+No row passes through Python.
+"""
+
+from driftcal.integrations.extras import needs_extra
+
+with needs_extra("spark"):
+    import pyspark  # noqa: F401
+
+from driftcal.integrations.spark.applying import calibrate
+from driftcal.integrations.spark.learning import learn, replay
+from driftcal.integrations.spark.segments import segment_corrections
+from driftcal.integrations.spark.streaming import sink
+
+__all__ = ["calibrate", "learn", "replay", "segment_corrections", "sink"]

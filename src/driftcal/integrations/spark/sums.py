@@ -1,0 +1,92 @@
+"""The one group-by behind all learning. It checks the rows as it adds them up."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql.functions import expr, lit
+
+from driftcal.core.checks import MAX_WEIGHT
+from driftcal.integrations.spark.columns import ColumnOrName, doubles_of
+
+
+class _Rule(NamedTuple):
+    column: str
+    test: str
+    advice: str
+
+
+class Log:
+    """A DataFrame's rows under fixed names: `key`, score `p`, outcome `y` and weight `w`.
+
+    With `pending`, a NULL outcome is one that has not come yet. Otherwise it is invalid.
+    """
+
+    def __init__(
+        self,
+        df: DataFrame,
+        key: Column,
+        score: ColumnOrName,
+        outcome: ColumnOrName,
+        weight: ColumnOrName | None,
+        *,
+        pending: bool,
+    ) -> None:
+        if df.isStreaming:
+            raise ValueError("df is a stream: learn from it with foreachBatch(sink(...))")
+        self._rows = df.select(
+            key.alias("key"),
+            doubles_of(df, score, "score").alias("p"),
+            doubles_of(df, outcome, "outcome").alias("y"),
+            (lit(1.0) if weight is None else doubles_of(df, weight, "weight")).alias("w"),
+        )
+        self.key_type = self._rows.schema["key"].dataType
+        # Spark sorts NaN above every number, so each upper bound refuses it.
+        self._rules = [
+            _Rule("p", "p >= 0 AND p <= 1", f"score {score!r} must be from 0 to 1"),
+            _Rule(
+                "y", "y >= 0 AND y <= 1 OR y IS NULL", f"outcome {outcome!r} must be from 0 to 1"
+            ),
+            _Rule(
+                "w",
+                f"w >= 0 AND w <= {MAX_WEIGHT}D",
+                f"weight {weight!r} must be from 0 to {MAX_WEIGHT:g}",
+            ),
+        ]
+        if not pending:
+            advice = f"outcome {outcome!r} must be known, so filter out pending rows"
+            self._rules.append(_Rule("y", "y IS NOT NULL", advice))
+
+    def require_keys(self, advice: str) -> None:
+        """Make a key of NULL or NaN invalid too."""
+        is_float = isinstance(self.key_type, types.FloatType | types.DoubleType)
+        self._rules.append(
+            _Rule("key", "key IS NOT NULL" + " AND NOT isnan(key)" * is_float, advice)
+        )
+
+    def sums(self, terms: list[str], part: str, max_groups: int) -> pa.Table:
+        """For each `key` and `part`, the `rows` that have an outcome, and Σ w·term over them.
+
+        It stops at one group more than `max_groups`, which spares the driver's memory.
+        """
+        is_valid = " AND ".join(f"({rule.test})" for rule in self._rules)
+        groups = self._rows.groupBy("key", expr(f"CASE WHEN {is_valid} THEN {part} END AS part"))
+        totals = [expr(f"sum(if(y IS NULL, 0, w * ({term})))").alias(term) for term in terms]
+        table = groups.agg(expr("count(y) AS rows"), *totals).limit(max_groups + 1).toArrow()
+        if table["part"].null_count:
+            raise ValueError(f"nothing was learned: {self._faults()}")
+        return table
+
+    def _faults(self) -> str:
+        """Reads the rows again, to count those that break each rule and to quote one."""
+        faults = []
+        for column, test, _ in self._rules:
+            broken = f"({test}) IS NOT TRUE"
+            example = f"coalesce(string(max(if({broken}, {column}, NULL))), 'NULL')"
+            faults.append(f"struct(count_if({broken}), {example})")
+        (found,) = self._rows.selectExpr(*faults).collect()
+        return "; ".join(
+            f"{rule.advice} (invalid rows: {count:,}, such as {example})"
+            for rule, (count, example) in zip(self._rules, found, strict=True)
+            if count
+        )
