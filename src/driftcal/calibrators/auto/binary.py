@@ -26,10 +26,11 @@ from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_erro
 from driftcal.calibrators.auto.history import (
     History,
     age_of,
-    issue_of,
+    longest_lag,
     new_history,
     recall,
     remember,
+    stamp_at,
 )
 from driftcal.calibrators.auto.mixing import (
     Mix,
@@ -40,7 +41,7 @@ from driftcal.calibrators.auto.mixing import (
     kept_after,
     new_mix,
 )
-from driftcal.calibrators.auto.steps import block_weight, tapered, while_young
+from driftcal.calibrators.auto.steps import tapered_step
 from driftcal.core import checks, grid, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
@@ -141,10 +142,10 @@ def _learn_rows(
     """Tally the rows a step at a time, in order. A heavy row may straddle steps."""
     sums, cells, progress = np.zeros((3, N_CELLS)), cells_of(scores), history.progress[0]
     left = batch_weight = total_weight(weights, scores.size)
-    block, row, used, issued = block_weight(batch_weight, scores.size), 0, 0.0, n_seen
+    lag = longest_lag(history, as_of, n_seen, batch_weight)
+    row, used, issued = 0, 0.0, n_seen
     while row < scores.size:
-        young = while_young(progress["weight"], batch_weight)
-        size = min(tapered(left, batch_weight), block, young)
+        size = tapered_step(left, batch_weight, scores.size, progress["weight"])
         room, first_row = size if size < left else np.inf, row
         while row < scores.size and room > 0.0:
             rest = weight_at(weights, row) - used
@@ -155,7 +156,8 @@ def _learn_rows(
             add_row(sums, cells[row], scores[row], outcomes[row], rest)
             row, used, room = row + 1, 0.0, room - rest
         left -= size
-        issued, past = issue_of(history, as_of, (first_row + row) // 2, n_seen)
+        issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
+        past = recall(history, issued, lag)
         _step(experts, history, mix, hedge, sums, past, n_seen + row + (used > 0.0))
     blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)
 
@@ -181,7 +183,7 @@ def _learn_sums(
         for column in range(sums.shape[0]):
             for cell in range(N_CELLS):
                 part[column, cell] = sums[column, cell] * (size / whole)
-        _step(experts, history, mix, hedge, part, recall(history, as_of, 0.0), rows_seen)
+        _step(experts, history, mix, hedge, part, recall(history, as_of, np.inf), rows_seen)
     blend(hedge, mix.shares, STEADY, n_seen - as_of, rows_seen)
 
 

@@ -63,13 +63,14 @@ def remember(history: History, experts: Floats, rows_seen: int, step_weight: flo
 
 
 @loop_kernel
-def recall(history: History, as_of: int, weight: float) -> int:
-    """The slot to judge by: the newest that had seen at most `as_of` rows or at most `weight`.
+def recall(history: History, as_of: int, lag: float) -> int:
+    """The slot to judge by: the newest that had seen at most `as_of` rows, or is `lag` old.
 
     It is never from the first half of the calibrator's life. Experts that knew nothing all forecast
     alike, so judging them would leave the mix untaught for a second whole delay.
     """
-    weight = max(weight, history.progress[0]["weight"] / 2)
+    learned = history.progress[0]["weight"]
+    weight = max(learned - lag, learned / 2)
     chosen, newest = 0, -math.inf
     for slot in range(history.rows_at.size):
         known = history.rows_at[slot] <= as_of or history.weight_at[slot] <= weight
@@ -78,16 +79,18 @@ def recall(history: History, as_of: int, weight: float) -> int:
     return chosen
 
 
-@loop_kernel
-def issue_of(history: History, as_of: Ints, row: int, n_seen: int) -> tuple[int, int]:
-    """When a row of a batch was forecast, and the slot to judge it by.
+@formula
+def stamp_at(as_of: Ints, row: int, n_seen: int) -> int:
+    """When a row was forecast, given no `as_of`, one for the batch, or one a row."""
+    return int(as_of[min(row, as_of.size - 1)]) if as_of.size else n_seen
 
-    With no `as_of` that is the start of the batch, or a block ago if the batch is longer.
-    """
-    if as_of.size:
-        stamp = as_of[min(row, as_of.size - 1)]
-        return stamp, recall(history, stamp, 0.0)
-    return n_seen, recall(history, n_seen, history.progress[0]["weight"] - BLOCK)
+
+@loop_kernel
+def longest_lag(history: History, as_of: Ints, n_seen: int, batch_weight: float) -> float:
+    """A long batch counts as a series of blocks, each as late as the batch's first row."""
+    if batch_weight <= BLOCK:
+        return math.inf
+    return age_of(history, recall(history, stamp_at(as_of, 0, n_seen), math.inf))
 
 
 @formula

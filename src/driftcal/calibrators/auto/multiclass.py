@@ -4,7 +4,15 @@ import numpy as np
 
 from driftcal.calibrators.auto.base import SelfTuning
 from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_errors
-from driftcal.calibrators.auto.history import History, age_of, issue_of, new_history, remember
+from driftcal.calibrators.auto.history import (
+    History,
+    age_of,
+    longest_lag,
+    new_history,
+    recall,
+    remember,
+    stamp_at,
+)
 from driftcal.calibrators.auto.mixing import (
     Mix,
     add_evidence,
@@ -26,7 +34,7 @@ from driftcal.calibrators.auto.softmax_filter import (
     observe,
     scales_of,
 )
-from driftcal.calibrators.auto.steps import block_weight, while_young
+from driftcal.calibrators.auto.steps import even_step
 from driftcal.calibrators.repeats import next_repeat
 from driftcal.core import maps
 from driftcal.core.calibrator import MulticlassCalibrator
@@ -133,10 +141,11 @@ def _learn_rows(
     """Teach the experts row by row, and renew the mix and the history a step at a time."""
     rows, progress, q = classes.size, history.progress[0], np.empty(logits.shape[1])
     left = batch_weight = total_weight(weights, rows)
-    block, row, used, issued = block_weight(batch_weight, rows), 0, 0.0, n_seen
+    lag = longest_lag(history, as_of, n_seen, batch_weight)
+    row, used, issued = 0, 0.0, n_seen
     taken, taken_weight = np.empty(rows, np.int64), np.empty(rows)
     while row < rows:
-        size = min(left, block, while_young(progress["weight"], batch_weight))
+        size = even_step(left, batch_weight, rows, progress["weight"])
         room, first_row, n = size if size < left else np.inf, row, 0
         while row < rows and room > 0.0:
             rest = weight_at(weights, row) - used
@@ -151,7 +160,8 @@ def _learn_rows(
             row, used, room = row + 1, 0.0, room - rest
         left -= size
         if n:
-            issued, past = issue_of(history, as_of, (first_row + row) // 2, n_seen)
+            issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
+            past = recall(history, issued, lag)
             _judge(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
             remember(history, experts.means, n_seen + row + (used > 0.0), size)
     blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)

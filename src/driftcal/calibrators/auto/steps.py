@@ -1,11 +1,11 @@
 """Cutting a batch into steps by weight, so that a weight and as many repeats are cut alike."""
 
-import math
+import numpy as np
 
 from driftcal.core.jit import formula
 
 BLOCK = 2048.0
-"""The weight of the steps in which a long batch is learned."""
+"""A batch heavier than this is learned as if it had come in equal batches of at most this."""
 
 _FIRST = 8.0
 _LAST = 16.0
@@ -13,19 +13,26 @@ _TAPER = 4.0
 
 
 @formula
-def while_young(learned: float, batch_weight: float) -> float:
-    """The most that one step may add to the weight already learned: half as much again."""
-    return max(_FIRST, math.floor(max(learned / 2, batch_weight / 1e6)))
+def even_step(left: float, batch_weight: float, rows: int, learned: float) -> float:
+    """The weight of the next step, when `left` of the batch remains and `learned` came before.
+
+    A step adds at most half to what has been learned, so that a young mix gets evidence. Blocks
+    grow where rows are so heavy that there would be a step for every few of them.
+    """
+    block = max(BLOCK, batch_weight / (16 + rows / 256))
+    young = max(_FIRST, np.floor(max(learned / 2, batch_weight / 1e6)))
+    return float(min(left, young, np.ceil(left / np.ceil(left / block))))
 
 
 @formula
-def block_weight(batch_weight: float, rows: int) -> float:
-    """`BLOCK`, or more where rows are so heavy that there would be a step for every few of them."""
-    return max(BLOCK, math.floor(batch_weight / (16 + rows / 256)))
+def tapered_step(left: float, batch_weight: float, rows: int, learned: float) -> float:
+    """As `even_step`, but a short batch ends in ever shorter steps, for the short memories.
 
-
-@formula
-def tapered(left: float, batch_weight: float) -> float:
-    """Steps shrink towards the end of a batch, since short memories care about its newest rows."""
-    last = max(_LAST, min(batch_weight, BLOCK) / _TAPER**2)
-    return left if left <= 2 * last else left - math.floor(max(left / _TAPER, last))
+    Batches that are judged from within do not taper: it would leave the experts in a more excitable
+    state than any that the mix has judged.
+    """
+    last = max(_LAST, batch_weight / _TAPER**2)
+    step = even_step(left, batch_weight, rows, learned)
+    if left <= 2 * last or batch_weight > min(BLOCK, learned):
+        return step
+    return float(min(step, left - np.floor(max(left / _TAPER, last))))

@@ -1,0 +1,72 @@
+"""`AutoMulticlassCalibrator` on streams whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import driftcal
+from driftcal import AutoMulticlassCalibrator
+from tests.calibrators.roster import draw_classes
+
+
+def stream(rows, n_classes, biases=0.0):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (rows, n_classes))
+    return logits, draw_classes(rng, logits + biases)
+
+
+def excess(calibrator, scores, classes, true_logits, last):
+    """Log loss above the truth's, per row, over the last rows."""
+    batches = zip(np.split(scores, len(scores) // 100), classes.reshape(-1, 100), strict=True)
+    forecasts = np.concatenate([calibrator.update(*batch) for batch in batches])
+    ours, ideal = (
+        driftcal.log_loss(classes[-last:], q[-last:]) for q in (forecasts, softmax(true_logits, 1))
+    )
+    return ours - ideal
+
+
+@pytest.mark.parametrize(("n_classes", "scale"), [(2, 3), (10, 0.1), (10, 30), (1000, 2)])
+def test_it_finds_the_temperature(n_classes, scale):
+    logits, classes = stream(4000, n_classes)
+    assert excess(AutoMulticlassCalibrator(), scale * logits, classes, logits, 2000) < 0.02
+    never_fits = driftcal.TemperatureScaling(10**9, inputs="logits")
+    assert excess(never_fits, scale * logits, classes, logits, 2000) > 0.1
+
+
+@pytest.mark.parametrize("n_classes", [2, 5, 50])
+def test_it_does_no_harm(n_classes):
+    logits, classes = stream(30_000, n_classes)
+    assert excess(AutoMulticlassCalibrator(), logits, classes, logits, 30_000) * 30_000 < 8
+
+
+def test_it_follows_class_shares_where_temperature_cannot():
+    biases = np.outer(np.arange(20_000) >= 10_000, [2, 0, 0, -2])
+    logits, classes = stream(20_000, 4, biases)
+    ours, temperature = (
+        excess(method(), logits, classes, logits + biases, 5000)
+        for method in (AutoMulticlassCalibrator, driftcal.OnlineTemperatureScaling)
+    )
+    assert ours < 0.02 < 0.2 < temperature
+
+
+def test_a_class_never_yet_seen_keeps_a_chance_and_recovers():
+    calibrator = AutoMulticlassCalibrator()
+    calibrator.learn(np.zeros((100_000, 3)), np.arange(100_000) % 2)
+    assert 0 < calibrator.calibrate([0, 0, 0])[2] < 0.01
+    for _ in range(30):
+        calibrator.learn(np.zeros((99, 3)), np.arange(99) % 3)
+    assert calibrator.calibrate([0, 0, 0]) == pytest.approx([1 / 3] * 3, abs=0.05)
+
+
+def test_a_zero_that_comes_true_stops_being_a_mask_but_minus_infinity_never_does():
+    for inputs, row, expected in (("probabilities", [1, 0], 0.1), ("logits", [0, -np.inf], 0)):
+        calibrator = AutoMulticlassCalibrator(inputs=inputs)
+        calibrator.learn([row] * 3000, np.arange(3000) % 10 == 0)
+        assert calibrator.calibrate(row)[1] == pytest.approx(expected, rel=0.3, abs=0)
+
+
+def test_too_many_classes_are_refused():
+    calibrator = AutoMulticlassCalibrator()
+    with pytest.raises(ValueError, match="the limit is 50,000"):
+        calibrator.learn(np.zeros(50_001), 0)
+    assert calibrator.n_classes is None
