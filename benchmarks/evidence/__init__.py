@@ -1,0 +1,1 @@
+"""The studies behind docs/evidence.md. Every forecast is made before its outcome is seen."""
