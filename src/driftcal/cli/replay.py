@@ -110,10 +110,8 @@ def replay(
     seconds = None if window is None else as_duration(window).total_seconds()
     plan = Plan(batch_size, delay, seconds, unreported.value, keep_rate)
     source = Source(score, options.scale_of(logits, percent) or "probabilities", segment, model)
-    names, inputs = (
-        [name.lower() for name in method or ["auto"]],
-        inputs_of(source.scale, len(score)),
-    )
+    names = [name.lower() for name in method or ["auto"]]
+    inputs = inputs_of(source.scale, len(score))
     methods_named(names, inputs)  # A wrong name is refused before a long read.
     log = LogReader(
         file,
@@ -163,12 +161,12 @@ def replay(
         if report:
             from driftcal.report import write_report
 
-            write_report(ReplayResult({}, engine.calibrators, engine.record), drafts["--report"])
+            write_report(engine, drafts["--report"])
     (_print_json if as_json else _print_summary)(engine, plan, log)
 
 
 def _print_json(engine: Replay, plan: Plan, log: "LogReader") -> None:
-    result = ReplayResult({}, engine.calibrators, engine.record)
+    result = ReplayResult({}, engine.calibrators, engine.record)  # Forecasts were never kept.
     display.print_json(
         {
             "rows": result.n_rows,
@@ -190,7 +188,7 @@ def _print_summary(engine: Replay, plan: Plan, log: "LogReader") -> None:
 
     record = engine.record
     counts = {
-        "rows scored": record.n_rows,
+        "row scored" if record.n_rows == 1 else "rows scored": record.n_rows,
         "pending": engine.n_pending,
         "skipped for want of a score": log.n_skipped,
     }

@@ -1,6 +1,8 @@
 """A run of one column's cells, which can say where a bad one is."""
 
+import re
 import reprlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -16,7 +18,7 @@ Mask = NDArray[np.bool_]
 BLANKS = ("", "na", "null")
 """How spreadsheets, R and databases write a missing value."""
 
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 60
 
@@ -86,32 +88,33 @@ class Cells:
             return as_mask(self.values.is_null())
         return as_mask(pc.is_in(pc.ascii_lower(self.text()), pa.array(BLANKS)))
 
-    def numbers(self, decimal_mark: str, advice: str = "it must be a number") -> Floats:
-        """Each cell's number, or NaN for a blank."""
+    def numbers(self, decimal_mark: str | None, advice: str) -> Floats:
+        """Each cell's number, or NaN for a blank. With no known mark, "1,250" is refused."""
         if self.is_numeric:
             return as_floats(self.values)
         text = pc.if_else(self.blanks(), None, self.text())
-        if decimal_mark == ".":
-            try:
+        if decimal_mark != ",":
+            with suppress(pa.ArrowInvalid):  # Some cell is spelled for people, or is no number.
                 return as_floats(text)
-            except pa.ArrowInvalid:
-                pass  # Some cell is spelled for people, or is no number at all.
-        text = plain_numbers(text, decimal_mark)
-        if decimal_mark == ",":
-            advice += ", with a decimal comma like the scores"
-        self.require(as_mask(pc.match_substring_regex(text, _NUMBER).fill_null(True)), advice)
-        return as_floats(text)
+        plain = _respelled(text, decimal_mark)
+        is_number = as_mask(pc.match_substring_regex(plain, NUMBER).fill_null(True))
+        if not is_number.all():
+            first = int(is_number.argmin())
+            if re.search(r"\d[.,]\d", text[first].as_py()):
+                mark = "comma" if decimal_mark == "," else "point"
+                advice += f" (this file is read with a decimal {mark})"
+            self.refuse(first, advice)
+        return as_floats(plain)
 
 
-def plain_numbers(text: pa.Array, decimal_mark: str) -> pa.Array:
-    """Respell numbers such as "-1 234,5" for a computer, and leave other text unfit to be one."""
-    other_mark = "," if decimal_mark == "." else "."
-    grouping = f"[{other_mark}' \u00a0\u202f]"
+def _respelled(text: pa.Array, decimal_mark: str | None) -> pa.Array:
+    """Numbers such as "-1 234,5" as a computer writes them. Other text stays unfit to be one."""
+    mark, other_mark = (",", ".") if decimal_mark == "," else (".", ",")
+    grouping = f"[{other_mark if decimal_mark else ''}' \u00a0\u202f]"
+    grouped = rf"^[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{mark}]\d*)?$"
     text = pc.replace_substring(text, "\u2212", "-")
-    is_grouped = pc.match_substring_regex(
-        text, rf"^[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+(\{decimal_mark}\d*)?$"
-    )
-    text = pc.if_else(is_grouped, pc.replace_substring_regex(text, grouping, ""), text)
+    ungrouped = pc.replace_substring_regex(text, grouping, "")
+    text = pc.if_else(pc.match_substring_regex(text, grouped), ungrouped, text)
     return pc.replace_substring(pc.replace_substring(text, other_mark, "?"), ",", ".")
 
 

@@ -1,5 +1,6 @@
 """CSV and TSV files."""
 
+import codecs
 import csv
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -46,7 +47,7 @@ class Delimited(TextTable):
             key=lambda header: _likeness(header, keys),
             default=_Header(0, ",", False, []),
         )
-        self.names, self.separator = self._header.names, self._header.separator
+        self.names = self._header.names
         if not self.names:
             raise ValueError(f"{path} is empty")
         if "\0" in "".join(self.names):
@@ -91,9 +92,9 @@ class Delimited(TextTable):
         width = len(self.names)
         if "".join(row[width:] + self.names[len(row) :]).strip():
             raise ValueError(
-                f"line {line} of {self.path} has {len(row)} cells, but the header on line "
-                f"{self._header.lines_above + 1} has {width}: "
-                f"{quoted(self._header.separator.join(row))}"
+                f"line {line} of {self.path} is {quoted(self._header.separator.join(row))}: "
+                f"a row needs {width} cells, like the header on line "
+                f"{self._header.lines_above + 1}, and it has {len(row)}"
             )
         return (row + [""] * width)[:width]
 
@@ -121,9 +122,12 @@ class Delimited(TextTable):
         types = [kinds[0] if kinds else pa.string() for kinds in fitting]
         return pa.schema(zip(self.names, types, strict=True))
 
-    def copy_with(self, out: IO[str], names: Sequence[str], forecasts: NextForecasts) -> None:
-        """Write the rows again with `separator`, each cell as it was, and with columns added."""
-        writer = csv.writer(out, delimiter=self.separator)
+    def copy_with(
+        self, out: IO[bytes], names: Sequence[str], forecasts: NextForecasts, separator: str | None
+    ) -> None:
+        """Write the rows again with columns added, each cell as it was."""
+        text_out = codecs.getwriter("utf-8")(out)
+        writer = csv.writer(text_out, delimiter=separator or self._header.separator)
         writer.writerow([*self.names, *names])
         for rows, _ in self._rows():
             for column in forecasts(len(rows)).T:
@@ -147,7 +151,8 @@ def _possible_headers(lines: list[str]) -> Iterable[_Header]:
             yield _Header(number, separator, is_spaced, names)
 
 
-def _likeness(header: _Header, wanted: set[str]) -> tuple[int, int]:
-    """Failing any wanted name, the fullest line is the one to show in the error."""
+def _likeness(header: _Header, wanted: set[str]) -> tuple[int, int, int]:
+    """The first line with every wanted name wins. Failing that, the nearest shows in the error."""
     found = wanted.intersection(map(folded, header.names))
-    return len(found), sum(bool(name.strip()) for name in header.names)
+    earliness = -header.lines_above if found == wanted else 0
+    return len(found), earliness, sum(bool(name.strip()) for name in header.names)

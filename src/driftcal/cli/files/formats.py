@@ -11,6 +11,8 @@ from driftcal.cli.files.table import Table
 
 Format = Literal["csv", "tsv", "jsonl", "parquet"]
 
+SEPARATORS = {"csv": ",", "tsv": "\t"}
+
 _TEXT: dict[str, Format] = {
     ".csv": "csv",
     ".txt": "csv",

@@ -97,12 +97,12 @@ class JsonLines(TextTable):
             for key, types in found.items()
         )
 
-    def copy_with(self, out: IO[str], names: Sequence[str], forecasts: NextForecasts) -> None:
+    def copy_with(self, out: IO[bytes], names: Sequence[str], forecasts: NextForecasts) -> None:
         """Write each line as it was, with keys added at its end."""
         for run in self._runs():
             for (_, text, record), row in zip(run, forecasts(len(run)).tolist(), strict=True):
                 added = {name: q if q == q else None for name, q in zip(names, row, strict=True)}
-                out.write(f"{text[:-1]}{', ' * bool(record)}{json.dumps(added)[1:]}\n")
+                out.write(f"{text[:-1]}{', ' * bool(record)}{json.dumps(added)[1:]}\n".encode())
 
 
 def _text(value: Any) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from driftcal.cli.files.cells import Cells, quoted
+from driftcal.cli.files.dates import DateReader
 from driftcal.cli.files.formats import open_table
 from driftcal.cli.files.outcomes import Fractions, OutcomeReader
 from driftcal.cli.files.scores import ScoreReader
@@ -59,7 +60,7 @@ class LogReader:
         if len(set(answers)) < len(answers):
             raise ValueError("each --score and the --outcome must name a different column")
         self._scores, self._outcomes = ScoreReader(scale), outcomes or Fractions()
-        self._times = TimeReader(date_order, self._time_cells)
+        self._times = TimeReader(DateReader(date_order, self._time_cells))
         self._spellings: dict[tuple[str, str], str] = {}
         self.survey, self.n_skipped = Survey(), 0
 
@@ -85,7 +86,7 @@ class LogReader:
                 self.survey.add(events)
                 yield events
         self.survey.has_dates = bool(self._times.has_dates)
-        self.table.decimal_mark = self._scores.decimal_mark
+        self.table.decimal_mark = self._scores.decimal_mark or "."
         if self.survey.n_rows:
             self._scores.warn_of_doubts()
             self._outcomes.warn_of_doubts()
@@ -151,4 +152,4 @@ def _as_events(batch: pa.RecordBatch) -> Events:
 
 def _names_of(column: pa.Array) -> Names:
     coded = column.dictionary_encode()
-    return np.array(coded.dictionary.to_pylist(), object)[np.asarray(coded.indices)]
+    return np.array(coded.dictionary.to_pylist(), object).take(np.asarray(coded.indices))

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,7 +31,8 @@ class Parquet(Table):
                 raise ValueError(f"{self.path} is damaged, or is not Parquet: {error}") from None
 
     def _read(self, names: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-        rows = max(1, CELLS_PER_CHUNK // len(names or self.names))
+        # Typed cells are small, and a wide table needs many to spread the cost of each column.
+        rows = max(1, CELLS_PER_CHUNK // math.isqrt(2 * len(names or self.names)))
         with self._open() as file:
             yield from file.iter_batches(rows, columns=names, use_threads=False)
 

@@ -12,6 +12,7 @@ from driftcal.cli.options import ScoreScale
 from driftcal.core import checks
 from driftcal.core.types import Floats, Inputs
 
+_NOT_A_NUMBER = "a score must be a number, or blank to skip the row"
 _ADVICE = {
     "probabilities": (
         "a score must be a probability from 0 to 1; declare other scales with --percent or --logits"
@@ -33,29 +34,24 @@ class ScoreReader:
 
     def __init__(self, scale: ScoreScale) -> None:
         self._scale = scale
-        self._decimal_mark: str | None = None
         self._looks_like_probabilities = scale != "probabilities"
-
-    @property
-    def decimal_mark(self) -> str:
-        """That of the first score to have one: in a score, unlike a weight, "1,250" is clear."""
-        return self._decimal_mark or "."
+        # That of the first score to have one: in a score, unlike a weight, "1,250" is clear.
+        self.decimal_mark: str | None = None
 
     def read(self, columns: Sequence[Cells]) -> Floats:
         """Checked scores: of shape (n,) from one column, or else (n, classes)."""
         scores = np.column_stack([self._read_column(cells) for cells in columns])
-        sums = scores.sum(axis=1, where=np.isfinite(scores))
         if len(columns) == 1:
             return _sigmoid(scores[:, 0]) if self._scale == "logits" else scores[:, 0]
         if self._scale == "logits":
             columns[0].require(scores.max(axis=1) > -np.inf, "one class must have a finite logit")
             for cells, logits in zip(columns, scores.T, strict=True):
                 cells.require(logits < np.inf, _ADVICE["logits"])
-        elif (wrong := np.abs(sums - 1) > checks.SUM_TOLERANCE).any():
+        elif (wrong := np.abs(scores.sum(axis=1) - 1) > checks.SUM_TOLERANCE).any():
             columns[0].refuse(
                 int(wrong.argmax()),
                 f"with the other --score columns up to {quoted(columns[-1].column)}, the class "
-                f"probabilities sum to {sums[wrong][0]:g}, not 1; for logits, pass --logits",
+                f"probabilities sum to {scores[wrong][0].sum():g}, not 1; for logits, pass --logits",
             )
         return scores
 
@@ -71,20 +67,21 @@ class ScoreReader:
         bare = cells
         if not cells.is_numeric:
             text = cells.text()
-            if self._decimal_mark is None:
+            if self.decimal_mark is None:
                 marks = pc.extract_regex(text, r"^[^.,]*(?P<mark>[.,])\d").drop_null()
-                self._decimal_mark = marks[0]["mark"].as_py() if len(marks) else None
+                self.decimal_mark = marks[0]["mark"].as_py() if len(marks) else None
             if self._scale != "logits" and (signed := as_mask(pc.ends_with(text, "%"))).any():
                 is_percent |= signed
                 self._looks_like_probabilities = False
                 bare = replace(cells, values=pc.replace_substring_regex(text, "%$", ""))
-        numbers = bare.numbers(
-            self.decimal_mark, "a score must be a number, or blank to skip the row"
-        )
+        numbers = bare.numbers(self.decimal_mark, _NOT_A_NUMBER)
+        if np.isnan(numbers).any():
+            cells.require(~cells.blanks(), "a row must have a score for every class, or for none")
+            cells.require(~np.isnan(numbers), _NOT_A_NUMBER)
         self._looks_like_probabilities &= bool(((numbers >= 0) & (numbers <= 1)).all())
         scores = np.where(is_percent, numbers / 100, numbers)
-        is_valid = ~np.isnan(scores) if self._scale == "logits" else (scores >= 0) & (scores <= 1)
-        cells.require(is_valid, _ADVICE[self._scale])
+        if self._scale != "logits":
+            cells.require((scores >= 0) & (scores <= 1), _ADVICE[self._scale])
         return scores
 
 

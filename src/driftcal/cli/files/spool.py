@@ -74,8 +74,7 @@ def _sorted(rows: pa.RecordBatchReader, key: str) -> Iterator[pa.RecordBatch]:
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")
                 connection.register("spool", rows)
-                connection.execute(f'SELECT * FROM spool ORDER BY "{key}", "rows"')
-                reader: Any = connection.to_arrow_reader(1 + _CELLS_PER_BATCH // len(rows.schema))
-                yield from reader
+                query = connection.sql(f'SELECT * FROM spool ORDER BY "{key}", "rows"')
+                yield from query.to_arrow_reader(1 + _CELLS_PER_BATCH // len(rows.schema))
         except duckdb.Error as error:
             raise OSError(f"cannot sort the log in {folder}: {error}") from None

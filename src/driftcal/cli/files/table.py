@@ -28,6 +28,11 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_gzipped(path: Path) -> bool:
+    """Whether a text file's name says that it is compressed."""
+    return path.suffix.lower() == ".gz"
+
+
 class Table(ABC):
     """A file of named columns, which is read in chunks and as often as needed."""
 
@@ -68,10 +73,14 @@ class TextTable(Table):
 
     def __init__(self, path: Path, encoding: str) -> None:
         self.path, self._encoding = path, encoding
+        try:
+            " ".encode(encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {encoding} is not a known encoding") from None
 
     @contextmanager
     def _open(self) -> Iterator[IO[str]]:
-        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
+        opener = gzip.open if is_gzipped(self.path) else open
         try:
             with opener(self.path, "rt", encoding=self._encoding, newline="") as file:
                 if file.read(1) != "\ufeff":
@@ -82,10 +91,6 @@ class TextTable(Table):
                 f"{self.path} is not {self._encoding} text: "
                 "name its encoding, as in --encoding cp1252 or --encoding utf-16"
             ) from None
-        except LookupError as error:
-            if type(error) is not LookupError:
-                raise
-            raise ValueError(f"--encoding {self._encoding} is not a known encoding") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{self.path} is not a whole gzip file: {error}") from None
 
@@ -97,10 +102,6 @@ class TextTable(Table):
                 for cells, kind in zip(chunk, schema.types, strict=True)
             ]
             yield pa.record_batch(columns, schema)
-
-    @abstractmethod
-    def copy_with(self, out: IO[str], names: Sequence[str], forecasts: NextForecasts) -> None:
-        """Write the rows again in their own format and spelling, with columns added."""
 
 
 def _typed(text: pa.Array, kind: pa.DataType) -> pa.Array:

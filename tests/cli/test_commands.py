@@ -1,0 +1,172 @@
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import brier_score_loss, log_loss
+
+import driftcal
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FLIGHTS = Path(__file__).parents[2] / "examples" / "flights.parquet"
+REPLAY = "replay", "log.parquet", "--score", "p", "--outcome", "y"
+CLASSES = "--score", "z0", "--score", "z1", "--score", "z2"
+
+
+@pytest.fixture
+def log(run):
+    rng = np.random.default_rng(0)
+    p, t, z = rng.random(2000), rng.uniform(0, 1e5, 2000), rng.normal(0, 3, (2000, 3))
+    log = pl.DataFrame(
+        {"p": p, "y": rng.random(2000) < p**2, "t": t, "known": t + rng.uniform(0, 3600, 2000)}
+        | {"shop": rng.choice(["a", "b", None], 2000).tolist(), "version": (t > 5e4) + 1}
+        | {f"z{k}": z[:, k] for k in range(3)}
+        | {"class": (z / 3 + rng.gumbel(size=z.shape)).argmax(axis=1)}
+    )
+    log.write_parquet("log.parquet")
+    return log
+
+
+def forecasts_in(run):
+    assert run.code == 0, run.err
+    return pl.read_csv(io.StringIO(run.out)).select("^calibrated.*$").to_numpy().squeeze()
+
+
+def test_json_scores_the_forecasts_that_are_written(run, log):
+    printed = run(*REPLAY, "--method", "MWU", "--method", "auto", "--json", "--out", "o.csv").json
+    written = pl.read_csv("o.csv")["calibrated"]
+    assert (printed["rows"], printed["batch_size"]) == (2000, 100)
+    assert list(printed["methods"]) == ["raw", "mwu", "auto"]
+    assert printed["methods"]["mwu"]["log_loss"] == pytest.approx(log_loss(log["y"], written))
+    assert printed["methods"]["raw"]["brier"] == pytest.approx(brier_score_loss(log["y"], log["p"]))
+    change = printed["differences"]["auto"]["log_loss"]
+    assert change["low"] < change["value"] < change["high"] < 0
+
+
+def test_the_table_gives_each_method_its_change_and_the_batch_size(run, log):
+    flags = "--method", "all", "--batch-size", 250
+    methods, table = run(*REPLAY, *flags, "--json").json["methods"], run(*REPLAY, *flags).out
+    assert "batch size 250" in table
+    assert len(methods) == 10
+    for name, scores in list(methods.items())[1:]:
+        line = next(line for line in table.splitlines() if line.startswith(f"{name} "))
+        assert f"{scores['log_loss'] / methods['raw']['log_loss'] - 1:+.2%}" in line
+
+
+@pytest.mark.parametrize("method", ["auto", "mwu", "isotonic"])
+def test_a_saved_state_has_learned_everything_and_applies(run, log, method):
+    run(*REPLAY, "--method", method, "--delay", 500, "--save", "state")
+    saved, before = driftcal.load("state"), Path("state").read_bytes()
+    assert saved.n_seen == run("inspect", "state", "--json").json["n_seen"] == 2000
+    applied = forecasts_in(run("apply", "state", "log.parquet"))
+    assert applied.tolist() == saved.calibrate(log["p"]).tolist()
+    assert Path("state").read_bytes() == before
+
+
+def test_multiclass_logits_replay_and_apply(run, log):
+    flags = "--outcome", "class", "--logits", "--save", "state", "--out", "o.csv", "--json"
+    printed = run("replay", "log.parquet", *CLASSES, *flags).json["methods"]
+    logits = log.select("z0", "z1", "z2").to_numpy()
+    written = pl.read_csv("o.csv").select("calibrated_z0", "calibrated_z1", "calibrated_z2")
+    assert printed["raw"]["log_loss"] == pytest.approx(log_loss(log["class"], softmax(logits, 1)))
+    assert printed["auto"]["log_loss"] == pytest.approx(log_loss(log["class"], written))
+    for columns in ((), CLASSES):
+        applied = forecasts_in(run("apply", "state", "log.parquet", *columns))
+        assert applied == pytest.approx(driftcal.load("state").calibrate(logits))
+    assert run("apply", "state", "log.parquet", *CLASSES[:4]).refused("3 classes")
+
+
+def test_live_flags_match_python_and_save_the_live_calibrator(run, log):
+    flags = ["--time", "t", "--outcome-time", "known", "--window", "1h", "--keep-rate", 0.5]
+    flags += ["--unreported", "negative", "--segment", "shop", "--model", "version"]
+    assert run(*REPLAY, *flags, "--out", "o.csv", "--save", "state", "--report", "r.html").code == 0
+    names = {"segment": log["shop"].to_list(), "model": log["version"]}
+    settings = {"window": "1h", "keep_rate": 0.5, "unreported": "negative"}
+    wanted = driftcal.replay(
+        log["p"], log["y"], time=log["t"], outcome_time=log["known"], **settings, **names
+    )
+    assert pl.read_csv("o.csv")["calibrated"].to_list() == wanted.forecasts["auto"].tolist()
+    applied = forecasts_in(run("apply", "state", "log.parquet"))
+    assert applied == pytest.approx(driftcal.load("state").calibrate(log["p"], **names))
+    assert run("inspect", "state", "--json").json["status"]["resolved"] == 2000
+    assert "log.parquet" in Path("r.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("saved", "described"),
+    [
+        (driftcal.PlattScaling(), "refit_every"),
+        (driftcal.TemperatureScaling(inputs="logits"), "temperature"),
+        (driftcal.AutoMulticlassCalibrator().freeze(), "logits"),
+        (driftcal.AutoCalibrator().freeze(), "0.25"),
+        (driftcal.LiveCalibrator("90s"), "90s"),
+        (driftcal.Tally.of([0.5], [1]), "n_rows"),
+        (driftcal.RunningSummary(), "brier"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_every_kind_of_state_is_described(run, saved, described):
+    driftcal.save(saved, "state")
+    assert described in run("inspect", "state").out
+    assert run("inspect", "state", "--json").json["class"] in repr(type(saved).__mro__)
+
+
+def test_apply_says_what_a_state_cannot_do(run, log):
+    driftcal.save(driftcal.MWUCalibrator().freeze(), "map")
+    driftcal.save(driftcal.Tally.of([0.5], [1]), "tally")
+    Path("cut").write_bytes(Path("map").read_bytes()[:100])
+    rest = "log.parquet", "--score", "p"
+    assert forecasts_in(run("apply", "map", *rest)) == pytest.approx(log["p"].to_numpy())
+    assert run("apply", "map", "log.parquet").refused("--score")
+    assert run("apply", "map", *rest, "--segment", "shop").refused("no segments")
+    assert run("apply", "map", *rest, "--score", "t").refused("binary")
+    assert run("apply", "tally", *rest).refused("makes no forecasts")
+    assert run("apply", "cut", *rest).refused("truncated")
+    assert run("inspect", "missing").refused("missing: No such file")
+
+
+def test_a_state_of_format_1_still_knows_its_columns(run):
+    """Saved from one row of `chance,rain` with --percent --method ema: 20% came true."""
+    Path("new.csv").write_text("chance\n20\n70\n")
+    applied = run("apply", FIXTURES / "replayed-1.driftcal", "new.csv")
+    assert forecasts_in(applied).tolist() == [1, 0.7]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--method", "magic"], "choose from auto"),
+        (["--method", "online-temperature"], "binary"),
+        (["--batch-size", 0], "--batch-size"),
+        (["--window", "1h"], "--time"),
+        (["--time", "t", "--window", "soon"], "72h"),
+        (["--time", "t", "--window", "1h", "--delay", 5], "delay"),
+        (["--keep-rate", 0], "keep rate"),
+        (["--logits", "--percent"], "both"),
+        (["--score", "p"], "different column"),
+    ],
+)
+def test_flags_that_make_no_sense_are_refused(run, log, flags, cause):
+    assert run(*REPLAY, *flags).refused(cause)
+
+
+def test_the_module_sorts_a_log_without_touching_home_or_the_working_folder(run, log):
+    Path("home").mkdir()
+    command = [sys.executable, "-m", "driftcal.cli", *REPLAY, "--time", "t", "--method", "mwu"]
+    env = os.environ | {"HOME": str(Path("home").resolve())}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert (done.stdout.startswith("2,000 rows scored"), done.stderr) == (True, "")
+    assert sorted(path.name for path in Path().rglob("*")) == ["home", "log.parquet"]
+    assert run("--version").out == f"driftcal {driftcal.__version__}\n"
+
+
+def test_calibration_helps_on_the_flights(run):
+    flags = "--score", "p_late", "--outcome", "late", "--time", "departure", "--delay", 200
+    assert (
+        run("replay", FLIGHTS, *flags, "--json").json["differences"]["auto"]["log_loss"]["high"] < 0
+    )

@@ -1,0 +1,279 @@
+"""A file as people save it gives the clean file's result, or a message that names the cause."""
+
+import gzip
+import json
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from driftcal.cli.files import delimited, json_lines, parquet
+
+CLEAN = "id,p,y,w\na,0.25,1,1200.5\nb,0.75,0,2\nc,0.5,1,1\n"
+BRIER = (0.75**2 * 1200.5 + 0.75**2 * 2 + 0.25) / 1203.5
+RECORDS = [
+    {"p": 0.25, "y": 1, "w": 1200.5},
+    {"p": 0.75, "y": 0, "w": 2},
+    {"p": 0.5, "y": 1, "w": 1},
+]
+LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+@pytest.fixture(autouse=True, params=[2, 200_000], ids=["a row a chunk", "one chunk"])
+def chunk_size(request, monkeypatch):
+    for reader in (delimited, json_lines, parquet):
+        monkeypatch.setattr(reader, "CELLS_PER_CHUNK", request.param)
+
+
+def raw_brier(run):
+    return run.json["methods"]["raw"]["brier"]
+
+
+SPELLINGS = {
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", ", ").replace("0.25", '"0.25"'),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "thousands points": SEMICOLONS.replace(".", ",").replace("1200", "1.200"),
+    "thousands spaces": SEMICOLONS.replace(".", ",").replace("1200", "1\u00a0200"),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
+    "percent signs": CLEAN.replace("0.25", "25%").replace("0.75", "75 %"),
+    "exponents": CLEAN.replace("0.25", "2.5E-01"),
+    "booleans": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",false,"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "byte-order mark": "\ufeffp,y,w\n.25,1,1200.5\n.75,0,2\n.5,1,1",
+    "title": f'Scores, "final\n\nsep=,\n{CLEAN}',
+    "empty rows": CLEAN.replace("\nb", "\n\n  \n,,,\nb") + ",,,\n\n",
+    "header case": CLEAN.replace("id,p,y,w", "ID, P ,Y,W"),
+    "trailing separators": CLEAN.replace("2\n", "2,,\n"),
+    "line break in a cell": CLEAN.replace("a,", '"a\n""x"",",'),
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
+def test_spellings_of_a_table_agree(replay, text):
+    run = replay(text, "--weight", "w")
+    assert (run.json["rows"], run.json["skipped"], run.err) == (3, 0, "")
+    assert raw_brier(run) == pytest.approx(BRIER)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("log.jsonl", LINES),
+        ("log.ndjson", "\ufeff" + LINES.replace("\n", "\r\n\r\n")),
+        ("log.jsonl", LINES.replace("0.75", '"0.75"').replace('"y": 0', '"Y": false')),
+        ("LOG.CSV.GZ", gzip.compress(CLEAN.encode())),
+        ("it's [a]* {log}?.csv", CLEAN),
+    ],
+)
+def test_other_formats_and_names(replay, name, content):
+    assert raw_brier(replay(content, "--weight", "w", name=name)) == pytest.approx(BRIER)
+
+
+@pytest.mark.parametrize(
+    "p",
+    [
+        pa.array([0.25, 0.75, 0.5], pa.float32()),
+        pa.array(map(Decimal, ["0.25", "0.75", "0.50"])),
+        pa.array(["0.25", "0.75", "0.5"]).dictionary_encode(),
+    ],
+)
+def test_parquet_types(replay, p):
+    pq.write_table(pa.table({"p": p, "y": [True, False, True], "w": [1200.5, 2, 1]}), "t")
+    run = replay(Path("t").read_bytes(), "--weight", "w", name="log.parquet")
+    assert raw_brier(run) == pytest.approx(BRIER)
+
+
+def test_a_row_that_holds_the_wanted_names_is_not_taken_for_the_header(run):
+    Path("log.csv").write_text(",0,1\n7,0,1\n8,0.5,0\n")
+    assert run("replay", "log.csv", "--score", 0, "--outcome", 1, "--json").json["rows"] == 2
+
+
+def test_odd_column_names_stay_names(run):
+    Path("log.csv").write_text('1st,"a"" FROM x; --",P,p\n0.5,1,0.9,0.2\n')
+    flags = "replay", "log.csv", "--json", "--outcome", 'a" FROM x; --', "--score"
+    briers = [raw_brier(run(*flags, name)) for name in ("1st", "P", "p")]
+    assert briers == pytest.approx([0.25, 0.01, 0.64])
+
+
+@pytest.mark.parametrize("blank", ["", " ", "NA", "null", "NaN"])
+def test_a_blank_outcome_is_pending_and_a_blank_score_is_skipped(replay, blank):
+    run = replay(f"p,y\n0.2,1\n0.2,0\n0.2,{blank}\n,1\n")
+    assert [run.json[count] for count in ("rows", "pending", "skipped")] == [2, 1, 1]
+    assert raw_brier(run) == pytest.approx(0.34)
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags"),
+    [
+        (["+1", "-1", "1.0"], ["--positive", "1"]),
+        (["2", "1", "2"], ["--positive", "2"]),
+        (["Fraud", "ok", " FRAUD"], ["--positive", "fraud"]),
+        (["a", "b", "c"], ["--positive", "a", "--positive", "c", "--negative", "b"]),
+    ],
+)
+def test_other_labels_need_the_positive_named(replay, labels, flags):
+    text = "p,y\n" + "".join(f"{p},{y}\n" for p, y in zip([1, 0, 0.4], labels, strict=True))
+    assert replay(text).refused("column 'y'", "--positive")
+    assert raw_brier(replay(text, *flags)) == pytest.approx(0.12)
+
+
+@pytest.mark.parametrize(("score", "flag"), [("20", "--percent"), ("-1.3862943611", "--logits")])
+def test_other_scales_need_their_flag(replay, score, flag):
+    assert replay(f"p,y\n{score},1\n").refused("row 1", score, flag)
+    assert raw_brier(replay(f"p,y\n{score},1\n", flag)) == pytest.approx(0.64)
+    assert "all are from 0 to 1" in replay("p,y\n0.2,1\n", flag).err
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_other_encodings_need_their_flag(replay, encoding):
+    content = ("p,y,name\n0.2,1," + ("é" if encoding == "cp1252" else "e")).encode(encoding)
+    assert replay(content).refused("--encoding")
+    assert raw_brier(replay(content, "--encoding", encoding)) == pytest.approx(0.64)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "causes"),
+    [
+        ("Title\np,y\n0.1,0\n\noops,1\n", [], ["row 2 (line 5), column 'p' is 'oops'"]),
+        ("p,y\n0.1,0\nNaN,1\n", [], ["row 2", "'NaN'"]),
+        ("p,y\n0.1,0\n\x1b[31m,1\n", [], [r"'\x1b[31m'"]),
+        ("p;y\n0,1;0\n0.5;1\n", [], ["'0.5'", "decimal comma"]),
+        ("p,y\n0,1,0\n", [], ["line 2", "it has 3"]),
+        ("p,y\n0.1,0\n0.2\n", [], ["line 3", "it has 1"]),
+        ('p,y\n0.1,0\n0.2,"1\n0.3,0\n', [], ["line 3", "quote"]),
+        ("p;y;w\n10;0;1,250\n", ["--percent", "--weight", "w"], ["'1,250'", "decimal point"]),
+        ("p,y,w\n0.1,0,-1\n", ["--weight", "w"], ["column 'w' is '-1'"]),
+        ("p,y,w\n0.1,0,\n", ["--weight", "w"], ["column 'w' is blank"]),
+        ("p,y\n0.1,no\n0.2,yes\n0.3,yse\n", ["--positive", "yes"], ["row 3", "--negative"]),
+        ("p,y,p\n0.1,0,0.2\n", [], ["2 columns named 'p'"]),
+        ("Title\nscore;y\n0.1;0\n", [], ["no column 'p'", "'score', 'y'"]),
+        ("p,y\n", [], ["no rows"]),
+        ("p,y\n0.1,\n", [], ["both a score and an outcome"]),
+        ("", [], ["is empty"]),
+        ("p,y\n0.1,0\n", ["--encoding", "klingon"], ["not a known encoding"]),
+        ("p,y,s\n0.1,0," + "x" * 257, ["--segment", "s"], ["column 's'", "256"]),
+    ],
+)
+def test_a_fault_is_named_and_leaves_no_file(replay, text, flags, causes):
+    assert replay(text, *flags, "--out", "out.csv", "--save", "state").refused(*causes)
+    assert [path.name for path in Path().iterdir()] == ["log.csv"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("log.json", json.dumps(RECORDS), "one whole JSON object"),
+        ("log.jsonl", LINES[:-5], "line 3"),
+        ("log.jsonl", "[" * 100_000, "line 1"),
+        ("log.jsonl", '{"p": [0.1, 0.9], "y": 1}', "row 1 (line 1), column 'p' is '[0.1, 0.9]'"),
+        ("log.parquet", CLEAN, "not Parquet"),
+        ("log.csv.gz", gzip.compress(CLEAN.encode())[:-9], "gzip"),
+        ("log.xlsx", CLEAN, ".csv"),
+    ],
+    ids=range(7),
+)
+def test_a_broken_file_is_named(replay, name, content, cause):
+    assert replay(content, name=name).refused(cause)
+
+
+MOMENTS = [
+    datetime.fromisoformat(t)
+    for t in ("2024-02-01 13:05", "2024-01-02 00:30", "2024-02-01 01:10", "2023-12-25 12:00")
+]
+
+
+def timed(times):
+    """A log whose forecasts, and so its scores, depend on the order of its rows."""
+    rows = zip(times, [0.2, 0.4, 0.6, 0.9], [1, 0, 0, 1], strict=True)
+    return "t;p;y\n" + "".join(f"{t};{p};{y}\n" for t, p, y in rows)
+
+
+def in_time(replay, times, *flags):
+    return replay(
+        timed(times), "--time", "t", "--method", "online-platt", "--batch-size", 1, *flags
+    )
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%Y-%m-%dT%H:%M:%S.%fZ",
+        "%Y/%m/%d %H:%M",
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%d.%m.%Y %H:%M:%S",
+        "%d %b %Y %H:%M",
+        "%B %d, %Y %H:%M +0530",
+        "%Y%m%d%H%M",
+    ],
+)
+def test_spellings_of_times_agree(replay, pattern):
+    wanted = in_time(replay, [4, 2, 3, 1]).json
+    assert wanted != in_time(replay, [1, 2, 3, 4]).json
+    assert in_time(replay, [f"{moment:{pattern}}" for moment in MOMENTS]).json == wanted
+
+
+def test_offsets_count_and_ties_keep_their_order(replay):
+    times = [
+        "2024-01-01 08:00-05:00",
+        "2024-01-01 12:00Z",
+        "2024-01-01 13:00+01",
+        "2024-01-01 15:00+05:30",
+    ]
+    assert in_time(replay, times).json == in_time(replay, [4, 2, 3, 1]).json
+
+
+def test_ambiguous_dates_need_their_order(replay):
+    times = ["01/04/2024", "02/03/2024", "03/02/2024", "04/01/2024"]
+    assert in_time(replay, times).refused("'01/04/2024'", "--date-order dmy", "--date-order mdy")
+    for order, ranks in (("dmy", [4, 3, 2, 1]), ("mdy", [1, 2, 3, 4])):
+        assert in_time(replay, times, "--date-order", order).json == in_time(replay, ranks).json
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "cause"),
+    [
+        (1_700_000_000, 1_700_000_000_000, "milliseconds"),
+        (1_700_000_000, "", "blank"),
+        (1_700_000_000, "1e999", "finite"),
+        ("2024-01-01", "2024-02-30", "must be a date"),
+        ("2024-01-01", "2024-01-01 10:00 EST", "must be a date"),
+        ("2024-01-01", "45292", "date"),
+        ("2024-01-01 10:00", "2024-01-01 10:00+02:00", "offset"),
+        ("25/01/2024", "01/25/2024", "order dmy"),
+    ],
+)
+def test_a_time_that_does_not_fit_is_refused(replay, usual, odd, cause):
+    assert in_time(replay, [usual, usual, odd, usual]).refused("row 3", "column 't'", cause)
+
+
+@pytest.mark.parametrize(
+    ("header", "labels", "flags"),
+    [
+        ("a,b,c", "0 2", []),
+        ("p_cat,p_dog,p_eel", "Cat eel", []),
+        ("3,2,1", "3 1", []),
+        ("a,b,c", "1 3", ["--class", "1", "--class", "2", "--class", "3"]),
+    ],
+)
+def test_class_labels(run, header, labels, flags):
+    first, last = labels.split()
+    Path("log.csv").write_text(f"{header},y\n1,0,0,{first}\n0,0.5,0.5,{last}\n0.2,0.3,0.5,\n")
+    command = ["replay", "log.csv", "--outcome", "y", "--json"]
+    command += [flag for name in header.split(",") for flag in ("--score", name)]
+    assert raw_brier(run(*command, *flags)) == pytest.approx(0.25)
+    assert not flags or run(*command).refused("row 2", "--class")
+
+
+def test_class_scores_must_sum_to_one_or_be_logits(replay):
+    assert replay("p,q,y\n0.5,0.7,1\n", "--score", "q").refused("row 1", "1.2", "--logits")
+    assert replay("p,q,y\n1,,1\n", "--score", "q").refused("column 'q' is blank")
+    assert raw_brier(replay("p,q,y\n-inf,3,1\n", "--score", "q", "--logits")) == 0
