@@ -8,8 +8,7 @@ of M over several alternatives: it takes at least n events, on average, to reach
 
 import numpy as np
 
-from driftcal.core.jit import kernel, loop_kernel
-from driftcal.core.mathematics import scale_odds
+from driftcal.core.jit import formula, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.clock import SECOND
@@ -17,12 +16,13 @@ from driftcal.live.ids import Rows
 from driftcal.live.part import Part, require
 from driftcal.live.status import AlarmStatus
 
-_DIRECTIONS = ("too low", "too high", "too timid", "too extreme")
-# For each direction, whether the truth is above the forecast: for low forecasts, and for high.
-_TRUTH_IS_ABOVE = np.array([[1, 1], [0, 0], [0, 1], [1, 0]])
-_SIZES = np.array([1.04, 1.15, 1.5, 3.0])
-_FACTORS = np.array([1 / _SIZES, _SIZES])
-_N_SIZES, _N_DIRECTIONS = _SIZES.size, len(_DIRECTIONS)
+# Which way the truth lies from low forecasts, and from high ones.
+_SIGNS = {"too low": (1, 1), "too high": (-1, -1), "too timid": (-1, 1), "too extreme": (1, -1)}
+_SIZES = (1.04, 1.15, 1.5, 3.0)
+_DIRECTIONS = [direction for direction in _SIGNS for _ in _SIZES]  # One for each alternative.
+
+# Where forecasts hardly vary, an error in spread fits as well as one in level. Name the simpler.
+_PREFERENCE = np.array([1.0 if len(set(_SIGNS[name])) == 1 else 0.02 for name in _DIRECTIONS])
 
 _ALL_CLEAR = 1e-3
 _PIVOT_MEMORY = 200.0
@@ -35,8 +35,7 @@ _WATCH = np.dtype(
         ("since", "f8"),
         ("raised", "f8"),
         ("count", "i8"),
-        ("direction", "i8"),
-        ("size", "i8"),
+        ("alternative", "i8"),
     ]
 )
 
@@ -47,16 +46,20 @@ class Alarm(Part):
     _arrays = ("_watch", "_evidence", "_onsets")
 
     def __init__(self, false_alarm_every: float, tolerance: float) -> None:
-        self._settings = (false_alarm_every, 1.0 + tolerance)
+        self._threshold = false_alarm_every
+        # Odds factors for low and for high forecasts: to the tolerance's edge, and on from there.
+        signs = np.array([_SIGNS[direction] for direction in _DIRECTIONS], float).T.copy()
+        self._to_edge = (1.0 + tolerance) ** signs
+        self._beyond = np.tile(_SIZES, len(_SIGNS)) ** signs
         self._watch: Rows = np.zeros(1, _WATCH)
-        self._evidence = np.zeros((_N_DIRECTIONS, _N_SIZES))
+        self._evidence = np.zeros(len(_DIRECTIONS))
         # M sums one term for each time the error may have begun. This weights those by the time.
-        self._onsets = np.zeros((_N_DIRECTIONS, _N_SIZES))
+        self._onsets = np.zeros(len(_DIRECTIONS))
 
     def watch(self, forecasts: Floats, outcomes: Floats, times: Ints) -> None:
         """Take in events."""
         state = (self._watch, self._evidence, self._onsets)
-        _watch(*state, forecasts, outcomes, times, *self._settings)
+        _watch(*state, self._to_edge, self._beyond, self._threshold, forecasts, outcomes, times)
 
     def status(self) -> AlarmStatus:
         """Whether it is active, and the latest time it fired."""
@@ -66,51 +69,51 @@ class Alarm(Part):
         return AlarmStatus(
             active=bool(watch["support"]),
             count=int(watch["count"]),
-            direction=_DIRECTIONS[watch["direction"]],
+            direction=_DIRECTIONS[watch["alternative"]],
             since=float(watch["since"]) / SECOND,
             raised=float(watch["raised"]) / SECOND,
         )
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        direction, size = self._watch[0]["direction"], self._watch[0]["size"]
-        require(0 <= direction < _N_DIRECTIONS and 0 <= size < _N_SIZES, "the alarm is astray")
+        require(0 <= self._watch[0]["alternative"] < len(_DIRECTIONS), "the alarm is astray")
 
 
-@kernel
+@formula
+def _likelihood_ratio(q: float, y: float, to_edge: float, beyond: float) -> float:
+    """E, for the forecast q and outcome y."""
+    return (1.0 - y + y * beyond) * (1.0 - q + q * to_edge) / (1.0 - q + q * to_edge * beyond)
+
+
+@loop_kernel
 def _watch(
     watches: Rows,
     evidence: Floats,
     onsets: Floats,
+    to_edge: Floats,
+    beyond: Floats,
+    threshold: float,
     forecasts: Floats,
     outcomes: Floats,
     times: Ints,
-    threshold: float,
-    slack: float,
 ) -> None:
-    watch, ratios = watches[0], np.empty((2, _N_SIZES))
+    watch = watches[0]
     for row in range(forecasts.size):
         q, y, time = forecasts[row], outcomes[row], float(times[row])
-        for above in range(2):
-            edge = scale_odds(q, slack if above else 1.0 / slack)
-            for size in range(_N_SIZES):
-                gain = _FACTORS[above, size] - 1.0
-                ratios[above, size] = (1.0 + y * gain) / (1.0 + edge * gain)
-        high, weight = int(q > watch["pivot"]), q * (1.0 - q) + 1e-300
+        side, weight = np.uint32(q > watch["pivot"]), q * (1.0 - q) + 1e-300
         watch["pivot_weight"] = min(watch["pivot_weight"] + weight, _PIVOT_MEMORY)
         watch["pivot"] += (q - watch["pivot"]) * (weight / watch["pivot_weight"])
         if watch["support"]:
-            ratio = ratios[_TRUTH_IS_ABOVE[watch["direction"], high], watch["size"]]
-            support = min(watch["support"] * ratio, 1.0)
-            watch["support"] = support if support > _ALL_CLEAR else 0.0
+            i = watch["alternative"]
+            support = watch["support"] * _likelihood_ratio(q, y, to_edge[side, i], beyond[side, i])
+            watch["support"] = min(support, 1.0) if support > _ALL_CLEAR else 0.0
             continue
         total = 0.0
-        for direction in range(_N_DIRECTIONS):
-            above = _TRUTH_IS_ABOVE[direction, high]
-            for size in range(_N_SIZES):
-                evidence[direction, size] = (evidence[direction, size] + 1.0) * ratios[above, size]
-                onsets[direction, size] = (onsets[direction, size] + time) * ratios[above, size]
-                total += evidence[direction, size]
+        for i in range(evidence.size):
+            ratio = _likelihood_ratio(q, y, to_edge[side, i], beyond[side, i])
+            grown = (evidence[i] + 1.0) * ratio
+            evidence[i], onsets[i] = grown, (onsets[i] + time) * ratio
+            total += grown
         if total >= threshold * evidence.size:
             _fire(watches, evidence, onsets, time)
 
@@ -119,12 +122,10 @@ def _watch(
 def _fire(watches: Rows, evidence: Floats, onsets: Floats, time: float) -> None:
     """Record the likeliest alternative and the mean time of its onset, and start afresh."""
     watch, strongest = watches[0], 0.0
-    for direction in range(_N_DIRECTIONS):
-        for size in range(_N_SIZES):
-            if evidence[direction, size] > strongest:
-                strongest = evidence[direction, size]
-                watch["direction"], watch["size"] = direction, size
-                watch["since"] = onsets[direction, size] / strongest
-            evidence[direction, size] = onsets[direction, size] = 0.0
+    for i in range(evidence.size):
+        if _PREFERENCE[i] * evidence[i] > strongest:
+            strongest = _PREFERENCE[i] * evidence[i]
+            watch["alternative"], watch["since"] = i, onsets[i] / evidence[i]
+        evidence[i] = onsets[i] = 0.0
     watch["support"], watch["raised"] = 1.0, time
     watch["count"] += 1

@@ -29,7 +29,7 @@ from driftcal.live.stream import Stream
 from driftcal.metrics import RunningSummary
 
 _UNKNOWN_COLUMNS = 0
-_MAX_CLASSES = 100_000
+_MAX_CLASSES = 10_000
 
 
 class LiveCalibrator(Saveable, kind="live"):
@@ -90,8 +90,8 @@ class LiveCalibrator(Saveable, kind="live"):
         settings.require_suits(start.inputs)
         self._start, self._binary = copy.deepcopy(start), start.inputs == "binary"
         known = 1 if self._binary else getattr(start, "n_classes", None)
-        if known and columns not in (None, known):
-            raise ValueError(f"scores have {columns} columns, but the calibrator takes {known}")
+        if columns is not None and (columns != known if known else columns == 1):
+            raise ValueError(f"{start!r} does not take scores with {columns} columns")
         self._stream = Stream(self._start, settings, known or columns or _UNKNOWN_COLUMNS)
         self._lock = threading.Lock()
 
@@ -169,7 +169,8 @@ class LiveCalibrator(Saveable, kind="live"):
                 forecasts[order], untracked = stream.issue(
                     keys[order], times[order], scores[order], codes, groups
                 )
-            stream.advance(latest)
+            if latest > earliest:
+                stream.advance(latest)
         if untracked:
             message = f"{self.max_pending:,} windows are open, so new forecasts go unrecorded"
             warnings.warn(f"{message}: raise max_pending", RuntimeWarning, stacklevel=2)
@@ -284,6 +285,7 @@ class LiveCalibrator(Saveable, kind="live"):
         if inputs == "binary":
             return checks.check_scores(p, "p").reshape(-1, 1)
         shape = checks.check_logits(p, "p", inputs, self.n_classes).shape
+        checks.check_count(shape[1], "the number of classes in p", 2, _MAX_CLASSES)
         return checks.as_floats(p, "p").reshape(shape)
 
     def _check_times(self, time: Any, rows: int) -> tuple[Any, int, int]:

@@ -53,7 +53,7 @@ def as_instant(time: Any, name: str = "time") -> int:
     instant = math.inf
     if isinstance(time, np.datetime64):
         instant = as_instant(time.astype("datetime64[us]").item() or math.nan, name)
-    elif isinstance(time, float | int | np.floating | np.integer) and not isinstance(time, bool):
+    elif isinstance(time, (float, int, np.floating, np.integer)) and not isinstance(time, bool):
         if -MAX_SECONDS < time < MAX_SECONDS:
             whole, fraction = divmod(float(time), 1)
             instant = int(whole) * SECOND + round(fraction * SECOND)
@@ -70,7 +70,7 @@ def as_instant(time: Any, name: str = "time") -> int:
 
 def as_instants(time: Any, rows: int) -> tuple[Ints, int, int]:
     """One time a row, from one for the call or one a row; then the earliest and the latest."""
-    if isinstance(time, float | int | date) or np.ndim(time) == 0:
+    if isinstance(time, (float, int, date)) or np.ndim(time) == 0:
         instant = as_instant(time[()] if isinstance(time, np.ndarray) else time)
         instants = np.empty(rows, np.int64)
         instants.fill(instant)

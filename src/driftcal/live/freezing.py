@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from driftcal.live.classes import with_odds_scaled
 _ERROR = 1e-6
 _RELATIVE_ERROR = 1e-3
 _SMALLEST_ERROR = 1e-13
+_ENDS = np.array([0.0, 1.0])
 
 
 def corrected(frozen: FrozenMap, keep_rate: float, weights: Floats) -> FrozenMap:
@@ -22,29 +24,27 @@ def corrected(frozen: FrozenMap, keep_rate: float, weights: Floats) -> FrozenMap
     if isinstance(frozen, maps.SoftmaxMap):
         return dataclasses.replace(frozen, class_weights=weights)
     odds = float(weights[1] / weights[0])
-    if frozen is maps.IDENTITY:
-        frozen = maps.LogisticMap(1.0, 0.0)
-    if isinstance(frozen, maps.LogisticMap):
-        shift = frozen.slope * math.log(keep_rate) + math.log(odds)
-        return maps.LogisticMap(frozen.slope, frozen.intercept + shift)
-    return _traced(frozen, keep_rate, odds)
-
-
-def _traced(frozen: FrozenMap, keep_rate: float, odds: float) -> maps.LinearMap:
-    """Straight lines through the corrected map, each halved until it is close enough."""
-
-    def scaled(scores: Floats, factor: float) -> Floats:
-        return with_odds_scaled(scores.reshape(-1, 1), factor).reshape(-1)
 
     def exact(scores: Floats) -> Floats:
-        return scaled(frozen.calibrate(scaled(scores, keep_rate)), odds)
+        return _scaled(frozen.calibrate(_scaled(scores, keep_rate)), odds)
 
-    corners = scaled(_corners(frozen), 1 / keep_rate)
-    # A bucket's edge is a jump, which rounding may move a few floats either way.
-    jumps = (
-        [] if isinstance(frozen, maps.LinearMap) else [corners * (1 - 1e-14), corners * (1 + 1e-14)]
-    )
-    knots = np.unique(np.clip(np.concatenate([[0.0, 1.0], corners, *jumps]), 0, 1))
+    line = maps.LogisticMap(1.0, 0.0) if frozen is maps.IDENTITY else frozen
+    if isinstance(line, maps.LogisticMap):
+        shift = line.slope * math.log(keep_rate) + math.log(odds)
+        line = maps.LogisticMap(line.slope, line.intercept + shift)
+        # The two clip scores at different places, which shows only if the slope is slight.
+        if np.abs(line.calibrate(_ENDS) - exact(_ENDS)).max() < _ERROR:
+            return line
+    return _traced(exact, _scaled(_corners(frozen), 1 / keep_rate))
+
+
+def _scaled(scores: Floats, factor: float) -> Floats:
+    return with_odds_scaled(scores.reshape(-1, 1), factor).reshape(-1)
+
+
+def _traced(exact: Callable[[Floats], Floats], corners: Floats) -> maps.LinearMap:
+    """Straight lines through a map, each halved until it is close enough."""
+    knots = np.union1d(corners, _ENDS)
     while True:
         values, middles = exact(knots), (knots[:-1] + knots[1:]) / 2
         truth = exact(middles)
@@ -62,7 +62,12 @@ def _corners(frozen: FrozenMap) -> Floats:
     if isinstance(frozen, maps.LinearMap):
         return np.array(frozen.knots)
     if isinstance(frozen, maps.BucketOddsMap):
-        return np.linspace(0, 1, frozen.multipliers.size + 1)
+        return _around_edges(frozen.multipliers.size)
     if isinstance(frozen, maps.BucketRateMap):
-        return np.linspace(0, 1, frozen.rates.size + 1)
+        return _around_edges(frozen.rates.size)
     return np.array(grid.EDGES)
+
+
+def _around_edges(n_buckets: int) -> Floats:
+    """Both sides of each jump between buckets, which rounding may move by a few floats."""
+    return np.outer(np.linspace(0, 1, n_buckets + 1)[1:-1], [1 - 1e-14, 1, 1 + 1e-14]).reshape(-1)

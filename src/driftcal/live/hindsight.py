@@ -1,8 +1,8 @@
 """How far to trust each provisional expert, judged on cohorts whose outcomes are all known.
 
-With s the experts' shifts and w their shares, a cohort's log loss changes by about
-variance·(w·s)² / 2 - surprise·(w·s). The shares minimise a fading sum of that. So a stream whose
-early reports mislead, say because they come in a weekly file, soon stops being corrected by them.
+With w the shares, and s the experts' shifts less their present mix, a cohort's log loss changes by
+about variance·(w·s)² / 2 - surprise·(w·s). The shares minimise a fading sum of that. So a stream
+whose early reports mislead, say because they come in a weekly file, stops being corrected by them.
 """
 
 import math
@@ -48,8 +48,8 @@ class Hindsight(Part):
 @kernel
 def _judge(mix: Mix, ring: Rows, sums: Floats, first_open: int, negative: bool) -> bool:
     n_classes, judged = sums.shape[1], False
-    shifts = np.empty((N_EXPERTS, n_classes))
-    curvature, surprise = np.empty(n_classes), np.empty(n_classes)
+    departures = np.empty((N_EXPERTS, n_classes))
+    rates, curvature, surprise = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
     for place in range(RING):
         events = ring[place]["events"]
         if not events or ring[place]["number"] >= first_open:
@@ -57,21 +57,44 @@ def _judge(mix: Mix, ring: Rows, sums: Floats, first_open: int, negative: bool) 
         ring[place]["events"], judged = 0.0, True
         reported = reported_in(sums, place)
         counted = events if negative else reported
+        _depart(departures, rates, curvature, sums[place], events, mix.shares)
         for k in range(n_classes):
-            at_issue = sums[place, k, AT_ISSUE]
-            expected = at_issue * counted / events
-            surprise[k] = sums[place, k, REPORTED] - expected
-            curvature[k] = expected * response(events, at_issue, sums[place, k, AT_ISSUE_VARIANCE])
+            surprise[k] = sums[place, k, REPORTED] - counted * rates[k]
+            curvature[k] *= counted * rates[k]
         surprise[0] += counted - reported
-        for expert in range(N_EXPERTS):
-            common = 0.0  # Moving every class alike changes nothing.
-            for k in range(n_classes):
-                common += sums[place, k, AT_ISSUE] / events * sums[place, k, SHIFTS + expert]
-            for k in range(n_classes):
-                shifts[expert, k] = (sums[place, k, SHIFTS + expert] - common) / events
         fade(mix, _KEPT)
-        add_evidence(mix, shifts, curvature, surprise, n_classes)
+        add_evidence(mix, departures, curvature, surprise, n_classes)
     return judged
+
+
+@loop_kernel
+def _depart(
+    departures: Floats,
+    rates: Floats,
+    responses: Floats,
+    cohort: Floats,
+    events: float,
+    shares: Floats,
+) -> None:
+    """Write a cohort's mean forecast under the mixed shift, and each expert's shift less that."""
+    total = 0.0
+    for k in range(rates.size):
+        mixed = 0.0
+        for expert in range(N_EXPERTS):
+            mixed += shares[expert] * cohort[k, SHIFTS + expert] / events
+        for expert in range(N_EXPERTS):
+            departures[expert, k] = cohort[k, SHIFTS + expert] / events - mixed
+        responses[k] = response(events, cohort[k, AT_ISSUE], cohort[k, AT_ISSUE_VARIANCE])
+        rates[k] = cohort[k, AT_ISSUE] * math.exp(responses[k] * mixed)
+        total += rates[k]
+    for k in range(rates.size):
+        rates[k] /= total
+    for expert in range(N_EXPERTS):
+        common = 0.0  # Moving every class alike changes nothing.
+        for k in range(rates.size):
+            common += rates[k] * departures[expert, k]
+        for k in range(rates.size):
+            departures[expert, k] -= common
 
 
 @loop_kernel

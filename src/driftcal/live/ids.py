@@ -27,9 +27,9 @@ def as_keys(ids: Any) -> tuple[Ints, bool]:
 
     A 64-bit integer is its own key. Any other id is keyed by its BLAKE2 digest.
     """
-    if isinstance(ids, str | int | np.generic):
+    if isinstance(ids, (str, int, np.generic)):
         return np.frombuffer(bytearray(_key(ids, None)), "<i8").reshape(1, 2), True
-    if isinstance(ids, list | tuple | range):  # NumPy would turn [1, "a"] into ["1", "a"].
+    if isinstance(ids, (list, tuple, range)):  # NumPy would turn [1, "a"] into ["1", "a"].
         array = np.array(ids) if set(map(type, ids)) == {int} else None
         if array is None or array.dtype.kind != "i":
             return _keys_one_by_one(ids), False
@@ -55,7 +55,7 @@ def _keys_one_by_one(ids: Any) -> Ints:
 def _key(one_id: Any, row: int | None) -> bytes:
     if isinstance(one_id, str) and len(one_id) <= MAX_ID_LENGTH:
         return blake2b(one_id.encode("utf-8", "surrogatepass"), digest_size=16).digest()
-    if isinstance(one_id, int | np.integer) and not isinstance(one_id, bool):
+    if isinstance(one_id, (int, np.integer)) and not isinstance(one_id, bool):
         number = int(one_id)
         if -(2**63) <= number < 2**63:
             return number.to_bytes(8, "little", signed=True) + bytes(8)

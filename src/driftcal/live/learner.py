@@ -18,7 +18,7 @@ from driftcal.live.book import Entries
 from driftcal.live.delays import Delays
 from driftcal.live.hindsight import Hindsight
 from driftcal.live.ids import Rows
-from driftcal.live.names import UNNAMED, names_of
+from driftcal.live.names import UNNAMED, name_of, names_of
 from driftcal.live.part import Part, require
 from driftcal.live.segments import Segments, centred
 from driftcal.live.settings import Settings
@@ -29,7 +29,7 @@ Group = tuple[str, Any]
 
 ALL = slice(None)
 _DELAY_MEMORY = 4.0  # In windows.
-_WHOLE_MEMORY = 0.5
+_WHOLE_MEMORY = 1.0
 
 
 class Learner(Part):
@@ -55,6 +55,8 @@ class Learner(Part):
 
     def group(self, labels: list[Any]) -> list[Group]:
         """Sort a call's rows by their model version."""
+        if len(labels) == 1:
+            return [(name_of(labels[0], "model"), ALL)]
         names = names_of(labels, "model")
         distinct = {name: code for code, name in enumerate(dict.fromkeys(names.values()))}
         if len(distinct) == 1:
@@ -125,13 +127,19 @@ class Learner(Part):
             if not own.any():
                 continue
             own = ALL if own.all() else own
-            scores = closed.scores[own]
+            scores, known = closed.scores[own], outcomes[own]
             open_scores = still_open.scores[still_open.rows["version"] == version.serial]
-            version.learn(scores, outcomes[own], rows["as_of"][own], open_scores)
+            # A calibrator that has just learned these rows has absorbed part of their segments'
+            # errors. But one that knows less than they tell would leave its own errors in them.
+            is_seasoned = len(self.segments) and version.calibrator.n_seen >= known.size
+            forecasts = version.calibrate(scores) if is_seasoned else None
+            version.learn(scores, known, rows["as_of"][own], open_scores)
             if len(self.segments):
-                kept = math.exp(-windows / _WHOLE_MEMORY)
-                forecasts = centred(version.whole, version.calibrate(scores), outcomes[own], kept)
-                self.segments.learn(rows["segment"][own].astype(np.int64), forecasts, outcomes[own])
+                forecasts = version.calibrate(scores) if forecasts is None else forecasts
+                forecasts = centred(
+                    version.whole, forecasts, known, math.exp(-windows / _WHOLE_MEMORY)
+                )
+                self.segments.learn(rows["segment"][own].astype(np.int64), forecasts, known)
 
     def to_state(self) -> State:
         state = super().to_state()

@@ -10,9 +10,9 @@ UNNAMED = ""
 
 def as_labels(values: Any, argument: str, rows: int) -> list[Any]:
     """One label for the call, or one a row, as plain Python values."""
-    if values is None or isinstance(values, str | int):
+    if values is None or isinstance(values, (str, int)):
         return [values]
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    array = np.asarray(values, dtype=object if isinstance(values, (list, tuple)) else None)
     if array.shape not in ((), (rows,), (rows, 1)):
         raise ValueError(f"{argument} has shape {array.shape}: give one, or one for each of {rows}")
     labels: list[Any] = array.reshape(-1).tolist()
@@ -22,19 +22,20 @@ def as_labels(values: Any, argument: str, rows: int) -> list[Any]:
 def names_of(labels: list[Any], argument: str) -> dict[Any, str]:
     """The name of each distinct label. Equal labels, such as 1 and 1.0, have one name."""
     try:
-        return {label: _name(label) for label in dict.fromkeys(labels)}
+        return {label: name_of(label, argument) for label in dict.fromkeys(labels)}
     except (TypeError, ValueError):
         for row, label in enumerate(labels):
-            _name(label, f"{argument}[{row}]" if len(labels) > 1 else argument)
+            name_of(label, f"{argument}[{row}]" if len(labels) > 1 else argument)
         raise
 
 
-def _name(label: Any, place: str = "") -> str:
+def name_of(label: Any, place: str) -> str:
+    """One label's name. `place` is where an error says it came from."""
     if isinstance(label, str):
         name = str(label)
-    elif label is None or (isinstance(label, float | np.floating) and label != label):
+    elif label is None or (isinstance(label, (float, np.floating)) and label != label):
         name = UNNAMED
-    elif isinstance(label, int | float | np.integer | np.floating) and label % 1 == 0:
+    elif isinstance(label, (int, float, np.integer, np.floating)) and label % 1 == 0:
         name = str(int(label))
     else:
         raise TypeError(f"{place} is {label!r}: a name must be a string, an integer or None")

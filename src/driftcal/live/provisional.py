@@ -35,7 +35,8 @@ N_EXPERTS = FADING + _MEMORIES.size
 _FADING_SPREAD = 0.5
 _FADES = np.exp(-np.arange(PER_WINDOW + 1)[:, None] / _MEMORIES)
 
-_STEP_AGES = np.array([1, 2, 4, 7, 11, 16, 24, 34, 48, 66, 90, PER_WINDOW + 1])  # In cohorts.
+# How many cohorts ago a step may have come.
+_STEP_AGES = np.array([1, 2, 4, 7, 10, 14, 19, 25, 32, 41, 52, 65, 80, 100, PER_WINDOW + 1])
 _STEP_SPREADS = np.array([0.25, 1.0])
 _LOG_ODDS_OF_STEP = math.log(0.003)
 _LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
@@ -94,7 +95,7 @@ def propose(
 
 @loop_kernel
 def _pool_cohort(pools: Floats, sums: Floats, place: int, events: float, silence: Floats) -> None:
-    """Write one cohort's pool for each class, scaled by the share of its outcomes now foreseeable.
+    """Write one cohort's pool for each class, scaled by the share of its information now in.
 
     That share is Var(E[y | reports so far]) / Var(y).
     """
@@ -104,14 +105,14 @@ def _pool_cohort(pools: Floats, sums: Floats, place: int, events: float, silence
     for k in range(len(pools)):
         expected = sums[place, k, PRESENT]
         rate = expected / events
-        if_silent = expected * silence[k] / foreseen_silent if foreseen_silent > 0.0 else rate
+        if_silent = expected * silence[k] / foreseen_silent if foreseen_silent else rate
+        surprise = sums[place, k, REPORTED] + silent * if_silent - expected
+        whole = expected * (1.0 - rate)
         hidden = min(silent, foreseen_silent) * if_silent * (1.0 - if_silent)
-        alike = expected * (1.0 - rate)
-        told = max(1.0 - hidden / alike, 0.0) if alike > 0.0 else 0.0
+        told = 1.0 - hidden / whole if whole > max(hidden, 0.0) else 0.0
         pools[k, EVENTS], pools[k, EXPECTED] = told * events, told * expected
         pools[k, VARIANCE] = told * _present_variance(sums, place, k, events)
-        pools[k, SURPRISE] = sums[place, k, REPORTED] + silent * if_silent - expected
-        pools[k, _ALL_EVENTS] = events
+        pools[k, SURPRISE], pools[k, _ALL_EVENTS] = surprise if told else 0.0, events
 
 
 @loop_kernel

@@ -11,8 +11,8 @@ from driftcal.core.types import Floats
 EVENTS, EXPECTED, VARIANCE, SURPRISE = range(4)
 POOL = 4
 
-MAX_SHIFT = 4.0
-RAREST = 1e-12
+_MAX_SHIFT = 4.0
+_RAREST = 1e-12
 _MIN_RESPONSE = 0.25
 
 
@@ -32,17 +32,17 @@ def shrink(pool: Floats, spread: float) -> tuple[float, float]:
     by Stirling's formula. Unlike a normal approximation, both hold for a handful of rare events.
     """
     n = pool[EVENTS]
-    if not n > RAREST:
+    if not n > _RAREST:
         return 0.0, 0.0
-    rate = min(max(pool[EXPECTED] / n, RAREST), 1.0 - RAREST)
+    rate = min(max(pool[EXPECTED] / n, _RAREST), 1.0 - _RAREST)
     h = response(n, pool[EXPECTED], pool[VARIANCE])
     prior = 1.0 / (h * rate * (1.0 - rate) * spread * spread)
     move = min(max(pool[SURPRISE], -n * rate), n * (1.0 - rate)) / (n + prior)
-    up = math.log1p(max(move / rate, RAREST - 1.0))
-    down = math.log1p(max(-move / (1.0 - rate), RAREST - 1.0))
+    up = math.log1p(max(move / rate, _RAREST - 1.0))
+    down = math.log1p(max(-move / (1.0 - rate), _RAREST - 1.0))
     divergence = (rate + move) * up + (1.0 - rate - move) * down
     evidence = (n + prior) * divergence / h - (math.log1p(n / prior) + up + down) / 2
-    return min(max(up / h, -MAX_SHIFT), MAX_SHIFT), evidence
+    return min(max(up / h, -_MAX_SHIFT), _MAX_SHIFT), evidence
 
 
 @formula

@@ -118,19 +118,21 @@ class Stream(Part):
 
     def advance(self, time: int, stale: list[Version] | None = None, flush: bool = False) -> None:
         """Move the clock, and do what falls due. With `flush`, leave nothing unlearned."""
-        now, everything_is_stale = time, False
+        now, ticked = time, False
         if self.clock is not None and time <= self.clock:
             now = self.clock
         else:
-            self.counts.unreported += self._book.close(now - self.settings.window)[1]
-            if self.clock is None or now // self._span != self.clock // self._span:
-                self.learner.end_cohorts(now - self.settings.window, learn=True)
-                everything_is_stale = True
+            ticked = self.clock is None or now // self._span != self.clock // self._span
             self.clock = now
-        if self._book.backlog and (flush or self._learning_is_due(now)):
+            self.counts.unreported += self._book.close(now - self.settings.window)[1]
+        if ticked:
+            self.learner.end_cohorts(now - self.settings.window, learn=True)
+        learning = self._book.backlog and (
+            flush or self._is_group_full() or (ticked and self._is_overdue(now))
+        )
+        if learning:
             self._learn_backlog()
-            everything_is_stale = True
-        if everything_is_stale:
+        if ticked or learning:
             stale = list(self.learner.versions.values())
         if stale:
             self.learner.revise(now, stale)
@@ -155,11 +157,15 @@ class Stream(Part):
         stream.learner.restart(settings)
         return stream
 
-    def _learning_is_due(self, now: int) -> bool:
-        book = self._book
-        group = min(max(book.n_open // _GROUPS_PER_WINDOW, _SMALLEST_GROUP), _LARGEST_GROUP)
-        overdue = now - int((1 + _LONGEST_WAIT) * self.settings.window)
-        return book.backlog >= min(group, book.n_open) or book.backlog_starts_before(overdue)
+    def _is_group_full(self) -> bool:
+        n_open = self._book.n_open
+        group = min(max(n_open // _GROUPS_PER_WINDOW, _SMALLEST_GROUP), _LARGEST_GROUP, n_open)
+        return self._book.backlog >= group
+
+    def _is_overdue(self, now: int) -> bool:
+        return self._book.backlog_starts_before(
+            now - int((1 + _LONGEST_WAIT) * self.settings.window)
+        )
 
     def _learn_backlog(self) -> None:
         book = self._book
