@@ -66,4 +66,5 @@ def ratio_over_time(above: Floats, below: Floats, edges: Ints) -> Estimate:
     middles = (edges[:-1] + edges[1:]) / (2 * n_rows)
     cosines = math.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, n_cosines + 1), middles))
     errors = cosines @ ((above - ratio * below) / total)
-    return around(ratio, float(stdtrit(n_cosines, UPPER_QUANTILE) * np.sqrt(np.mean(errors**2))))
+    standard_error = math.hypot(*errors) / math.sqrt(n_cosines)
+    return around(ratio, float(stdtrit(n_cosines, UPPER_QUANTILE)) * standard_error)

@@ -1,5 +1,6 @@
 """What a replay remembers of a log of any length, in a fixed size."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from driftcal.metrics.summary import RunningSummary
 
 RAW = "raw"
 
-MAX_ALARMS = 50
+MAX_ALARMS = 128
+_LATEST_ALARMS = 5
 MAX_MAPS = 8
 _MAX_PROBED_CLASSES = 20
 
@@ -61,8 +63,10 @@ class ReplayRecord:
         self.classes: dict[str, Sums] = {
             name: np.zeros(len(self.class_names), SUMS) for name in self.methods
         }
-        self.alarms: list[Alarm] = []
         self.n_alarms = 0
+        self.alarms: list[Alarm] = []  # One in every `alarm_stride`, from all through the log.
+        self.alarm_stride = 1
+        self.latest_alarms: deque[Alarm] = deque(maxlen=_LATEST_ALARMS)
         self.maps: dict[int, Floats] = {}  # Forecasts at `PROBES`, by the rows forecast so far.
         self.next_map_row = 1
 
@@ -115,10 +119,14 @@ class ReplayRecord:
         self.next_map_row = row + max(1, int(np.diff([0, *self.maps]).max()))
 
     def add_alarm(self, text: str, row: int, time: np.datetime64 | float | None = None) -> None:
-        """Note an alarm. All are counted, and the first 50 are kept."""
+        """Note an alarm. All are counted, and past 128 an even sample is kept."""
+        alarm = Alarm(text, row, time)
+        self.latest_alarms.append(alarm)
+        if self.n_alarms % self.alarm_stride == 0:
+            self.alarms.append(alarm)
+        if len(self.alarms) > MAX_ALARMS:
+            self.alarms, self.alarm_stride = self.alarms[::2], 2 * self.alarm_stride
         self.n_alarms += 1
-        if len(self.alarms) < MAX_ALARMS:
-            self.alarms.append(Alarm(text, row, time))
 
 
 def map_curve(frozen: FrozenMap, n_classes: int = 0) -> Floats:

@@ -124,7 +124,8 @@ class RunningSummary(Saveable, kind="running_summary"):
         weight, observed, expected = self._pieces[used].T
         # Rounding must not carry a mean forecast across the edge of its bucket.
         forecasts = np.clip(expected / weight, _LOWEST[used], _HIGHEST[used])
-        return Rows(np.minimum(observed / weight, 1), forecasts, weight.copy())
+        excess = max(1.0, 2 * self.weight / checks.MAX_WEIGHT)  # Metrics refuse larger weights.
+        return Rows(np.minimum(observed / weight, 1), forecasts, weight / excess)
 
     def __add__(self, other: "RunningSummary") -> "RunningSummary":
         if not isinstance(other, RunningSummary):

@@ -8,27 +8,24 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from driftcal.core.types import Floats
-from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.evaluate.record import ReplayRecord
 from driftcal.report.words import shortened
 
-# Told apart by readers with any common colour blindness, and by their markers in print.
-RAW_COLOUR, CALIBRATED_COLOUR, ALARM_COLOUR, GUIDE_COLOUR = (
-    "#d9730d",
-    "#1261a0",
-    "#b3261e",
-    "#6b7480",
-)
+# Raw, then calibrated. The markers tell them apart where colour cannot.
 SERIES: tuple[dict[str, Any], ...] = (
-    {"color": RAW_COLOUR, "marker": "s"},
-    {"color": CALIBRATED_COLOUR, "marker": "o"},
+    {"color": "#d9730d", "marker": "s"},
+    {"color": "#1261a0", "marker": "o"},
     {"color": "#00876c", "marker": "^"},
     {"color": "#a4508b", "marker": "D"},
 )
-GUIDE: dict[str, Any] = {"color": GUIDE_COLOUR, "linewidth": 0.8, "zorder": 1.8}
+ALARM_COLOUR = "#b3261e"
+GUIDE: dict[str, Any] = {"color": "#6b7480", "linewidth": 0.8, "zorder": 1.8}
 
+_MOST_TICKS = 6
 _RARE = 0.05
 _CLOSEST = 1e-6
-_WIDEST_RATIO = 100.0
+_WIDEST_RATIO = 1000.0
+_INTERVAL_ROOM = 1.3
 
 
 class Replayed(Protocol):
@@ -36,11 +33,6 @@ class Replayed(Protocol):
 
     @property
     def record(self) -> ReplayRecord: ...
-
-
-def before_and_after(record: ReplayRecord) -> dict[str, str]:
-    """The two methods that plots compare, by the label that each gets."""
-    return {"raw": RAW, "calibrated": record.headline}
 
 
 def prepared(ax: Axes | None) -> Axes:
@@ -60,10 +52,16 @@ def plain(name: object, width: int = 24) -> str:
     return shortened(name, width).replace("$", r"\$")
 
 
-def legend_above(ax: Axes, handles: list[Any], labels: list[str], columns: int = 4) -> None:
+def legend_above(ax: Axes, handles: list[Any], labels: list[str]) -> None:
     """A legend that hides no data."""
     place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
-    ax.legend(handles, labels, ncols=columns, frameon=False, columnspacing=1.2, **place)
+    ax.legend(handles, labels, ncols=4, frameon=False, columnspacing=1.2, **place)
+
+
+def hollow(ax: Axes, x: Any, y: Any, style: dict[str, Any]) -> None:
+    """Mark points that lie off the scale, at its edge."""
+    if len(x):  # An empty line that is not clipped would drag the figure's layout to (0, 0).
+        ax.plot(x, y, markersize=4.5, markerfacecolor="white", linewidth=0, clip_on=False, **style)
 
 
 def is_rare(forecasts: Floats, weights: Floats) -> bool:
@@ -79,7 +77,15 @@ def probability_axes(ax: Axes, shown: Floats, log_odds: bool) -> tuple[float, fl
         odds = ends / (1 - ends) * np.array([0.6, 1 / 0.6])
         low, high = odds / (1 + odds)
         ax.set(xscale="logit", yscale="logit")
-        ticks = _log_odds_ticks(low, high)
+        decades = 10.0 ** np.arange(-6, 0)
+        halves = (
+            np.outer(decades, [1, 2, 5]),
+            np.outer(decades, [1, 3]),
+            decades,
+            decades[2::2],
+            decades[3:4],
+        )
+        ticks = _finest([np.append(half, [0.5, *(1 - half.ravel())]) for half in halves], low, high)
     else:
         ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(0, shown.max()))
         ticks = ticks[(ticks >= 0) & (ticks <= 1)]
@@ -92,34 +98,30 @@ def probability_axes(ax: Axes, shown: Floats, log_odds: bool) -> tuple[float, fl
     return low, high
 
 
-def _log_odds_ticks(low: float, high: float) -> Floats:
-    """The finest of a few ladders of round probabilities that leaves room for their labels."""
-    decades = 10.0 ** np.arange(-6, 0)
-    ladders = np.outer(decades, [1, 2, 5]), np.outer(decades, [1, 3]), decades, decades[::2]
-    for rungs in (*ladders, decades[::3][1:]):
-        ticks = np.unique([*rungs.flat, 0.5, *(1 - rungs).flat])
-        ticks = ticks[(ticks >= low) & (ticks <= high)]
-        if ticks.size <= 5:
-            break
-    return ticks
+def ratio_axis(axis: Axis, estimates: Floats) -> tuple[float, float]:
+    """Tick a logarithmic axis of ratios, and return limits that cover 1 and the estimates.
 
-
-def ratio_axis(axis: Axis, shown: Floats) -> tuple[float, float]:
-    """Tick a logarithmic axis of ratios, and return limits that cover 1 and `shown`."""
+    `estimates` has value, low and high on its last axis. A wide interval may run off the end.
+    """
+    values = estimates[..., :1]
+    shown = np.clip(estimates, values / _INTERVAL_ROOM, values * _INTERVAL_ROOM)
     shown = np.clip(shown[(shown > 0) & np.isfinite(shown)], 1 / _WIDEST_RATIO, _WIDEST_RATIO)
     low, high = shown.min(initial=0.95), shown.max(initial=1.05)
-    margin = (high / low) ** 0.08
+    margin = (high / low) ** 0.05
     low, high = low / margin, high * margin
-    if high / low < 3:
+    if high / low < 2.5:
         ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
     else:
-        ticks = 2.0 ** np.arange(-6, 7) if high / low < 40 else 10.0 ** np.arange(-2, 3)
-    _set_ticks(
-        axis,
-        ticks[ticks > 0],
-        FuncFormatter(lambda ratio, _: f"{ratio:.2g}" if ratio < 0.1 else f"{ratio:g}"),
-    )
+        rungs = [1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]
+        ticks = _finest([np.outer(10.0 ** np.arange(-3, 4), each) for each in rungs], low, high)
+    _set_ticks(axis, ticks, FuncFormatter(lambda ratio, _: f"{ratio:g}"))
     return low, high
+
+
+def _finest(ladders: list[Floats], low: float, high: float) -> Floats:
+    """The ticks of the first ladder that leaves room for their labels."""
+    within = [np.unique(rungs[(rungs >= low) & (rungs <= high)]) for rungs in ladders]
+    return next((ticks for ticks in within if ticks.size <= _MOST_TICKS), within[-1])
 
 
 def _set_ticks(axis: Axis, ticks: Floats, formatter: FuncFormatter) -> None:

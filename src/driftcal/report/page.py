@@ -10,7 +10,7 @@ from driftcal.core.atomic import replacing
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.metrics import calibration_slope
-from driftcal.report import axes, over_time, plots, ranking, words
+from driftcal.report import breakdown, over_time, plots, words
 from driftcal.report.axes import Replayed
 from driftcal.report.markup import TEMPLATES, picture
 from driftcal.report.verdict import verdict
@@ -26,7 +26,7 @@ def write_report(result: Replayed, path: str | os.PathLike[str]) -> None:
         record=record,
         verdict=verdict(record),
         period=_period(record),
-        alarms=[(_moment(alarm.time), f"{alarm.row:,}", alarm.text) for alarm in record.alarms],
+        alarms=[(_moment(time), f"{row:,}", text) for text, row, time in record.latest_alarms],
         evidence=_evidence(result) if record.summaries[RAW].weight else None,
     )
     with replacing(path) as draft:
@@ -42,8 +42,8 @@ def _evidence(result: Replayed) -> dict[str, Any]:
         "loss": picture(lambda ax: over_time.plot_loss(result, ax=ax)),
         "ratio": picture(lambda ax: over_time.plot_observed_over_expected(result, ax=ax)),
         "methods": _methods(record),
-        "segments": _ranked(ranking.worst_segments(record)),
-        "classes": _ranked(ranking.worst_classes(record)),
+        "segments": _ranked(breakdown.worst_segments(record)),
+        "classes": _ranked(breakdown.worst_classes(record)),
     }
 
 
@@ -63,7 +63,9 @@ def _methods(record: ReplayRecord) -> Table:
     table: list[list[str | Cell]] = []
     for method, summary in record.summaries.items():
         rise = words.negated(compare(record, method).log_loss_cut)
-        change = Cell(words.percent(rise.value), words.span(rise, words.points))
+        change = Cell(
+            "+" * (rise.value > 0) + words.percent(rise.value), words.span(rise, words.points)
+        )
         scores = number(summary.brier, 4), number(summary.ece, 2)
         table.append(
             [method, number(summary.log_loss, 4), "" if method == RAW else change, *scores]
@@ -71,12 +73,12 @@ def _methods(record: ReplayRecord) -> Table:
     return table
 
 
-def _ranked(groups: list[ranking.Group]) -> dict[str, Any] | None:
+def _ranked(groups: list[breakdown.Group]) -> dict[str, Any] | None:
     if not groups:
         return None
-    height = 1.0 + 0.34 * len(groups)
+    height = 0.8 + 0.42 * len(groups)
     return {
-        "picture": picture(lambda ax: plots.draw_groups(axes.prepared(ax), groups), height),
+        "picture": picture(lambda ax: plots.draw_groups(ax, groups), height),
         "table": [
             [name, Cell(count(observed), f"of {count(weight)}"), with_span(raw), with_span(after)]
             for name, weight, observed, raw, after in groups

@@ -14,10 +14,11 @@ from driftcal.metrics.reliability import ReliabilityCurve, reliability_curve
 from driftcal.metrics.summary import RunningSummary
 from driftcal.report import axes
 from driftcal.report.axes import GUIDE, SERIES, Replayed
-from driftcal.report.ranking import Group, worst_segments
+from driftcal.report.breakdown import Group, worst_segments
 
 _COUNTS_HEIGHT = 0.17
-_THIN_TAIL = 0.001
+_FAR_TAIL = 0.05
+_UNMAPPED_TAIL = 0.001
 
 
 def plot_reliability(
@@ -34,30 +35,30 @@ def plot_reliability(
         log_odds: Whether the axes are in log-odds; by default, when most forecasts are near 0 or 1.
     """
     if not isinstance(source, Mapping):
-        methods = axes.before_and_after(source.record)
-        source = {label: source.record.summaries[name] for label, name in methods.items()}
+        if not hasattr(source, "record"):
+            raise TypeError('source must be a replay\'s result, or a dict such as {"model": curve}')
+        summaries = source.record.summaries
+        source = {"raw": summaries[RAW], "calibrated": summaries[source.record.headline]}
     if not source:
         raise ValueError("source is empty: there is no curve to plot")
     if log_odds is None:
-        first = _curve(next(iter(source.values())), log_odds=True)
-        log_odds = axes.is_rare(first.forecast, first.count)
+        fine = (_curve(series, log_odds=True) for series in source.values())
+        log_odds = any(axes.is_rare(curve.forecast, curve.count) for curve in fine)
     curves = [_curve(series, log_odds) for series in source.values()]
     ax = axes.prepared(ax)
-    shown = np.concatenate([(curve.forecast, curve.observed) for curve in curves], axis=None)
+    shown = np.concatenate([(curve.forecast, curve.low, curve.high) for curve in curves], axis=None)
     low, high = axes.probability_axes(ax, shown, log_odds)
     counts, lines = _counts_strip(ax, max(curve.count.max() for curve in curves)), []
     for order, (curve, style) in enumerate(zip(curves, itertools.cycle(SERIES))):
         x, y, below, above = np.clip(
             [curve.forecast, curve.observed, curve.low, curve.high], low, high
         )
-        colour = style["color"]
-        ax.fill_between(x, below, above, color=colour, alpha=0.13, linewidth=0)
+        colour, on_scale = style["color"], y == curve.observed
+        ax.fill_between(x, below, above, where=on_scale, color=colour, alpha=0.13, linewidth=0)
         ax.vlines(x, below, above, color=colour, alpha=0.5, linewidth=1)
-        lines += ax.plot(x, y, markersize=4, linewidth=1.4, clip_on=False, **style)
-        off_scale = (x != curve.forecast) | (y != curve.observed)
-        ax.plot(
-            x[off_scale], y[off_scale], markersize=4.5, mfc="white", lw=0, clip_on=False, **style
-        )
+        lines += ax.plot(x[on_scale], y[on_scale], linewidth=1.4, markersize=4, **style)
+        off_scale = ~on_scale | (x != curve.forecast)
+        axes.hollow(ax, x[off_scale], y[off_scale], style)
         width, alpha = (2, 0.9) if order else (6, 0.45)
         counts.vlines(x, 0.5, curve.count, color=colour, linewidth=width, alpha=alpha)
     ax.set(xlabel="Forecast" + " (log-odds scale)" * log_odds, ylabel="Observed")
@@ -68,7 +69,14 @@ def plot_reliability(
 def _curve(series: ReliabilityCurve | RunningSummary, log_odds: bool) -> ReliabilityCurve:
     if isinstance(series, ReliabilityCurve):
         return series
-    return reliability_curve(*series.pooled(), bins="log_odds" if log_odds else "even")
+    outcomes, forecasts, weights = series.pooled()
+    # A far tail with too few rows to hold an event would be all interval, so it becomes one point.
+    for order, rarer in ((1, forecasts), (-1, 1 - forecasts)):
+        rows, events = (np.cumsum(each[::order])[::order] for each in (weights, weights * rarer))
+        tail = (rows < _FAR_TAIL * weights.sum()) & (events < 1)
+        if tail.any():
+            forecasts[tail] = np.average(forecasts[tail], weights=weights[tail])
+    return reliability_curve(outcomes, forecasts, weights, bins="log_odds" if log_odds else "even")
 
 
 def _counts_strip(ax: Axes, most: float) -> Axes:
@@ -92,20 +100,24 @@ def _counts_strip(ax: Axes, most: float) -> Axes:
 def plot_map(result: Replayed, *, ax: Axes | None = None) -> Axes:
     """How the first method's map from raw score to forecast moved as the replay went on."""
     curves = {f"{row:,} rows": curve for row, curve in result.record.maps.items()}
-    return draw_maps(axes.prepared(ax), curves, result.record.summaries[RAW])
+    return draw_maps(ax, curves, result.record.summaries[RAW])
 
 
-def draw_maps(ax: Axes, curves: Mapping[str, Floats], raw: RunningSummary) -> Axes:
+def draw_maps(ax: Axes | None, curves: Mapping[str, Floats], raw: RunningSummary) -> Axes:
     """Draw `map_curve`s, oldest first, over the range where the raw scores lie."""
+    ax = axes.prepared(ax)
     _, scores, weights = raw.pooled()
     ends = [0.01, 0.99]
     if raw.weight:
-        tails = [_THIN_TAIL, 1 - _THIN_TAIL]
+        tails = [_UNMAPPED_TAIL, 1 - _UNMAPPED_TAIL]
         ends = np.quantile(scores, tails, weights=weights, method="inverted_cdf").tolist()
+    if raw.n_classes:  # The summary saw top labels only.
+        ends[0] = min(ends[0], 0.01)
     first, last = np.searchsorted(PROBES, ends)
     used = slice(max(first - 2, 0), last + 2)
     shown = np.concatenate([PROBES[used], *(curve[used] for curve in curves.values())])
-    log_odds = axes.is_rare(scores, weights)
+    mapped = (np.interp(scores, PROBES, curve) for curve in curves.values())
+    log_odds = any(axes.is_rare(each, weights) for each in (scores, *mapped))
     low, high = axes.probability_axes(ax, shown, log_odds)
     lines = []
     for age, curve in zip(range(len(curves))[::-1], curves.values(), strict=True):
@@ -118,22 +130,25 @@ def draw_maps(ax: Axes, curves: Mapping[str, Floats], raw: RunningSummary) -> Ax
 
 
 def plot_segments(result: Replayed, *, ax: Axes | None = None) -> Axes:
-    """Observed over expected, with 95% intervals, in the ten segments left most wrong."""
+    """Observed over expected, with 95% intervals, in the ten worst segments."""
     if not (groups := worst_segments(result.record)):
         raise ValueError("this replay has no segments to plot")
-    return draw_groups(axes.prepared(ax), groups)
+    return draw_groups(ax, groups)
 
 
-def draw_groups(ax: Axes, groups: list[Group]) -> Axes:
+def draw_groups(ax: Axes | None, groups: list[Group]) -> Axes:
     """Draw ranked segments or classes, the first at the top."""
+    ax = axes.prepared(ax)
     estimates = np.array([(group.raw, group.calibrated) for group in groups])
     ax.set_xscale("log")
-    low, high = axes.ratio_axis(ax.xaxis, estimates[..., 0])
+    low, high = axes.ratio_axis(ax.xaxis, estimates)
     places, lines = np.arange(len(groups)), []
     for series, (style, offset) in enumerate(zip(SERIES, (-0.16, 0.16), strict=False)):
         ratio, below, above = np.clip(estimates[:, series].T, low, high)
         ax.hlines(places + offset, below, above, color=style["color"], linewidth=1.2, alpha=0.7)
-        lines += ax.plot(ratio, places + offset, markersize=4.5, lw=0, clip_on=False, **style)
+        lines += ax.plot(ratio, places + offset, linewidth=0, markersize=4.5, **style)
+        off_scale = ratio != estimates[:, series, 0]
+        axes.hollow(ax, ratio[off_scale], places[off_scale] + offset, style)
     ax.axvline(1, **GUIDE)
     ax.set_yticks(places, [axes.plain(group.name, 16) for group in groups])
     ax.set(xlim=(low, high), ylim=(len(groups) - 0.5, -0.5), xlabel="Observed / expected")

@@ -7,6 +7,7 @@ from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.metrics import Estimate, RunningSummary, calibration_slope
 from driftcal.report import words
+from driftcal.report.breakdown import periods, ratios
 from driftcal.report.words import count, number, percent, points, span
 
 Finding = Literal["helped", "no clear change", "harmed", "too few rows"]
@@ -17,6 +18,7 @@ _TRIVIAL_CUT = 0.001
 _NOTABLE_CUT = 0.01
 _TRIVIAL_BIAS = 0.01
 _TRIVIAL_SLOPE_ERROR = 0.1
+_CLEAR_SWING = 1.15
 
 
 class Verdict(NamedTuple):
@@ -41,7 +43,7 @@ def verdict(record: ReplayRecord) -> Verdict:
         f"After calibration, forecasts {remaining}." if remaining else "",
         _brier_dissent(record, finding),
         _better_method(record),
-        f"Alarms raised: {record.n_alarms:,}." if record.n_alarms else "",
+        _alarms(record.n_alarms),
     ]
     return Verdict(finding, f"Forecasts {fault}; {effect}.", list(filter(None, sentences)))
 
@@ -52,13 +54,17 @@ def _shortage(raw: RunningSummary) -> str:
         return f"A verdict needs {_FEWEST_ROWS} scored rows, and this log has {raw.n_rows}."
     if not raw.weight:
         return "Every row has a weight of 0."
-    rarer = max(min(events, raw.weight - events) for events in (raw.observed, raw.expected))
+    rarer = max(_rarer(raw.observed, raw), _rarer(raw.expected, raw))
     if rarer * max(1, raw.n_rows / raw.weight) >= _FEWEST_EVENTS:
         return ""
     return (
-        f"The rarer outcome came up {count(min(raw.observed, raw.weight - raw.observed))} times in "
+        f"The rarer outcome came up {count(_rarer(raw.observed, raw))} times in "
         f"{raw.n_rows:,} rows. A verdict needs {_FEWEST_EVENTS}, seen or forecast."
     )
+
+
+def _rarer(positives: float, summary: RunningSummary) -> float:
+    return min(positives, summary.weight - positives)
 
 
 def _effect(cut: Estimate) -> tuple[Finding, str]:
@@ -68,7 +74,7 @@ def _effect(cut: Estimate) -> tuple[Finding, str]:
     if rise.low > 0 and rise.value >= _TRIVIAL_CUT:
         return "harmed", f"calibration did not help, and raised log loss by {_amount(rise)}"
     if cut.value >= _NOTABLE_CUT:
-        return "no clear change", f"log loss fell by {_amount(cut)}, which could be chance"
+        return "no clear change", f"log loss fell by {_amount(cut)}, too unevenly to count on"
     if max(cut.high, rise.high) < _TRIVIAL_CUT:
         return "no clear change", "calibration did not help, and moved log loss by under 0.1%"
     change = f"fell by {_amount(cut)}" if cut.value > 0 else f"rose by {_amount(rise)}"
@@ -83,16 +89,14 @@ def _fault(record: ReplayRecord, method: str) -> str:
     """What was clearly wrong with a method's forecasts, if anything, as in "were 18% too low"."""
     summary = record.summaries[method]
     ratio, low, high = compare(record, method).observed_over_expected
-    if (low > 1 or high < 1) and abs(ratio - 1) >= _TRIVIAL_BIAS:
+    excess = abs(summary.observed - summary.expected)
+    if (low > 1 or high < 1) and excess >= _TRIVIAL_BIAS * _rarer(summary.observed, summary):
         if summary.n_classes:
-            gap = points(abs(summary.observed - summary.expected) / summary.weight)
+            gap = number(100 * excess / summary.weight, 2)
             return f"were {'under' if ratio > 1 else 'over'}confident by {gap} points"
-        direction = "too low" if ratio > 1 else "too high"
-        if not 0 < ratio < math.inf:
-            return f"were {direction}"
-        if not 0.5 < ratio < 2:
-            return f"were {number(max(ratio, 1 / ratio), 2)} times {direction}"
-        return f"were {percent(abs(1 / ratio - 1))} {direction}"
+        return f"were {_off_by(ratio)}"
+    if swings := _swings(record, method):
+        return swings
     slope = calibration_slope(*summary.pooled())
     if slope.high < 1 - _TRIVIAL_SLOPE_ERROR:
         return "were too extreme"
@@ -101,10 +105,32 @@ def _fault(record: ReplayRecord, method: str) -> str:
     return ""
 
 
+def _swings(record: ReplayRecord, method: str) -> str:
+    """Errors that come and go can cancel over the whole log."""
+    by_period = ratios(periods(record, method))
+    too_low = [ratio for ratio, low, _ in by_period if low > _CLEAR_SWING]
+    too_high = [ratio for ratio, _, high in by_period if high < 1 / _CLEAR_SWING]
+    if too_low and too_high:
+        return f"swung between {_off_by(max(too_low))} and {_off_by(min(too_high))}"
+    if too_low or too_high:
+        return f"were at times {_off_by(max(too_low) if too_low else min(too_high))}"
+    return ""
+
+
+def _off_by(ratio: float) -> str:
+    """An observed over expected as the forecasts' error, measured against what happened."""
+    direction = "too low" if ratio > 1 else "too high"
+    if not 0 < ratio < math.inf:
+        return f"far {direction}"
+    if not 0.5 < ratio < 2:
+        return f"{number(max(ratio, 1 / ratio), 2)} times {direction}"
+    return f"{number(100 * abs(1 / ratio - 1), 2)}% {direction}"
+
+
 def _rates(record: ReplayRecord, method: str, subject: str) -> str:
     summary = record.summaries[method]
-    forecast = percent(summary.expected / summary.weight, 3)
-    observed = percent(summary.observed / summary.weight, 3)
+    forecast = percent(summary.expected / summary.weight)
+    observed = percent(summary.observed / summary.weight)
     if summary.n_classes:
         return f"{subject} gave their top label {forecast} on average, and {observed} were right."
     event = f", and the event happened {observed} of the time" if method == RAW else ""
@@ -116,6 +142,11 @@ def _brier_dissent(record: ReplayRecord, finding: Finding) -> str:
     if finding == "helped" and compare(record, record.headline).brier.high >= 0:
         return "The Brier score did not clearly improve, so the gain may rest on a few rows."
     return ""
+
+
+def _alarms(n_alarms: int) -> str:
+    times = "once" if n_alarms == 1 else f"{n_alarms:,} times"
+    return f"The alarm was raised {times}." if n_alarms else ""
 
 
 def _better_method(record: ReplayRecord) -> str:

@@ -33,14 +33,14 @@ def count(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == round(value) else number(value)
 
 
-def percent(share: float, digits: int = 2) -> str:
+def percent(share: float) -> str:
     """0.041 as 4.1%."""
-    return NO_FIGURE if math.isnan(share) else f"{number(100 * share, digits)}%"
+    return NO_FIGURE if math.isnan(share) else f"{points(share)}%"
 
 
 def points(share: float) -> str:
     """0.041 as 4.1, for the ends of a percentage's interval."""
-    return number(100 * share, 2)
+    return number(100 * share, 3 if abs(share) >= 0.0995 else 2)
 
 
 def span(estimate: Estimate, style: Callable[[float], str] = number) -> str:
@@ -59,7 +59,7 @@ def negated(estimate: Estimate) -> Estimate:
     return Estimate(-estimate.value, -estimate.high, -estimate.low)
 
 
-def shortened(name: object, width: int = 200) -> str:
+def shortened(name: object, width: int = 100) -> str:
     """A user's text as one printable line, `width` columns at most. CJK characters take two."""
     line = ""
     for character in str(name):

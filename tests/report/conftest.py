@@ -1,0 +1,1 @@
+from tests.browser import chromium_page  # noqa: F401

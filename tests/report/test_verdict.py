@@ -1,0 +1,98 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from driftcal.report.verdict import verdict
+from tests.metrics import samples
+from tests.report.logs import result_of, world
+
+Y, Z = world(100_000)
+TRUE = expit(Z)
+HALVES = np.where(np.arange(Z.size) < Z.size / 2, 1.0, -1.0)
+
+
+def judged(*rows, **options):
+    return verdict(result_of(*rows, **options).record)
+
+
+def test_it_gives_the_bias_and_the_gain_with_its_interval():
+    raw = TRUE * 0.82 * Y.mean() / TRUE.mean()
+    finding, headline, _ = judged(Y, raw, TRUE)
+    pattern = r"Forecasts were 18% too low; calibration cut log loss by (.+)% \((.+) to (.+)\)\."
+    cut, low, high = map(float, re.fullmatch(pattern, headline).groups())
+    before, after = (-np.log(np.where(Y, p, 1 - p)).mean() for p in (raw, TRUE))
+    assert finding == "helped"
+    assert low < cut < high
+    assert cut == pytest.approx(100 * (1 - after / before), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("raw", "fault"),
+    [
+        (TRUE / 3, "were 3.0 times too low"),
+        (expit(Z + 0.3), r"were \d+% too high"),
+        (expit(1.5 * Z + 0.34), "were too extreme"),
+        (expit(0.5 * Z - 0.38), "were too timid"),
+        (expit(Z + 0.6 * HALVES), r"swung between \d+% too low and \d+% too high"),
+        (np.zeros(Z.size), "were far too low"),
+        (TRUE, "showed no clear bias"),
+    ],
+)
+def test_it_names_the_fault(raw, fault):
+    assert re.match(f"Forecasts {fault};", judged(Y, raw, TRUE).headline)
+
+
+def test_it_says_when_calibration_did_nothing():
+    finding, headline, _ = judged(Y, TRUE, expit(Z + 0.001))
+    assert finding == "no clear change"
+    assert "calibration did not help" in headline
+
+
+def test_it_says_when_calibration_did_harm():
+    finding, headline, sentences = judged(Y, TRUE, TRUE / 2)
+    assert finding == "harmed"
+    assert "did not help, and raised log loss by" in headline
+    assert any(sentence.startswith("After calibration, forecasts were") for sentence in sentences)
+
+
+def test_a_gain_from_one_burst_is_not_counted_on():
+    raw = np.where(np.arange(Z.size) // 2000 == 20, expit(Z + 4), TRUE)
+    finding, headline, _ = judged(Y, raw, TRUE)
+    assert finding == "no clear change"
+    assert "too unevenly to count on" in headline
+
+
+def test_a_gain_that_rests_on_wrong_certainties_is_flagged():
+    raw = np.where(np.arange(Z.size) % 500 == 0, 0.0, TRUE)
+    finding, _, sentences = judged(Y, raw, expit(Z + 0.15))
+    assert finding == "helped"
+    assert any("Brier score did not clearly improve" in sentence for sentence in sentences)
+
+
+@pytest.mark.parametrize(
+    ("y", "p", "weights"),
+    [
+        ([], [], None),
+        (Y[:50], TRUE[:50], None),
+        (np.zeros(5000), np.full(5000, 0.001), None),
+        (Y, TRUE, np.zeros(Y.size)),
+    ],
+    ids=["no rows", "few rows", "few events", "no weight"],
+)
+def test_it_says_when_there_is_too_little_to_go_on(y, p, weights):
+    assert judged(y, p, np.divide(p, 2), weights=weights).finding == "too few rows"
+
+
+def test_many_forecast_events_that_never_came_are_enough():
+    p = np.full(5000, 0.1)
+    assert judged(np.zeros(5000), p, p / 10).headline.startswith("Forecasts were far too high;")
+
+
+def test_multiclass_forecasts_are_judged_on_their_confidence():
+    (y, true), (_, raw) = samples.multiclass(), samples.multiclass(sharpening=2)
+    finding, headline, _ = judged(y, raw, true, classes=list("abcd"))
+    gap = 100 * (raw.max(axis=1).mean() - (raw.argmax(axis=1) == y).mean())
+    assert finding == "helped"
+    assert headline.startswith(f"Forecasts were overconfident by {gap:.0f} points;")
