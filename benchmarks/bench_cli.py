@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import driftcal
-from benchmarks.harness import Result, costs, duration, race
+from benchmarks.harness import Result, duration, race
 
 ROWS = 50_000_000
 ROW_GROUP = 1_000_000
@@ -58,7 +58,9 @@ def overhead(batch_size: int) -> Result:
             calibrator.update(p[rows], y[rows])
 
     ours, theirs = race(lambda: driftcal.replay(p, y, batch_size=batch_size), by_hand, rounds=5)
-    return costs(f"`replay` with scores, batches of {batch_size}", ours, theirs, "a bare loop", 2)
+    work = f"`replay` with its scoring, `auto`, batches of {batch_size}"
+    detail = f"{duration(ours / 2000)} a batch"
+    return Result(work, ours / theirs, "× the time of a bare loop of `update`", detail=detail)
 
 
 def run() -> Iterator[Result]:

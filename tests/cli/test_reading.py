@@ -155,6 +155,7 @@ def test_other_encodings_need_their_flag(replay, encoding):
         ("p,y\n0.1,no\n0.2,yes\n0.3,yse\n", ["--positive", "yes"], ["row 3", "--negative"]),
         ("p,y,p\n0.1,0,0.2\n", [], ["2 columns named 'p'"]),
         ("Title\nscore;y\n0.1;0\n", [], ["no column 'p'", "'score', 'y'"]),
+        ("p,y,w\n0.1,0,0\n", ["--weight", "w"], ["weight of 0"]),
         ("p,y\n", [], ["no rows"]),
         ("p,y\n0.1,\n", [], ["both a score and an outcome"]),
         ("", [], ["is empty"]),

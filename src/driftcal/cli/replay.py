@@ -9,6 +9,7 @@ from typer import Option
 
 from driftcal.cli import display, options
 from driftcal.cli.saved import Source, save_with_source
+from driftcal.evaluate.record import RAW
 from driftcal.evaluate.replay import ReplayResult
 from driftcal.evaluate.replay_engine import Replay
 from driftcal.evaluate.replay_methods import NAMES, methods_named
@@ -153,6 +154,8 @@ def replay(
                     output.add_forecasts(events.rows, forecasts[engine.record.headline])
         if not engine.record.n_rows:
             raise ValueError(f"no row of {file} has both a score and an outcome in {outcome!r}")
+        if not engine.record.summaries[RAW].weight:
+            raise ValueError(f"every scored row has a weight of 0 in {weight!r}")
         if output:
             with display.progress("Writing"), drafts["--out"].open("wb") as draft:
                 output.write(draft)

@@ -48,7 +48,7 @@ class Replay:
                 continue
             self._players[name] = player = LivePlayer(calibrator, plan, log)
             if name == self.record.headline:
-                player.on_batch = self._note_alarms
+                player.watcher = self._note_alarms
         self._alarms_noted = 0
         self.n_pending = 0
 
@@ -71,6 +71,8 @@ class Replay:
             yield events, forecasts
         for player in self._players.values():
             player.finish()
+        if self._plan.is_live(self._log):
+            self._note_alarms(played)
         record.add_map(headline.freeze(), played)
         record.settings["pending rows"] = self.n_pending or None
 
@@ -106,7 +108,7 @@ class Replay:
 
     def _note_alarms(self, played: int) -> None:
         alarm = self.calibrators[self.record.headline].status().alarm
-        if alarm.count == self._alarms_noted:
+        if alarm.count <= self._alarms_noted:
             return
         self._alarms_noted, text = alarm.count, f"forecasts {alarm.direction}"
         if self._plan.window_for(self._log) is None:

@@ -17,6 +17,7 @@ _BATCHES_PER_WINDOW = 20
 _TICK = 2e-6
 """Longer than the rounding of a live calibrator's clock."""
 
+_WATCH_EVERY = 100
 _REPORT = np.dtype([("time", "f8"), ("deadline", "f8"), ("row", "i8"), ("outcome", "f8")])
 
 
@@ -38,7 +39,7 @@ class LivePlayer:
             unreported=plan.unreported,
             keep_rate=plan.keep_rate,
         )
-        self.on_batch: Callable[[int], None] | None = None  # Told how many rows are forecast.
+        self.watcher: Callable[[int], None] | None = None  # Told now and then of the rows played.
         self._played, self._clock = 0, 0.0
         self._reports = np.empty(0, _REPORT)  # Not yet delivered, in time order.
         self._report_times = np.empty(0)
@@ -52,8 +53,9 @@ class LivePlayer:
         forecasts = np.empty(events.scores.shape)
         for batch in self._batches(times):
             forecasts[batch] = self._issue(events[batch], rows[batch], times[batch])
-            if self.on_batch:
-                self.on_batch(self._played + batch.stop)
+            played = self._played + batch.stop
+            if self.watcher and played % _WATCH_EVERY < batch.stop - batch.start:
+                self.watcher(played)
         self._played, self._clock = self._played + len(events), float(times[-1])
         return forecasts
 

@@ -43,7 +43,7 @@ def _write_json_lines(file: IO[bytes], batch: pa.RecordBatch) -> None:
             column = pc.if_else(pc.is_nan(column), None, column)
         columns.append(column.cast(pa.string()) if pa.types.is_temporal(column.type) else column)
     for record in pa.record_batch(columns, batch.schema.names).to_pylist():
-        file.write(f"{json.dumps(record, ensure_ascii=False, default=str)}\n".encode())
+        file.write(f"{json.dumps(record, ensure_ascii=False, default=_cell_text)}\n".encode())
 
 
 def _for_csv(batch: pa.RecordBatch) -> pa.RecordBatch:
