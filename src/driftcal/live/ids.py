@@ -75,24 +75,35 @@ def index_of(rows: Rows, used: int) -> Index:
 
 @loop_kernel
 def _enter_all(index: Index, rows: Rows, used: int, salt: int) -> None:
-    for row in range(used):
-        index[entry_of(index, rows, rows[row]["low"], rows[row]["high"], salt)] = row
+    """Newest first, so that a key that was used twice finds its later row with no keys compared."""
+    for row in range(used - 1, -1, -1):
+        entry = _first_entry(index, rows[row]["low"], rows[row]["high"], salt)
+        while index[entry] != ABSENT:
+            entry = _next_entry(index, entry)
+        index[entry] = row
 
 
 @formula
 def entry_of(index: Index, rows: Rows, low: int, high: int, salt: int) -> int:
-    """The entry that holds a key's row, or the empty one where it belongs.
-
-    Consecutive integers share a cache line, so serial ids stay quick in an index of any size. A
-    probe moves on by a line and one entry, which visits every entry in the end.
-    """
-    mixed = np.uint64((low // _LINE) ^ high ^ salt) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x94D049BB133111EB)
-    mask = index.size - 1
-    entry = (np.int64(mixed >> np.uint64(28)) * _LINE + low % _LINE) & mask
+    """The entry that holds a key's row, or the empty one where it belongs."""
+    entry = _first_entry(index, low, high, salt)
     while index[entry] != ABSENT:
         held = rows[index[entry]]
         if held["low"] == low and held["high"] == high:
             break
-        entry = (entry + _LINE + 1) & mask
-    return entry  # type: ignore[return-value]
+        entry = _next_entry(index, entry)
+    return entry
+
+
+@formula
+def _first_entry(index: Index, low: int, high: int, salt: int) -> int:
+    """Consecutive integers share a cache line, so serial ids stay quick in an index of any size."""
+    mixed = np.uint64((low // _LINE) ^ high ^ salt) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x94D049BB133111EB)
+    return (int(np.int64(mixed >> np.uint64(28))) * _LINE + low % _LINE) & (index.size - 1)
+
+
+@formula
+def _next_entry(index: Index, entry: int) -> int:
+    """A line and one entry on, which visits every entry in the end."""
+    return (entry + _LINE + 1) & (index.size - 1)

@@ -40,7 +40,7 @@ _STEP_AGES = np.array([1, 2, 4, 7, 10, 14, 19, 25, 32, 41, 52, 65, 80, 100, PER_
 _STEP_SPREADS = np.array([0.25, 1.0])
 _LOG_ODDS_OF_STEP = math.log(0.003)
 _LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
-_LOG_ODDS_OF_NEW_ERROR = math.log(0.3)
+_LOG_ODDS_OF_NEW_ERROR = math.log(0.5)
 
 MIN_KNOWN = 10.0
 """With fewer closed outcomes of a class than this, its delays are taken as unknown."""
