@@ -62,6 +62,12 @@ def test_a_log_with_no_events_does_not_claim_a_ratio_of_exactly_0():
     assert high > 1
 
 
+def test_rows_of_rates_are_no_surer_than_the_rows_behind_them():
+    rates, weights = np.full(100, 0.3), np.full(100, 10)
+    exact = driftcal.observed_over_expected([1, 0], [0.3, 0.3], [300, 700])
+    assert compared(rates, rates, rates, weights).observed_over_expected == pytest.approx(exact)
+
+
 def test_too_few_rows_give_no_bounds():
     assert compared([1, 0], [0.2, 0.2], [0.5, 0.5]).log_loss[1:] == (-math.inf, math.inf)
     assert math.isnan(compared([], [], []).log_loss.value)

@@ -25,6 +25,14 @@ def test_a_constant_forecast_gets_wilsons_interval():
     assert estimate == pytest.approx((1 / 3, low / 0.003, high / 0.003))
 
 
+@pytest.mark.parametrize(
+    "metric", [observed_over_expected, calibration_intercept, calibration_slope]
+)
+def test_rows_of_rates_give_the_interval_of_the_rows_behind_them(metric):
+    rates = metric([0.1, 0.7], [0.2, 0.6], [1000, 1000])
+    assert rates == pytest.approx(metric([1, 0, 1, 0], [0.2, 0.2, 0.6, 0.6], [100, 900, 700, 300]))
+
+
 def test_slope_agrees_with_scikit_learn():
     y, p = samples.binary(slope=0.6, intercept=0.4)
     oracle = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)

@@ -17,7 +17,10 @@ OTHER_SEGMENTS = "(all others)"
 
 FIELDS = "weight", "observed", "expected", "squared_error", "log_loss"
 SUMS = np.dtype([(field, float) for field in FIELDS])
-"""One method's weighted sums over one group of rows."""
+"""One method's weighted sums over one group of rows.
+
+`squared_error` includes the y·(1 - y) that `count_ratio` needs, which cancels between methods.
+"""
 
 Sums = NDArray[np.void]
 
@@ -137,11 +140,11 @@ def _add_to_groups(
     """Add the rows from `start` on, in order, each to its line of `groups`."""
     for offset in range(lines.size):
         row, sums = start + offset, groups[lines[offset]]
-        weight = weight_at(weights, row)
+        y, weight = outcomes[row], weight_at(weights, row)
         sums["weight"] += weight
-        sums["observed"] += weight * outcomes[row]
+        sums["observed"] += weight * y
         sums["expected"] += weight * forecasts[row]
-        sums["squared_error"] += weight * squared_errors[row]
+        sums["squared_error"] += weight * (squared_errors[row] + y * (1.0 - y))
         sums["log_loss"] += weight * log_losses[row]
 
 

@@ -1,5 +1,6 @@
 """What a replay remembers of a log of any length, in a fixed size."""
 
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ MAX_ALARMS = 128
 _LATEST_ALARMS = 5
 MAX_MAPS = 8
 _MAX_PROBED_CLASSES = 20
+_MAX_PROBED_COLUMNS = 2000  # Each probed class costs a column for every class.
 
 PROBES: Floats = 1 / (1 + np.exp(-np.linspace(-14, 14, 281)))
 """The raw scores at which a map is drawn."""
@@ -133,12 +135,13 @@ def map_curve(frozen: FrozenMap, n_classes: int = 0) -> Floats:
     """A map's forecasts at `PROBES`.
 
     For a multiclass map: what it gives a class when the others share the rest evenly, averaged
-    over up to 20 classes.
+    over up to 20 classes, and fewer when there are over a hundred.
     """
     if frozen.inputs == "binary":
         return np.asarray(frozen.calibrate(PROBES))
     curves = []
-    for k in range(0, n_classes, -(-n_classes // _MAX_PROBED_CLASSES)):
+    n_probed = max(1, min(_MAX_PROBED_CLASSES, _MAX_PROBED_COLUMNS // n_classes))
+    for k in range(0, n_classes, math.ceil(n_classes / n_probed)):
         table = np.outer(1 - PROBES, np.full(n_classes, 1 / (n_classes - 1)))
         table[:, k] = PROBES
         curves.append(frozen.calibrate(np.log(table) if frozen.inputs == "logits" else table)[:, k])

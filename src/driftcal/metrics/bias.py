@@ -21,7 +21,7 @@ def observed_over_expected(
     """
     outcomes, forecasts, weights = rows_to_score(y_true, y_pred, sample_weight)
     weight = float(weights.sum()) or outcomes.size
-    columns = outcomes, forecasts, (outcomes - forecasts) ** 2
+    columns = outcomes, forecasts, (outcomes - forecasts) ** 2 + outcomes * (1 - outcomes)
     return count_ratio(weight, *(weight * mean_of(column, weights) for column in columns))
 
 

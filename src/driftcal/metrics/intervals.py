@@ -40,6 +40,8 @@ def count_ratio(weight: float, observed: float, expected: float, squared_error: 
     The interval is Wilson's, on as many rows as the outcomes are worth. Sharp forecasts leave less
     to chance than a coin of the same rate, and their squared error bounds how much. Two more
     errors are assumed, so that a lucky run does not pass for certainty.
+
+    A fractional outcome stands for a mix of 0s and 1s, so add y·(1 - y) to its squared error.
     """
     if not expected:
         return Estimate(math.inf, math.inf) if observed else Estimate(math.nan, 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 from driftcal.core.atomic import replacing
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
-from driftcal.metrics import calibration_slope
+from driftcal.metrics import Estimate, RunningSummary, calibration_slope
 from driftcal.report import breakdown, over_time, plots, words
 from driftcal.report.axes import Replayed
 from driftcal.report.markup import TEMPLATES, picture
@@ -47,16 +47,18 @@ def _evidence(result: Replayed) -> dict[str, Any]:
     }
 
 
+def main_figures(summary: RunningSummary, ratio: Estimate) -> list[str | Cell]:
+    """One side of the cards, raw or calibrated, given its observed over expected."""
+    slope = calibration_slope(*summary.pooled())
+    return [number(summary.log_loss, 4), number(summary.ece, 2), with_span(ratio), with_span(slope)]
+
+
 def _figures(record: ReplayRecord) -> Table:
-    """The main figures, each before and after."""
-    columns: list[list[str | Cell]] = []
-    for method in (RAW, record.headline):
-        summary = record.summaries[method]
-        ratio = compare(record, method).observed_over_expected
-        slope = calibration_slope(*summary.pooled())
-        columns.append([number(summary.log_loss, 4), number(summary.ece, 2)])
-        columns[-1] += [with_span(ratio), with_span(slope)]
-    return list(zip(*columns, strict=True))
+    sides = (
+        main_figures(record.summaries[name], compare(record, name).observed_over_expected)
+        for name in (RAW, record.headline)
+    )
+    return list(zip(*sides, strict=True))
 
 
 def _methods(record: ReplayRecord) -> Table:
