@@ -23,7 +23,7 @@ LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
 SEMICOLONS = CLEAN.replace(",", ";")
 
 
-@pytest.fixture(autouse=True, params=[2, 200_000], ids=["a row a chunk", "one chunk"])
+@pytest.fixture(autouse=True, params=[1, 200_000], ids=["a row a chunk", "one chunk"])
 def chunk_size(request, monkeypatch):
     for reader in (delimited, json_lines, parquet):
         monkeypatch.setattr(reader, "CELLS_PER_CHUNK", request.param)
@@ -278,3 +278,9 @@ def test_class_scores_must_sum_to_one_or_be_logits(replay):
     assert replay("p,q,y\n0.5,0.7,1\n", "--score", "q").refused("row 1", "1.2", "--logits")
     assert replay("p,q,y\n1,,1\n", "--score", "q").refused("column 'q' is blank")
     assert raw_brier(replay("p,q,y\n-inf,3,1\n", "--score", "q", "--logits")) == 0
+
+
+def test_segments_that_look_alike_get_one_warning(replay):
+    text = "p,y,s\n0.1,0,Acme\n0.1,0, Acme\n0.2,1,ACME.\n0.2,1,acme\n"
+    warning = "warning: 'Acme' and 'ACME.' in 's' count as different names\n"
+    assert replay(text, "--segment", "s").err == warning

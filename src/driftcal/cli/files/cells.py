@@ -100,7 +100,7 @@ class Cells:
         is_number = as_mask(pc.match_substring_regex(plain, NUMBER).fill_null(True))
         if not is_number.all():
             first = int(is_number.argmin())
-            if re.search(r"\d[.,]\d", text[first].as_py()):
+            if re.fullmatch(r"[+-]?\d*[.,][\d.,]+", text[first].as_py()):
                 mark = "comma" if decimal_mark == "," else "point"
                 advice += f" (this file is read with a decimal {mark})"
             self.refuse(first, advice)

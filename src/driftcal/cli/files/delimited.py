@@ -1,7 +1,7 @@
 """CSV and TSV files."""
 
-import codecs
 import csv
+import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -53,39 +53,39 @@ class Delimited(TextTable):
         if "\0" in "".join(self.names):
             raise ValueError(f"{path} is not {encoding} text: try --encoding utf-16-le")
 
-    def _rows(self) -> Iterator[tuple[list[list[str]], list[int]]]:
-        """Runs of rows that are not empty, with the line on which each ends."""
-        header, width = self._header, len(self.names)
-        rows_per_chunk = max(1, CELLS_PER_CHUNK // width)
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not empty, after the line on which it starts."""
+        above, width = self._header.lines_above, len(self.names)
         with self._open() as file:
-            below_title = itertools.islice(file, header.lines_above, None)
             reader = csv.reader(
-                below_title,
-                delimiter=header.separator,
-                skipinitialspace=header.is_spaced,
+                itertools.islice(file, above, None),
+                delimiter=self._header.separator,
+                skipinitialspace=self._header.is_spaced,
                 strict=True,
             )
-            rows: list[list[str]] = []
-            lines, line = [], header.lines_above
+            line = above + 1
             try:
-                next(reader)
-                line = header.lines_above + reader.line_num
                 for row in reader:
-                    start, line = line + 1, header.lines_above + reader.line_num
-                    if not (row and (row[0].strip() or "".join(row).strip())):
-                        continue
-                    rows.append(row if len(row) == width else self._fitted(row, start))
-                    lines.append(start)
-                    if len(rows) == rows_per_chunk:
-                        yield rows, lines
-                        rows, lines = [], []
+                    if line > above + 1 and row and (row[0].strip() or "".join(row).strip()):
+                        yield line, row if len(row) == width else self._fitted(row, line)
+                    line = above + reader.line_num + 1
             except csv.Error as error:
                 raise ValueError(
-                    f"line {line + 1} of {self.path} has a quote that is unclosed or out of place, "
+                    f"line {line} of {self.path} has a quote that is unclosed or out of place, "
                     f"or a cell of over {MAX_CELL_LENGTH:,} characters ({error})"
                 ) from None
-            if rows:
-                yield rows, lines
+
+    def _runs(self) -> Iterator[tuple[list[int], list[list[str]]]]:
+        """Runs of rows: their lines, and their cells by column."""
+        rows, width = self._rows(), len(self.names)
+        while True:
+            lines, cells = [], []  # One flat list: a list a row would keep the collector busy.
+            for line, row in itertools.islice(rows, 1 + CELLS_PER_CHUNK // width):
+                lines.append(line)
+                cells += row
+            if not lines:
+                return
+            yield lines, [cells[k::width] for k in range(width)]
 
     def _fitted(self, row: list[str], line: int) -> list[str]:
         """Only trailing separators may differ from the header's: anything else may shift cells."""
@@ -101,13 +101,10 @@ class Delimited(TextTable):
     def chunks(self, columns: Sequence[int]) -> Iterator[list[Cells]]:
         """Some columns, a run of rows at a time."""
         done = 0
-        for rows, lines in self._rows():
-            place = np.arange(done, done + len(rows)), np.array(lines)
-            done += len(rows)
-            yield [
-                Cells(self.names[k], pa.array([row[k] for row in rows], pa.string()), *place)
-                for k in columns
-            ]
+        for lines, texts in self._runs():
+            place = np.arange(done, done + len(lines)), np.array(lines)
+            done += len(lines)
+            yield [Cells(self.names[k], pa.array(texts[k], pa.string()), *place) for k in columns]
 
     def schema(self) -> pa.Schema:
         """Every column, with a type that holds all its cells as they are."""
@@ -126,16 +123,19 @@ class Delimited(TextTable):
         self, out: IO[bytes], names: Sequence[str], forecasts: NextForecasts, separator: str | None
     ) -> None:
         """Write the rows again with columns added, each cell as it was."""
-        text_out = codecs.getwriter("utf-8")(out)
-        writer = csv.writer(text_out, delimiter=separator or self._header.separator)
-        writer.writerow([*self.names, *names])
-        for rows, _ in self._rows():
-            for column in forecasts(len(rows)).T:
-                text = pa.array(column, from_pandas=True).cast(pa.string()).fill_null("")
-                spelled = pc.replace_substring(text, ".", self.decimal_mark)
-                for row, forecast in zip(rows, spelled.to_pylist(), strict=True):
-                    row.append(forecast)
-            writer.writerows(rows)
+        separator = separator or self._header.separator
+        out.write(_encoded([[*self.names, *names]], separator))
+        for lines, texts in self._runs():
+            for column in forecasts(len(lines)).T:
+                text = pa.array(column, from_pandas=True).cast(pa.string())
+                texts.append(pc.replace_substring(text, ".", self.decimal_mark).to_pylist())
+            out.write(_encoded(zip(*texts, strict=True), separator))
+
+
+def _encoded(rows: Iterable[Sequence[str]], separator: str) -> bytes:
+    text = io.StringIO(newline="")
+    csv.writer(text, delimiter=separator).writerows(rows)
+    return text.getvalue().encode()
 
 
 def _possible_headers(lines: list[str]) -> Iterable[_Header]:

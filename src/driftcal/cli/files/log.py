@@ -62,6 +62,7 @@ class LogReader:
         self._scores, self._outcomes = ScoreReader(scale), outcomes or Fractions()
         self._times = TimeReader(DateReader(date_order, self._time_cells))
         self._spellings: dict[tuple[str, str], str] = {}
+        self._has_warned = False
         self.survey, self.n_skipped = Survey(), 0
 
     @contextmanager
@@ -126,15 +127,20 @@ class LogReader:
         names = [unicodedata.normalize("NFC", text) for text in texts]
         is_short = np.array([len(name) <= MAX_NAME_LENGTH for name in names])
         cells.require(is_short[codes], f"a name may have at most {MAX_NAME_LENGTH} characters")
+        self._warn_of_lookalikes(cells.column, names)
+        return np.array(names, object).take(codes)
+
+    def _warn_of_lookalikes(self, column: str, names: list[str]) -> None:
+        """Warn once: "ACME" beside "Acme." may be a typo, or may be a case-sensitive id."""
+        if self._has_warned:
+            return
         for name in names[: _NAMES_COMPARED - len(self._spellings)]:
-            first = self._spellings.setdefault((cells.column, name.casefold()), name)
+            first = self._spellings.setdefault((column, name.casefold().rstrip(".")), name)
             if first != name:
-                warnings.warn(
-                    f"column {quoted(cells.column)} has both {quoted(first)} and {quoted(name)}, "
-                    "which count as different names",
-                    stacklevel=1,
-                )
-        return np.array(names, object)[codes]
+                self._has_warned = True
+                both = f"{quoted(first)} and {quoted(name)}"
+                warnings.warn(f"{both} in {quoted(column)} count as different names", stacklevel=1)
+                return
 
 
 def _as_columns(events: Events) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class ScoreReader:
             columns[0].refuse(
                 int(wrong.argmax()),
                 f"with the other --score columns up to {quoted(columns[-1].column)}, the class "
-                f"probabilities sum to {scores[wrong][0].sum():g}, not 1; for logits, pass --logits",
+                f"probabilities sum to {scores[wrong][0].sum():g}, not 1; logits need --logits",
             )
         return scores
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from driftcal.core.types import Floats
 
 _HELD_IN_MEMORY = 2**25
-_SORT_MEGABYTES = 300
+_SORT_MEGABYTES = 300  # And one more a column, since wide rows need larger buffers.
 _CELLS_PER_BATCH = 400_000
 
 
@@ -64,7 +64,7 @@ def _sorted(rows: pa.RecordBatchReader, key: str) -> Iterator[pa.RecordBatch]:
 
     with tempfile.TemporaryDirectory(prefix="driftcal-") as folder:
         settings: dict[str, Any] = {
-            "memory_limit": f"{_SORT_MEGABYTES + len(rows.schema)}MB",  # Wide rows need larger buffers.
+            "memory_limit": f"{_SORT_MEGABYTES + len(rows.schema)}MB",
             "threads": 2,  # Each needs its own share of that memory.
             "temp_directory": folder,
             "autoinstall_known_extensions": False,
