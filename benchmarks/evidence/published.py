@@ -27,15 +27,22 @@ def simulate(seed, base_rate):
     training = lightgbm.Dataset(*draw(np.zeros(TRAINING_ROWS)))
     model = lightgbm.train(settings | {"num_threads": 1}, training, num_boost_round=300)
     features, y = draw((0.7 * np.arange(1, BATCHES + 1) / BATCHES).repeat(ROWS))
-    return model.predict(features, num_threads=1).reshape(BATCHES, ROWS), y.reshape(BATCHES, ROWS)
+    p = model.predict(features, num_threads=1)
+
+    # The floor for any calibrator: one fitted to many other rows from the last batch's world.
+    ideal, (other_features, other_y) = driftcal.PlattScaling(), draw(np.full(10 * ROWS, 0.7))
+    ideal.learn(model.predict(other_features, num_threads=1), other_y)
+    return p.reshape(BATCHES, ROWS), y.reshape(BATCHES, ROWS), ideal
 
 
 def last_batch(seeds):
     metrics = (driftcal.brier_score, driftcal.expected_calibration_error, driftcal.log_loss)
     runs = []
     for seed, base_rate in itertools.product(range(seeds), BASE_RATES):
-        p, y = simulate(seed, base_rate)
-        forecasts = forecasts_by(every_method(50), p, y)
+        p, y, ideal = simulate(seed, base_rate)
+        forecasts = forecasts_by(every_method(50), p, y) | {
+            "told the drift": [ideal.calibrate(p[-1])]
+        }
         runs.append([[metric(y[-1], q[-1]) for q in forecasts.values()] for metric in metrics])
-    columns = [with_best_in_bold(column, ".4f") for column in np.mean(runs, axis=0)]
+    columns = [[*with_best_in_bold(c[:-1], ".4f"), f"{c[-1]:.4f}"] for c in np.mean(runs, axis=0)]
     return markdown(["Method", "Brier", "ECE", "Log loss"], zip(forecasts, *columns, strict=True))
