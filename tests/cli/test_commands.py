@@ -79,6 +79,7 @@ def test_multiclass_logits_replay_and_apply(run, log):
         applied = forecasts_in(run("apply", "state", "log.parquet", *columns))
         assert applied == pytest.approx(driftcal.load("state").calibrate(logits))
     assert run("apply", "state", "log.parquet", *CLASSES[:4]).refused("3 classes")
+    assert run("apply", "state", "log.parquet", *CLASSES[2:], *CLASSES[:2]).refused("z0, z1, z2")
 
 
 def test_live_flags_match_python_and_save_the_live_calibrator(run, log):
@@ -93,6 +94,7 @@ def test_live_flags_match_python_and_save_the_live_calibrator(run, log):
     assert pl.read_csv("o.csv")["calibrated"].to_list() == wanted.forecasts["auto"].tolist()
     applied = forecasts_in(run("apply", "state", "log.parquet"))
     assert applied == pytest.approx(driftcal.load("state").calibrate(log["p"], **names))
+    assert "--segment" in run("apply", "state", "log.parquet", "--score", "p").err
     assert run("inspect", "state", "--json").json["status"]["resolved"] == 2000
     assert "log.parquet" in Path("r.html").read_text(encoding="utf-8")
 

@@ -47,6 +47,8 @@ def apply(
     calibrator, _, source = load_with_source(state)
     if not isinstance(calibrator, Calibrator | FrozenMap | LiveCalibrator):
         raise ValueError(f"{state} holds a {type(calibrator).__name__}, which makes no forecasts")
+    if score and source and score != source.score and sorted(score) == sorted(source.score):
+        raise ValueError(f"{state} learned its classes in the order {', '.join(source.score)}")
     if score:
         source = Source(score, "logits" if calibrator.inputs == "logits" else "probabilities")
     if source is None:
@@ -59,10 +61,8 @@ def apply(
     )
     _check_fit(calibrator, source, state)
     columns = Columns(source.score, segments=source.segment, models=source.model)
-    log, inputs = (
-        LogReader(file, columns, source.scale, encoding),
-        inputs_of(source.scale, len(source.score)),
-    )
+    log = LogReader(file, columns, source.scale, encoding)
+    inputs = inputs_of(source.scale, len(source.score))
     with (
         options.drafts({"the state": state, "the input": file}, {"--out": out}) as drafts,
         Output(log.table, out, out_column, source.score) as output,
@@ -90,7 +90,10 @@ def _check_fit(calibrator: Any, source: Source, state: Path) -> None:
     elif n_columns != (calibrator.n_classes or max(2, n_columns)):
         classes = f"its {calibrator.n_classes} classes" if calibrator.n_classes else "its classes"
         raise ValueError(f"{state} takes a --score for each of {classes}, not {n_columns}")
-    if (source.segment or source.model) and not isinstance(calibrator, LiveCalibrator):
+    if isinstance(calibrator, LiveCalibrator):
+        if calibrator.status().segments and not source.segment:
+            warnings.warn(f"{state} has segments, which count only with --segment", stacklevel=1)
+    elif source.segment or source.model:
         raise ValueError(
             f"{state} has no segments or model versions: leave out --segment and --model"
         )
