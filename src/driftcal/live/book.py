@@ -1,9 +1,10 @@
 """The book of forecasts: one row each, in issue order, found by id.
 
-Three cursors cut the rows into four runs:
+Cursors cut the rows into runs. A row is ready to be learned when its window has closed, or when it
+and all before it have their outcomes, since no report that is still to come can then bias it.
 
-    forgotten | learned, but still recognised | closed, awaiting learning | open
-              `kept`                          `learned`                   `closed`    `end`
+    by window:    forgotten | `kept`  closed, but still recognised | `closed`  open | `end`
+    by learning:  learned | `learned`  the backlog | `ready`  waiting | `end`
 """
 
 import math
@@ -16,7 +17,7 @@ from driftcal.core.jit import kernel, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.delays import NEVER, delay_bin
-from driftcal.live.ids import ABSENT, SALT, Index, Rows, entry_of, index_of
+from driftcal.live.ids import ABSENT, SALT, Index, Rows, entry_of, find, index_of
 from driftcal.live.part import Part, require
 from driftcal.live.status import ACCEPTED, CONTRADICTING, DUPLICATE, EXPIRED, UNKNOWN
 
@@ -60,7 +61,8 @@ class Book(Part):
         self._scores = np.zeros((_MIN_CAPACITY, columns))
         self._forecasts = self._scores.copy()
         self._index = index_of(self.rows, 0)
-        self._kept = self._learned = self._closed = self._end = 0
+        self._kept = self._closed = self._learned = self._ready = self._end = 0
+        self._first_silent = 0  # Saves looking again through rows that have their outcomes.
 
     @property
     def n_open(self) -> int:
@@ -69,13 +71,18 @@ class Book(Part):
 
     @property
     def backlog(self) -> int:
-        """How many closed rows await learning."""
-        return self._closed - self._learned
+        """How many rows are ready to be learned."""
+        return self._ready - self._learned
 
     @property
     def has_closed_any(self) -> bool:
         """Whether any window has closed yet."""
         return self._closed > 0
+
+    @property
+    def next_close(self) -> int | None:
+        """When the window of the first open row ends."""
+        return int(self.rows[self._closed]["time"]) + self._window if self.n_open else None
 
     def backlog_starts_before(self, time: int) -> bool:
         """Whether the oldest row of a backlog was issued before `time`."""
@@ -120,6 +127,12 @@ class Book(Part):
         )
         return entered, self._end - start, repeats
 
+    def overwrite(self, keys: Ints, forecasts: Floats) -> None:
+        """Replace the forecasts of those keys that are open."""
+        positions = find(self._index, self.rows, keys, SALT)
+        is_open = positions >= self._closed
+        self._forecasts[positions[is_open]] = forecasts[is_open]
+
     def resolve(
         self, keys: Ints, outcomes: Floats, times: Ints
     ) -> tuple[NDArray[np.uint8], list[int], Ints]:
@@ -137,17 +150,29 @@ class Book(Part):
         )
         return verdicts, counts.tolist(), taken
 
-    def close(self, horizon: int) -> tuple[int, int]:
-        """Close rows issued before `horizon`. Returns how many, and how many had no outcome."""
-        start = self._closed
-        self._closed, silent = _close(self.rows, start, self._end, horizon)
-        return self._closed - start, silent
+    def close(self, horizon: int) -> int:
+        """Close the rows issued before `horizon`. Returns how many had no outcome."""
+        self._closed, silent = _close(self.rows, self._closed, self._end, horizon)
+        self._ready = max(self._ready, self._closed)
+        self._kept = max(
+            self._kept, min(self._learned, self._closed - max(_MIN_RECOGNISED, self.n_open // 4))
+        )
+        return silent
+
+    def find_ready(self, span: int) -> None:
+        """Add to the backlog all whole cohorts before the first outcome that is still awaited.
+
+        Within a cohort the order of rows may be the caller's doing, such as positives first.
+        """
+        start = max(self._first_silent, self._ready)
+        self._ready, self._first_silent = _find_ready(
+            self.rows, self._ready, start, self._end, span
+        )
 
     def take_backlog(self, most: int) -> Entries:
         """The oldest rows that await learning, which now count as learned."""
-        run = slice(self._learned, min(self._learned + most, self._closed))
+        run = slice(self._learned, min(self._learned + most, self._ready))
         self._learned = run.stop
-        self._kept = max(self._kept, self._learned - max(_MIN_RECOGNISED, self.n_open // 4))
         return self._entries(run)
 
     def sample_open(self, most: int) -> Entries:
@@ -170,22 +195,24 @@ class Book(Part):
             raw[: used * stride] = raw[self._kept * stride : self._end * stride]
             array.resize((capacity, *array.shape[1:]), refcheck=False)
         self._learned -= self._kept
+        self._ready -= self._kept
         self._closed -= self._kept
-        self._kept, self._end = 0, used
+        self._kept, self._first_silent, self._end = 0, 0, used
         self._index = index_of(self.rows, used)
 
     def to_state(self) -> State:
         entries = self._entries(slice(self._kept, self._end))
         arrays = {name: array.copy() for name, array in entries._asdict().items()}
-        arrays["cursors"] = np.array([self._learned, self._closed], np.int64) - self._kept
+        arrays["cursors"] = np.array([self._learned, self._closed, self._ready]) - self._kept
         return State("part", {}, arrays)
 
     def restore(self, state: State) -> None:
         rows = state.array("rows", ROW, (None,))
         shape = (len(rows), self._scores.shape[1])
         scores, forecasts = (state.array(name, float, shape) for name in ("scores", "forecasts"))
-        self._learned, self._closed = state.array("cursors", np.int64, (2,)).tolist()
-        require(0 <= self._learned <= self._closed <= len(rows), "the book's cursors are astray")
+        self._learned, self._closed, self._ready = state.array("cursors", np.int64, (3,)).tolist()
+        for cursor in (self._learned, self._closed):
+            require(0 <= cursor <= self._ready <= len(rows), "the book's cursors are astray")
         require(len(rows) - self._closed <= self._limit, "the book is over its limit")
         require(((rows["delay"] >= 0) & (rows["delay"] <= NEVER)).all(), "a delay is astray")
         require(((forecasts >= 0) & (forecasts <= 1)).all(), "a forecast is not a probability")
@@ -278,3 +305,15 @@ def _close(rows: Rows, position: int, end: int, horizon: int) -> tuple[int, int]
         silent += rows[position]["outcome"] == SILENT
         position += 1
     return position, silent
+
+
+@loop_kernel
+def _find_ready(rows: Rows, ready: int, position: int, end: int, span: int) -> tuple[int, int]:
+    while position < end and rows[position]["outcome"] != SILENT:
+        time = rows[position]["time"]
+        position += 1
+        if position == end or (
+            rows[position]["time"] > time and rows[position]["time"] // span > time // span
+        ):
+            ready = position
+    return ready, position

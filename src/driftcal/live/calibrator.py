@@ -17,7 +17,15 @@ from driftcal.core.calibrator import Calibrator
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.state import Saveable, State, restore, state_of
 from driftcal.core.types import Floats, Inputs
-from driftcal.live.clock import MICROSECOND, SECOND, Duration, as_duration, as_instant, as_instants
+from driftcal.live.clock import (
+    MICROSECOND,
+    SECOND,
+    Duration,
+    as_duration,
+    as_instant,
+    as_instants,
+    in_seconds,
+)
 from driftcal.live.delays import LATE_SHARE
 from driftcal.live.freezing import corrected
 from driftcal.live.ids import as_keys
@@ -116,6 +124,18 @@ class LiveCalibrator(Saveable, kind="live"):
         return self._stream.settings.max_pending
 
     @property
+    def remembered(self) -> int:
+        """How many windows are open."""
+        with self._lock:
+            return self._stream.book.n_open
+
+    @property
+    def next_close(self) -> float | None:
+        """When the next window ends, in seconds since 1970; None if none is open."""
+        with self._lock:
+            return in_seconds(self._stream.book.next_close)
+
+    @property
     def inputs(self) -> Inputs:
         """What scores it takes: "binary", "logits" or "probabilities"."""
         return self._start.inputs
@@ -208,8 +228,25 @@ class LiveCalibrator(Saveable, kind="live"):
             warnings.warn(message, LateOutcomesWarning, stacklevel=2)
         return resolution
 
+    def honour(self, ids: Any, forecasts: ArrayLike) -> None:
+        """Replace the remembered forecasts of those ids that are open.
+
+        For rebuilding from a log: a retry then gets the forecast that was really served, even if
+        a later release would make another.
+        """
+        keys, _ = as_keys(ids)
+        with self._lock:
+            if self._binary:
+                table = checks.check_scores(forecasts, "forecasts").reshape(-1, 1)
+            else:
+                table = checks.check_class_probabilities(forecasts, "forecasts", self.n_classes)
+            if len(table) != len(keys):
+                raise ValueError(f"forecasts has {len(table)} rows for {len(keys)} ids")
+            if self._stream.book.n_open:
+                self._stream.book.overwrite(keys, table)
+
     def advance(self, time: Any = None, *, learn: bool = True) -> None:
-        """Move the clock to `time`, or now, and learn from every window that has closed.
+        """Move the clock to `time`, or now, and learn all that is ready.
 
         With `learn=False` the windows that this closes teach nothing. Use that after an outage,
         when their outcomes may have gone unheard.
@@ -267,7 +304,7 @@ class LiveCalibrator(Saveable, kind="live"):
             return self._stream.status()
 
     def summaries(self) -> dict[str, RunningSummary]:
-        """Running summaries of the "raw" and the "issued" forecasts, over closed windows."""
+        """Running summaries of the "raw" and the "issued" forecasts, over the events learned."""
         with self._lock:
             return self._stream.monitor.summaries()
 

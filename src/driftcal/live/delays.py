@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.jit import formula, kernel, loop_kernel
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import split
 from driftcal.live.part import Part
 from driftcal.live.status import ACCEPTED, EXPIRED, UNKNOWN
@@ -28,31 +28,29 @@ def delay_bin(share_of_window: float) -> int:
 
 
 class Delays(Part):
-    """The distribution of delays in each class, from closed windows.
+    """The distribution of delays in each class.
 
     Attributes:
         silence: For each bin and class, the chance that an outcome is still unreported after it.
         known: For each class, how many outcomes tell its delays from those of the others.
+        since: When the first of the events was issued.
     """
 
-    _arrays = ("_counts", "_coverage", "silence", "known", "_first_lesson")
+    _arrays = ("_counts", "_coverage", "silence", "known", "since")
 
     def __init__(self, n_classes: int) -> None:
         self._counts = np.zeros((n_classes, NEVER + 1))
         self._coverage = np.zeros(2)  # Events with an outcome, and all events.
         self.silence = np.ones((DELAY_BINS, n_classes))
         self.known = np.zeros(n_classes)
-        self._first_lesson = math.inf
-
-    def experience(self, now: int, window: int) -> float:
-        """For how many windows it has been learning."""
-        return max(now - self._first_lesson, 0.0) / window
+        self.since = math.inf
 
     def learn(
-        self, outcomes: Floats, bins: NDArray[np.int16], dropped: int, kept: float, now: int
+        self, outcomes: Floats, bins: NDArray[np.int16], times: Ints, dropped: int, kept: float
     ) -> None:
-        """Add closed events, and `dropped` more with no outcome. Keep this share of the past."""
-        self._first_lesson = min(self._first_lesson, float(now))
+        """Add events, and `dropped` more that had no outcome. Keep this share of the past."""
+        if times.size:
+            self.since = min(self.since, float(times[0]))
         self._coverage *= kept
         self._coverage += (outcomes.size, outcomes.size + dropped)
         _count(self._counts, outcomes, bins, kept)

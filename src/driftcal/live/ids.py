@@ -1,14 +1,15 @@
 """Ids as 128-bit keys, and the hash index that finds a key's row."""
 
 import secrets
-from hashlib import blake2b
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Ints
+from driftcal.live.siphash import digests
 
 MAX_ID_LENGTH = 1024
 ABSENT = -1
@@ -25,41 +26,51 @@ _LINE = 16  # Entries of the index in one cache line.
 def as_keys(ids: Any) -> tuple[Ints, bool]:
     """Keys of shape (n, 2), and whether the caller passed a lone id.
 
-    A 64-bit integer is its own key. Any other id is keyed by its BLAKE2 digest.
+    A 64-bit integer is its own key. Any other id is keyed by its digest.
     """
-    if isinstance(ids, (str, int, np.generic)):
-        return np.frombuffer(bytearray(_key(ids, None)), "<i8").reshape(1, 2), True
+    if _is_own_key(ids):
+        return np.array([[ids, 0]], np.int64), True
+    if isinstance(ids, (str, int)):
+        return digests([_as_bytes(ids, None)]), True
     if isinstance(ids, (list, tuple, range)):  # NumPy would turn [1, "a"] into ["1", "a"].
         array = np.array(ids) if set(map(type, ids)) == {int} else None
         if array is None or array.dtype.kind != "i":
-            return _keys_one_by_one(ids), False
+            return _keys_of_objects(ids), False
     else:
         array = np.asarray(ids)
         if array.ndim == 0:
-            return _keys_one_by_one([array.item()]), True
+            return _keys_of_objects([array.item()]), True
         if array.shape[1:] not in ((), (1,)):
             raise ValueError(f"ids has shape {array.shape}, not one id a row")
         array = array.reshape(-1)
     if array.dtype.kind != "i" and not (array.dtype.kind == "u" and (array < 2**63).all()):
-        return _keys_one_by_one(array.tolist()), False
+        return _keys_of_objects(array.tolist()), False
     keys = np.zeros((array.size, 2), np.int64)
     keys[:, 0] = array
     return keys, False
 
 
-def _keys_one_by_one(ids: Any) -> Ints:
-    keys = bytearray().join(map(_key, ids, range(len(ids))))
-    return np.frombuffer(keys, "<i8").reshape(-1, 2)
+def _is_own_key(one_id: Any) -> bool:
+    is_integer = isinstance(one_id, (int, np.integer)) and not isinstance(one_id, bool)
+    return is_integer and -(2**63) <= one_id < 2**63
 
 
-def _key(one_id: Any, row: int | None) -> bytes:
+def _keys_of_objects(ids: Any) -> Ints:
+    if set(map(type, ids)) == {str} and max(map(len, ids)) <= MAX_ID_LENGTH:
+        with suppress(UnicodeEncodeError):  # A lone surrogate takes the slow way.
+            return digests(list(map(str.encode, ids)))
+    keys = digests(list(map(_as_bytes, ids, range(len(ids)))))
+    for row, one_id in enumerate(ids):
+        if _is_own_key(one_id):
+            keys[row] = one_id, 0
+    return keys
+
+
+def _as_bytes(one_id: Any, row: int | None) -> bytes:
     if isinstance(one_id, str) and len(one_id) <= MAX_ID_LENGTH:
-        return blake2b(one_id.encode("utf-8", "surrogatepass"), digest_size=16).digest()
+        return one_id.encode("utf-8", "surrogatepass")
     if isinstance(one_id, (int, np.integer)) and not isinstance(one_id, bool):
-        number = int(one_id)
-        if -(2**63) <= number < 2**63:
-            return number.to_bytes(8, "little", signed=True) + bytes(8)
-        return blake2b(hex(number).encode(), digest_size=16, person=b"integer").digest()
+        return b"\xff" + hex(one_id).encode()  # No text begins with that byte.
     name = "ids" if row is None else f"ids[{row}]"
     if isinstance(one_id, str):
         raise ValueError(f"{name} has {len(one_id):,} characters: the limit is {MAX_ID_LENGTH:,}")
@@ -81,6 +92,15 @@ def _enter_all(index: Index, rows: Rows, used: int, salt: int) -> None:
         while index[entry] != ABSENT:
             entry = _next_entry(index, entry)
         index[entry] = row
+
+
+@kernel
+def find(index: Index, rows: Rows, keys: Ints, salt: int) -> Ints:
+    """The row of each key, or `ABSENT`."""
+    positions = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        positions[i] = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
+    return positions
 
 
 @formula

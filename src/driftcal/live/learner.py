@@ -2,8 +2,9 @@
 
     raw score -> keep_rate -> the version's calibrator -> segment -> provisional -> forecast
 
-Closed windows teach the calibrators, the segments and the delays. Open ones teach only the
-provisional correction, and leave it when they close, so no outcome counts twice.
+An event teaches its calibrator, its segment and the delays once, when the book finds it ready. The
+provisional correction covers only what open windows show and the calibrator does not yet forecast,
+so no outcome counts twice.
 """
 
 import math
@@ -111,23 +112,21 @@ class Learner(Part):
 
     def learn(
         self,
-        closed: Entries,
+        ready: Entries,
         outcomes: Floats,
         dropped: int,
         still_open: Entries,
         windows: float,
-        now: int,
     ) -> None:
-        """Learn from closed events, which with the `dropped` ones make up this many windows."""
-        rows = closed.rows
-        delays = np.ascontiguousarray(rows["delay"])
-        self._delays.learn(outcomes, delays, dropped, math.exp(-windows / _DELAY_MEMORY), now)
+        """Learn from events, which with the `dropped` ones make up this many windows."""
+        rows, kept = ready.rows, math.exp(-windows / _DELAY_MEMORY)
+        self._delays.learn(outcomes, rows["delay"].copy(), rows["time"], dropped, kept)
         for version in self.versions.values():
             own: Any = rows["version"] == version.serial
             if not own.any():
                 continue
             own = ALL if own.all() else own
-            scores, known = closed.scores[own], outcomes[own]
+            scores, known = ready.scores[own], outcomes[own]
             open_scores = still_open.scores[still_open.rows["version"] == version.serial]
             # A calibrator that has just learned these rows has absorbed part of their segments'
             # errors. But one that knows less than they tell would leave its own errors in them.

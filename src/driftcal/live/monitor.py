@@ -11,7 +11,7 @@ from driftcal.metrics import RunningSummary
 
 
 class Monitor(Part):
-    """Judges closed windows only: the outcomes known so far of open ones are a biased sample."""
+    """Judges events in issue order, since the outcomes that happen to be in are a biased sample."""
 
     _parts = ("raw", "issued", "raw_alarm", "alarm")
 

@@ -1,4 +1,4 @@
-"""The correction that early reports call for, on top of what closed windows have taught.
+"""The correction that early reports call for, on top of what the calibrator has learned.
 
 A silent forecast of age a is of class k with a chance in proportion to q_k·S_k(a), where S_k is
 the share of that class still unreported at that age. Counting silence so gives each cohort a
@@ -43,7 +43,7 @@ _LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
 _LOG_ODDS_OF_NEW_ERROR = math.log(0.5)
 
 MIN_KNOWN = 10.0
-"""With fewer closed outcomes of a class than this, its delays are taken as unknown."""
+"""With fewer outcomes of a class than this, its delays are taken as unknown."""
 
 _ALL_EVENTS = POOL  # A fifth sum: the pool's events, however little is yet known of them.
 

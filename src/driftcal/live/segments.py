@@ -73,7 +73,7 @@ class Segments(Part):
         return np.array(self._weights[code])
 
     def learn(self, codes: Ints, forecasts: Floats, outcomes: Floats) -> None:
-        """Add closed events, with forecasts that are right for the whole."""
+        """Add events, with forecasts that are right for the whole."""
         _add(self._pools, self._events, codes, forecasts, outcomes)
         self._n_learned += codes.size
         due = min(_EVENTS_PER_REFIT * len(self), self._n_fitted // 8)

@@ -84,7 +84,7 @@ class LiveStatus(_Record):
         pending: Forecasts with an open window and no outcome yet.
         unreported: Forecasts whose window closed with no outcome.
         remembered: Forecasts with an open window, which `max_pending` limits.
-        skipped: Windows closed by `advance(learn=False)`.
+        skipped: Forecasts left unlearned by `advance(learn=False)`.
         untracked: Forecasts returned but not recorded, because of `max_pending`.
         reissued: Times that an open id was issued again.
         duplicates: Outcomes that repeated an accepted one.
@@ -96,7 +96,7 @@ class LiveStatus(_Record):
         horizon: One window before that. Forecasts timed earlier are closed, or refused.
         segments: How many segments are known.
         models: How many outcomes each model version's calibrator has learned.
-        scores: Log loss, Brier score and ECE of "raw" and "issued", over closed windows.
+        scores: Log loss, Brier score and ECE of "raw" and "issued", over the events learned.
         alarm: Whether the issued forecasts have gone wrong.
         raw_alarm: Whether the model's own scores have, after the `keep_rate` correction.
     """

@@ -19,7 +19,7 @@ from driftcal.live.settings import Settings
 from driftcal.live.status import LiveStatus, Resolution
 from driftcal.live.versions import Version
 
-# Closed events are learned in groups: about a 32nd of a window's worth, within these sizes.
+# Events are learned in groups: about a 32nd of a window's worth, within these sizes.
 _GROUPS_PER_WINDOW = 32
 _SMALLEST_GROUP, _LARGEST_GROUP = 32, 16_384
 _LONGEST_WAIT = 0.25  # In windows.
@@ -44,16 +44,16 @@ class Counts:
 
 
 class Stream(Part):
-    """Moves each forecast from the book to the learner and the monitor as its window closes."""
+    """Moves each forecast from the book to the learner and the monitor once it is final."""
 
-    _parts = ("_book", "learner", "monitor", "_lateness")
+    _parts = ("book", "learner", "monitor", "_lateness")
 
     def __init__(self, start: Calibrator, settings: Settings, columns: int) -> None:
         self.settings, self.columns = settings, columns
         self._span = cohort_span(settings.window)
         self.clock: int | None = None
         self.counts = Counts()
-        self._book = Book(settings.window, columns, settings.max_pending)
+        self.book = Book(settings.window, columns, settings.max_pending)
         self.learner = Learner(start, settings, max(columns, 2))
         self.monitor = Monitor(settings, start.inputs)
         self._lateness = Lateness(max(columns, 2))
@@ -87,7 +87,7 @@ class Stream(Part):
         serials, as_of = np.empty((2, len(keys) if len(groups) > 1 else 1), np.int64)
         for (_, rows), version in zip(groups, versions, strict=True):
             serials[rows], as_of[rows] = version.serial, version.calibrator.n_seen
-        entered, n_entered, repeats = self._book.add(
+        entered, n_entered, repeats = self.book.add(
             keys, times, scores, forecasts, segments, serials, as_of
         )
         for (_, rows), version in zip(groups, versions, strict=True):
@@ -104,16 +104,16 @@ class Stream(Part):
         self, keys: Ints, outcomes: Floats, times: Ints, latest: int
     ) -> tuple[Resolution, bool]:
         """Enter outcomes, then move the clock. Also returns whether they have become too late."""
-        verdicts, counts, positions = self._book.resolve(keys, outcomes, times)
+        verdicts, counts, positions = self.book.resolve(keys, outcomes, times)
         resolution = Resolution(counts[0], counts[1], counts[2], counts[3], counts[4], verdicts)
         self.counts.resolved += resolution.accepted
         self.counts.duplicates += resolution.duplicate
         self.counts.unknown += resolution.unknown
         self.counts.expired += resolution.expired
         self.counts.contradicting += resolution.contradicting
-        self.advance(latest, self.learner.hear(self._book.rows, positions))
+        self.advance(latest, self.learner.hear(self.book.rows, positions))
         # Until a window has closed, an unknown id cannot be a late one.
-        too_late = self._book.has_closed_any and self._lateness.has_begun(outcomes, verdicts)
+        too_late = self.book.has_closed_any and self._lateness.has_begun(outcomes, verdicts)
         return resolution, too_late
 
     def advance(self, time: int, stale: list[Version] | None = None, flush: bool = False) -> None:
@@ -124,10 +124,11 @@ class Stream(Part):
         else:
             ticked = self.clock is None or now // self._span != self.clock // self._span
             self.clock = now
-            self.counts.unreported += self._book.close(now - self.settings.window)[1]
+            self.counts.unreported += self.book.close(now - self.settings.window)
+        self.book.find_ready(self._span)
         if ticked:
             self.learner.end_cohorts(now - self.settings.window, learn=True)
-        learning = self._book.backlog and (
+        learning = self.book.backlog and (
             flush or self._is_group_full() or (ticked and self._is_overdue(now))
         )
         if learning:
@@ -141,10 +142,8 @@ class Stream(Part):
         """Move the clock, and learn nothing from the windows that this closes."""
         self._learn_backlog()
         if self.clock is None or time > self.clock:
-            closed, silent = self._book.close(time - self.settings.window)
-            self._book.take_backlog(closed)
-            self.counts.skipped += closed
-            self.counts.unreported += silent
+            self.counts.unreported += self.book.close(time - self.settings.window)
+            self.counts.skipped += len(self.book.take_backlog(self.book.backlog).rows)
             self.learner.end_cohorts(time - self.settings.window, learn=False)
             self.clock = time
         self.learner.revise(self.clock, list(self.learner.versions.values()))
@@ -158,39 +157,37 @@ class Stream(Part):
         return stream
 
     def _is_group_full(self) -> bool:
-        n_open = self._book.n_open
+        n_open = self.book.n_open
         group = min(max(n_open // _GROUPS_PER_WINDOW, _SMALLEST_GROUP), _LARGEST_GROUP, n_open)
-        return self._book.backlog >= group
+        return self.book.backlog >= group
 
     def _is_overdue(self, now: int) -> bool:
-        return self._book.backlog_starts_before(
+        return self.book.backlog_starts_before(
             now - int((1 + _LONGEST_WAIT) * self.settings.window)
         )
 
     def _learn_backlog(self) -> None:
-        book = self._book
-        per_window = book.n_open + book.backlog
+        book = self.book
+        per_window = max(book.n_open, book.backlog)
         while book.backlog:
-            closed = book.take_backlog(_MOST_AT_ONCE)
-            n_closed = len(closed.rows)
-            closed, outcomes = self._with_outcomes(closed)
-            dropped, still_open = n_closed - outcomes.size, book.sample_open(_SAMPLE)
-            self.learner.learn(
-                closed, outcomes, dropped, still_open, n_closed / per_window, self.clock or 0
-            )
-            times = np.ascontiguousarray(closed.rows["time"])
-            self.monitor.add(closed.scores, closed.forecasts, outcomes, times)
+            ready = book.take_backlog(_MOST_AT_ONCE)
+            n_ready = len(ready.rows)
+            ready, outcomes = self._with_outcomes(ready)
+            dropped, still_open = n_ready - outcomes.size, book.sample_open(_SAMPLE)
+            self.learner.learn(ready, outcomes, dropped, still_open, n_ready / per_window)
+            times = np.ascontiguousarray(ready.rows["time"])
+            self.monitor.add(ready.scores, ready.forecasts, outcomes, times)
 
-    def _with_outcomes(self, closed: Entries) -> tuple[Entries, Floats]:
-        """The closed events that count, and their outcomes."""
-        outcomes = closed.rows["outcome"].copy()
+    def _with_outcomes(self, ready: Entries) -> tuple[Entries, Floats]:
+        """The events that count, and their outcomes."""
+        outcomes = ready.rows["outcome"].copy()
         silent = outcomes == SILENT
         if self.settings.unreported == "negative":
-            return closed, np.maximum(outcomes, 0.0)
+            return ready, np.maximum(outcomes, 0.0)
         if not silent.any():
-            return closed, outcomes
+            return ready, outcomes
         reported = np.flatnonzero(~silent)
-        return Entries._make(array.take(reported, axis=0) for array in closed), outcomes[reported]
+        return Entries._make(array.take(reported, axis=0) for array in ready), outcomes[reported]
 
     def status(self) -> LiveStatus:
         """The counts, scores and alarms."""
@@ -198,7 +195,7 @@ class Stream(Part):
         return LiveStatus(
             **vars(counts),
             pending=counts.issued - counts.resolved - counts.unreported,
-            remembered=self._book.n_open,
+            remembered=self.book.n_open,
             too_late=self._lateness.too_late,
             clock=in_seconds(self.clock),
             horizon=in_seconds(self.horizon),

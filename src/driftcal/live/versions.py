@@ -55,7 +55,7 @@ class Version(Part):
         return reweighted(forecasts, self.weights, FIRST)
 
     def learn(self, scores: Floats, outcomes: Floats, as_of: Ints, open_scores: Floats) -> None:
-        """Teach the calibrator closed events.
+        """Teach the calibrator.
 
         Whatever that changes in its forecasts of `open_scores` is no longer a surprise in the
         open cohorts, and so is not corrected for twice.
@@ -74,10 +74,10 @@ class Version(Part):
         window, cohorts = self._settings.window, self.cohorts
         self._born = min(self._born, now)
         is_new = now - self._born < _NEW_FOR * window
-        # Hindsight takes a window to expose delays that mislead. Until then, the first ones to be
-        # learned may come from one odd hour or season: they count as few, and are partly trusted.
-        experience = delays.experience(now, window)
-        known = np.minimum(delays.known, MIN_KNOWN + 20 * experience**2)
+        # Delays are unknown until a window has closed, and hindsight takes another to expose any
+        # that mislead. The first may come from one odd hour or season, so trust in them grows.
+        experience = max((now - delays.since) / window - 1, 0)
+        known = np.minimum(delays.known, MIN_KNOWN + 20 * experience**2 if experience else 0.0)
         trust = min(0.25 + experience / 2, 1.0)
         self._n_reports, self._n_heard = (
             0,

@@ -1,0 +1,286 @@
+"""The bookkeeping: ids, verdicts, windows and limits."""
+
+import json
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from driftcal import LateOutcomesWarning, LiveCalibrator, OnlinePlattScaling
+from driftcal.live.siphash import digests
+from tests.live.helpers import T0, saved_bytes, trained
+
+quiet = pytest.mark.filterwarnings("ignore::driftcal.LateOutcomesWarning")
+
+
+@quiet
+@pytest.mark.parametrize("seed", range(4))
+def test_verdicts_and_counts_agree_with_a_dictionary(seed):
+    rng, live = np.random.default_rng(seed), LiveCalibrator(20)
+    book, now, totals = {}, 0, Counter()
+    for _ in range(400):
+        now += int(rng.integers(3))
+        ids = [int(i) if i % 3 else f"id{i}" for i in rng.integers(now, now + 25, rng.integers(9))]
+        if rng.random() < 0.5:
+            for key, q in zip(ids, live.issue(ids, rng.random(len(ids)), time=now), strict=True):
+                if key not in book or now > book[key]["time"] + 20:
+                    book[key] = {"time": now, "q": q, "y": None}
+                    totals["issued"] += 1
+                assert q == book[key]["q"]
+            continue
+        ids, expected = [i if isinstance(i, str) else i - 12 for i in ids], []
+        outcomes = rng.integers(2, size=len(ids))
+        for key, y in zip(ids, outcomes, strict=True):
+            if key not in book:
+                expected.append("unknown")
+            elif book[key]["y"] is not None:
+                expected.append("duplicate" if book[key]["y"] == y else "contradicting")
+            elif now > book[key]["time"] + 20:
+                expected.append("expired")
+            else:
+                expected.append("accepted")
+                book[key]["y"] = y
+        resolution = live.resolve(ids, outcomes, time=now)
+        assert resolution.verdicts.tolist() == expected
+        assert +Counter(resolution.to_dict()) == Counter(expected)
+        totals.update(expected)
+    live.advance(now)
+    status = live.status()
+    assert len(+totals) == 6
+    assert (status.issued, status.resolved) == (totals["issued"], totals["accepted"])
+    assert (status.duplicates, status.unknown) == (totals["duplicate"], totals["unknown"])
+    assert (status.expired, status.contradicting) == (totals["expired"], totals["contradicting"])
+    assert status.pending == sum(e["y"] is None and now <= e["time"] + 20 for e in book.values())
+
+
+@pytest.mark.parametrize("stride", [1, 16, 2**32 + 1, -(2**40)])
+def test_every_id_is_found_as_the_book_grows_and_moves(stride):
+    live = LiveCalibrator(30)
+    for step in range(100):
+        live.issue((step * 1000 + np.arange(1000)) * stride, np.full(1000, 0.5), time=step)
+        if step >= 30:
+            old = ((step - 30) * 1000 + np.arange(1000)) * stride
+            assert live.resolve(old, np.arange(1000) % 2, time=step).accepted == 1000
+    assert live.resolve(0, 0, time=99).unknown == 1
+
+
+def test_an_outcome_counts_up_to_the_very_end_of_its_window():
+    live = LiveCalibrator("72h")
+    live.issue(["a", "b"], [0.5, 0.5], time=T0 + 0.1)
+    live.advance(T0 + 0.1 + 72 * 3600)
+    assert live.resolve("a", 1, time=T0 + 0.1 + 72 * 3600).accepted == 1
+    assert live.resolve("b", 1, time=T0 + 0.100001 + 72 * 3600).expired == 1
+
+
+@pytest.mark.parametrize(("unreported", "outcomes"), [("ignore", [1]), ("negative", [1, 0, 0])])
+def test_once_all_windows_close_forecasts_are_the_wrapped_calibrators(unreported, outcomes):
+    live = LiveCalibrator(10, calibrator=OnlinePlattScaling(), unreported=unreported)
+    live.issue([1, 2, 3], [0.2, 0.4, 0.6], time=0)
+    live.resolve([1, 1], [1, 1], time=5)
+    live.advance(11)
+    oracle = OnlinePlattScaling()
+    oracle.learn([0.2, 0.4, 0.6][: len(outcomes)], outcomes)
+    assert live.issue(4, 0.3, time=11) == oracle.calibrate(0.3) != 0.3
+
+
+def test_as_of_is_what_the_calibrator_had_seen_at_issue():
+    stamps = []
+
+    class Spy(OnlinePlattScaling):
+        def _learn(self, scores, outcomes, weights, as_of):
+            stamps.extend(as_of.tolist())
+
+    live = LiveCalibrator(10, calibrator=Spy(), unreported="negative")
+    for time in (0, 6, 12, 18):
+        live.advance(time)
+        live.issue([time, time + 1], [0.5, 0.5], time=time)
+    live.advance(100)
+    assert stamps == [0, 0, 0, 0, 2, 2, 4, 4]
+
+
+def test_an_outcome_that_overtakes_its_forecast_is_unknown_and_can_be_sent_again():
+    live = LiveCalibrator(10)
+    assert live.resolve("a", 1, time=0).unknown == 1
+    live.issue("a", 0.5, time=1)
+    assert live.resolve("a", 1, time=0).accepted == 1
+
+
+def test_digests_match_siphashs_published_vectors():
+    assert [halves.tobytes().hex() for halves in digests([b"", b"\0"])] == [
+        "a3817f04ba25a8e66df67214c7550293",
+        "da87c1d86b99af44347659119b22fc45",
+    ]
+
+
+def test_every_byte_of_an_id_counts():
+    ids = ["a" * before + "b" + "a" * after for before in range(20) for after in range(20)]
+    assert len(np.unique(digests([one.encode() for one in ids]))) == 2 * len(ids)
+
+
+def test_an_honoured_forecast_is_what_a_retry_gets():
+    live = LiveCalibrator(10)
+    assert (live.remembered, live.next_close) == (0, None)
+    live.issue(["a", "b"], [0.1, 0.2], time=[3, 4])
+    live.honour(["a", "never issued"], [0.7, 0.8])
+    assert (live.remembered, live.next_close) == (2, 13)
+    assert live.issue(["a", "b"], [0.5, 0.5], time=5).tolist() == [0.7, 0.2]
+
+
+def test_ids_that_look_alike_are_distinct():
+    ids = [1, "1", -1, 2**64 - 1, 2**64 + 1, hex(2**64 + 1), "", "a", "a\0", "\ud800", "é" * 1024]
+    live = LiveCalibrator(10)
+    live.issue(ids, np.full(len(ids), 0.5), time=0)
+    assert live.status().issued == len(ids)
+    assert live.resolve(np.array([2**64 - 1, 1], np.uint64), [1, 1], time=0).accepted == 2
+
+
+@pytest.mark.parametrize("ids", [[7, 8], ["x", "y"]])
+@pytest.mark.parametrize("container", [tuple, np.array, pd.Series, pl.Series, np.vstack])
+def test_ids_are_the_same_in_any_container(ids, container):
+    live = LiveCalibrator(10)
+    live.issue(container(ids), [0.1, 0.2], time=0)
+    assert [live.issue(one, 0.9, time=0) for one in (ids[0], np.array(ids)[1])] == [0.1, 0.2]
+
+
+@pytest.mark.parametrize(
+    ("method", "change", "message"),
+    [
+        ("issue", {"ids": ["a", 1.5]}, r"ids\[1\] is 1.5"),
+        ("issue", {"ids": [True, False]}, r"ids\[0\] is True"),
+        ("issue", {"ids": ["a", "b" * 1025]}, r"ids\[1\] has 1,025 characters"),
+        ("issue", {"p": [0.5, np.nan]}, r"p\[1\] is nan"),
+        ("issue", {"p": [0.5]}, "1 rows of scores for 2 ids"),
+        ("issue", {"time": [T0 + 99, T0 * 1000]}, r"time\[1\].*milliseconds"),
+        ("issue", {"time": [T0 + 99, T0]}, r"time\[1\].*horizon"),
+        ("issue", {"segment": ["new", 0.5]}, r"segment\[1\] is 0.5"),
+        ("issue", {"segment": "s" * 257}, "segment has 257 characters"),
+        ("issue", {"segment": ["a", "b", "c"]}, "segment has shape"),
+        ("issue", {"model": ["new", {}]}, r"model\[1\] is {}"),
+        ("issue", {"model": ["x", "y"], "max_models": 1}, "max_models is 1"),
+        ("resolve", {"y": [1, 2]}, r"y\[1\] is 2"),
+        ("resolve", {"y": 1}, "1 values for 2 ids"),
+        ("resolve", {"time": T0 * 1000}, "milliseconds"),
+    ],
+)
+def test_a_refused_call_changes_nothing(method, change, message):
+    change = dict(change)
+    live = LiveCalibrator(10, max_models=change.pop("max_models", 8))
+    live.issue(["a", "z"], [0.5, 0.5], time=T0 + 20, segment="old")
+    before = saved_bytes(live)
+    good = {"p": [0.5, 0.5], "segment": "new"} if method == "issue" else {"y": [1, 1]}
+    with pytest.raises((ValueError, TypeError), match=message):
+        getattr(live, method)(**{"ids": ["a", "b"], "time": T0 + 99, **good, **change})
+    assert saved_bytes(live) == before
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"window": 0},
+        {"window": "3 days"},
+        {"unreported": "positive"},
+        {"keep_rate": 0},
+        {"keep_rate": 1.5},
+        {"tolerance": -1},
+        {"false_alarm_every": np.nan},
+        {"max_pending": 0},
+        {"calibrator": OnlinePlattScaling},
+    ],
+)
+def test_bad_settings_are_named(setting):
+    with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
+        LiveCalibrator(**{"window": 10, **setting})
+
+
+def test_empty_calls_do_nothing():
+    live = trained(steps=5)
+    before = saved_bytes(live)
+    assert live.issue([], [], segment=[]).shape == live.calibrate([]).shape == (0,)
+    assert live.resolve(np.array([]), [], time=[]).accepted == 0
+    assert saved_bytes(live) == before
+
+
+def test_the_callers_arrays_are_neither_changed_nor_kept():
+    live, p = LiveCalibrator(10), np.array([0.1, 0.2])
+    live.issue([1, 1], p, time=0)[:] = 0
+    assert p.tolist() == [0.1, 0.2]
+    p[:] = 0.9
+    assert live.issue(1, 0.5, time=0) == 0.1
+
+
+def test_past_max_pending_forecasts_are_served_but_not_recorded():
+    live = LiveCalibrator(10, max_pending=2)
+    with pytest.warns(RuntimeWarning, match="max_pending"):
+        assert live.issue([1, 2, 3, 1], [0.1, 0.2, 0.3, 0.4], time=0).tolist() == [
+            0.1,
+            0.2,
+            0.3,
+            0.1,
+        ]
+    assert live.resolve([2, 3], [1, 1], time=0).verdicts.tolist() == ["accepted", "unknown"]
+    live.issue(4, 0.5, time=11)
+    status = live.status()
+    assert (status.issued, status.untracked, status.pending) == (3, 1, 1)
+
+
+@pytest.mark.parametrize(("positive_delay", "warnings_due"), [(10, 0), (11, 1)])
+def test_it_warns_once_when_a_rare_class_comes_too_late(positive_delay, warnings_due):
+    live = LiveCalibrator(10)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for step in range(50):
+            ids = step * 100 + np.arange(100)
+            live.issue(ids, np.full(100, 0.01), time=step)
+            live.resolve(ids[1:], np.zeros(99), time=step)
+            if step >= positive_delay:
+                live.resolve((step - positive_delay) * 100, 1, time=step)
+    assert [warning.category for warning in caught] == [LateOutcomesWarning] * warnings_due
+    assert live.status().too_late == bool(warnings_due)
+
+
+def test_windows_closed_in_an_outage_teach_nothing():
+    live = LiveCalibrator(10, unreported="negative")
+    live.issue(range(500), np.full(500, 0.5), time=0)
+    live.issue("open", 0.5, time=8)
+    live.advance(15, learn=False)
+    assert live.calibrate(0.5) == 0.5
+    assert (live.status().skipped, live.status().pending, live.status().scores) == (500, 1, {})
+
+
+def test_restart_keeps_what_was_learned_and_nothing_else():
+    live = trained()
+    live.restart("1h", "negative")
+    status = live.status()
+    assert (status.issued, status.pending, status.clock, status.scores) == (0, 0, None, {})
+    assert (live.window.total_seconds(), live.unreported) == (3600, "negative")
+    assert live.issue("59-1", 0.3, time=5, model="v1") > 0.4
+
+
+def test_status_reads_by_attribute_by_key_and_as_json():
+    live = trained()
+    status = live.status()
+    assert status["issued"] == status.issued == json.loads(json.dumps(status.to_dict()))["issued"]
+    assert status.scores["issued"]["log_loss"] < status.scores["raw"]["log_loss"]
+    assert status.scores["raw"]["brier"] == live.summaries()["raw"].brier
+    assert status.get("to_dict") is None
+
+
+def test_threads_lose_nothing():
+    live = LiveCalibrator(1)
+
+    def work(_):
+        accepted = 0
+        for step in range(150):
+            ids = step * 20 + np.arange(20)
+            live.issue(ids, np.full(20, 0.3), time=0, segment=ids % 7)
+            accepted += live.resolve(ids, ids % 2, time=0).accepted
+        return accepted
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(work, range(4))) == 3000
+    live.advance(2)
+    assert live.status().models == {"": 3000}
