@@ -102,6 +102,16 @@ def test_partial_fit_scores_each_batch_before_the_estimator_learns_it(frozen):
     assert pickle.dumps(given) == before
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_stream_may_start_one_row_at_a_time(n_classes):
+    (X, y), model = redundant_features(n_classes), Calibrated(GaussianNB())
+    for row in range(60):
+        model.partial_fit(X[[row]], y[[row]], classes=range(n_classes))
+    assert 0 < model.calibrator_.n_seen < 59
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+
+
 def test_weights_in_fit_reach_the_estimator_and_the_calibrator():
     rng = np.random.default_rng(0)
     X, y = rng.random((4000, 1)), rng.integers(0, 2, 4000)
@@ -167,5 +177,9 @@ def test_refusals_name_their_cause():
     X, y = load_iris(return_X_y=True)
     with pytest.raises(ValueError, match="there are 3 classes"):
         Calibrated(GaussianNB(), driftcal.AutoCalibrator()).fit(X, y)
+    trained = driftcal.AutoMulticlassCalibrator()
+    trained.learn([0, 1, 2, 3], 0)
+    with pytest.raises(ValueError, match="has learned 4 classes, and there are 3"):
+        Calibrated(GaussianNB(), trained).fit(X, y)
     with pytest.raises(TypeError, match="calibrator is 'auto'"):
         Calibrated(GaussianNB(), "auto").fit(X, y)

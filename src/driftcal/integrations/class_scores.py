@@ -6,7 +6,7 @@ import numpy as np
 
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
-from driftcal.core.calibrator import Calibrator
+from driftcal.core.calibrator import Calibrator, MulticlassCalibrator
 from driftcal.core.types import Floats
 
 
@@ -24,7 +24,14 @@ def start_calibrator(given: Calibrator | None, n_classes: int) -> Calibrator:
             f"Only binary classification is supported by {given!r}, and there are {n_classes} "
             "classes: leave calibrator=None, or pass a multiclass one"
         )
+    if (learned := n_classes_of(given)) not in (None, n_classes):
+        raise ValueError(f"calibrator has learned {learned} classes, and there are {n_classes}")
     return copy.deepcopy(given)
+
+
+def n_classes_of(calibrator: object) -> int | None:
+    """How many classes a multiclass calibrator insists on, if it does."""
+    return calibrator.n_classes if isinstance(calibrator, MulticlassCalibrator) else None
 
 
 def is_binary(calibrator: object) -> bool:

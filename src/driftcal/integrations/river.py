@@ -49,7 +49,8 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
     def __init__(self, classifier: base.Classifier, calibrator: Calibrator | None = None) -> None:
         self.classifier = classifier
         self.calibrator = calibrator
-        self.calibrator_ = class_scores.start_calibrator(calibrator, n_classes=2)
+        n_classes = class_scores.n_classes_of(calibrator) or 2
+        self.calibrator_ = class_scores.start_calibrator(calibrator, n_classes)
         self._columns: dict[Label, int] = {}
         self._recent: deque[tuple[Probabilities, Label, float]] = deque(maxlen=_RECENT_ROWS)
 

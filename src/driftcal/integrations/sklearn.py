@@ -66,11 +66,12 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         The calibrator learns from a frozen estimator's scores, or else from out-of-fold scores.
         `fit_params` go to the estimator, and `sample_weight` among them weights both.
         """
-        labels, weights = _check_rows(X, y, fit_params.get("sample_weight"))
+        labels, weights = _check_rows(X, y, fit_params.pop("sample_weight", None))
+        fit_params |= _weighted_by(weights)
         estimator = clone(self.estimator).fit(X, labels, **fit_params)
         calibrator = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
         columns = _columns_of(labels, estimator.classes_)
-        if isinstance(estimator, FrozenEstimator):
+        if self._is_frozen:
             scores: Floats | None = _probabilities(estimator, X)
         else:
             scores = _out_of_fold(self.estimator, X, labels, fit_params)
@@ -95,18 +96,17 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         `partial_fit` and is not frozen. One that starts unfitted needs `classes` on the first call.
         """
         labels, weights = _check_rows(X, y, sample_weight)
-        weighted = {} if weights is None else {"sample_weight": weights}
         if hasattr(self, "estimator_"):
             estimator, calibrator = self.estimator_, self.calibrator_
         elif _is_fitted(self.estimator):
-            estimator = copy.deepcopy(self.estimator) if self._keeps_learning else self.estimator
+            estimator = self.estimator if self._is_frozen else copy.deepcopy(self.estimator)
             calibrator = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
         else:
-            return self._begin(X, labels, classes, weighted)
+            return self._begin(X, labels, classes, weights)
         _require_classes(classes, estimator.classes_)
         columns, scores = _columns_of(labels, estimator.classes_), _probabilities(estimator, X)
         if self._keeps_learning:
-            estimator.partial_fit(X, labels, **weighted)
+            estimator.partial_fit(X, labels, **_weighted_by(weights))
         _teach(calibrator, scores, columns, weights)
         self.estimator_, self.calibrator_ = estimator, calibrator
         return self
@@ -134,20 +134,23 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         return np.asarray(self.estimator_.feature_names_in_)
 
     @property
+    def _is_frozen(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator)
+
+    @property
     def _keeps_learning(self) -> bool:
         # A FrozenEstimator hands out the `partial_fit` of the model inside it.
-        is_frozen = isinstance(self.estimator, FrozenEstimator)
-        return hasattr(self.estimator, "partial_fit") and not is_frozen
+        return hasattr(self.estimator, "partial_fit") and not self._is_frozen
 
     def _begin(
-        self, X: Any, labels: NDArray[Any], classes: ArrayLike | None, weighted: dict[str, Floats]
+        self, X: Any, labels: NDArray[Any], classes: ArrayLike | None, weights: Floats | None
     ) -> Self:
         """The first batch, when there is no fitted estimator to score it."""
         if not self._keeps_learning:
             _require_classes(classes, np.unique(labels))
-            return self.fit(X, labels, **weighted)
+            return self.fit(X, labels, sample_weight=weights)
         estimator = clone(self.estimator)
-        estimator.partial_fit(X, labels, classes=classes, **weighted)
+        estimator.partial_fit(X, labels, classes=classes, **_weighted_by(weights))
         self.calibrator_ = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
         self.estimator_ = estimator
         return self
@@ -170,6 +173,11 @@ def _check_rows(
     if sample_weight is None:
         return labels, None
     return labels, checks.check_weights(sample_weight, len(labels))
+
+
+def _weighted_by(weights: Floats | None) -> dict[str, Floats]:
+    """Some estimators take no `sample_weight`, not even None."""
+    return {} if weights is None else {"sample_weight": weights}
 
 
 def _is_fitted(estimator: Any) -> bool:
@@ -229,4 +237,6 @@ def _out_of_fold(
 
 
 def _teach(calibrator: Calibrator, scores: Floats, columns: Ints, weights: Floats | None) -> None:
-    calibrator.learn(class_scores.scores_for(calibrator, scores), columns, weights)
+    is_scored = ~np.isnan(scores).any(axis=1)  # Naive Bayes gives NaN until it has seen a variance.
+    scaled = class_scores.scores_for(calibrator, scores[is_scored])
+    calibrator.learn(scaled, columns[is_scored], None if weights is None else weights[is_scored])

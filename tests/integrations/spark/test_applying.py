@@ -12,6 +12,14 @@ from tests.integrations.spark.logs import forecasts_of
 pytestmark = pytest.mark.system
 
 
+@pytest.fixture(params=["true", "false"], ids="ansi={}".format)
+def either_mode(request, session):
+    session.conf.set("spark.sql.ansi.enabled", request.param)
+    yield
+    session.conf.unset("spark.sql.ansi.enabled")
+
+
+@pytest.mark.usefixtures("either_mode")
 @pytest.mark.parametrize("shape", ["auto", "isotonic"])
 def test_adds_one_column_natively_and_keeps_invalid_rows(spark, frame, capsys, shape):
     frozen, scores = BINARY_MAPS[shape](), [0.0, 0.3, 1.0, None, np.nan, 1.5]

@@ -55,7 +55,7 @@ def test_a_log_without_steps_is_one_and_an_empty_log_is_none(spark, frame):
         ("p", [np.nan, None, -0.1, np.inf], r"score 'p' .* 4, such as NaN"),
         ("p", [1.5], r"score 'p' .* 1, such as 1.5"),
         ("y", [-1, 2, np.nan], r"outcome 'y' must be from 0 to 1 .* 3, such as NaN"),
-        ("y", [None], r"outcome 'y' must be known.* 1, such as NULL"),
+        ("y", [None], r"outcome 'y' is NULL.* 1, such as NULL"),
         ("w", [-1, None, 1e16], r"weight 'w' .* 3, such as 1.0E16"),
         ("step", [None, np.nan], r"step 'step' .* 2, such as NaN"),
     ],

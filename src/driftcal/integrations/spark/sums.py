@@ -41,28 +41,25 @@ class Log:
             (lit(1.0) if weight is None else doubles_of(df, weight, "weight")).alias("w"),
         )
         self.key_type = self._rows.schema["key"].dataType
+        self._rules: list[_Rule] = []
         # Spark sorts NaN above every number, so each upper bound refuses it.
-        self._rules = [
-            _Rule("p", "p >= 0 AND p <= 1", f"score {score!r} must be from 0 to 1"),
-            _Rule(
-                "y", "y >= 0 AND y <= 1 OR y IS NULL", f"outcome {outcome!r} must be from 0 to 1"
-            ),
-            _Rule(
-                "w",
-                f"w >= 0 AND w <= {MAX_WEIGHT}D",
-                f"weight {weight!r} must be from 0 to {MAX_WEIGHT:g}",
-            ),
-        ]
+        self._require("p", "p >= 0 AND p <= 1", f"score {score!r} must be from 0 to 1")
+        # As a product, this test takes the same branch for 0 and for 1.
+        self._require(
+            "y", "y * (y - 1) <= 0 OR y IS NULL", f"outcome {outcome!r} must be from 0 to 1"
+        )
         if not pending:
-            advice = f"outcome {outcome!r} must be known, so filter out pending rows"
-            self._rules.append(_Rule("y", "y IS NOT NULL", advice))
+            self._require(
+                "y", "y IS NOT NULL", f"outcome {outcome!r} is NULL: filter pending rows out"
+            )
+        if weight is not None:
+            advice = f"weight {weight!r} must be from 0 to {MAX_WEIGHT:g}"
+            self._require("w", f"w >= 0 AND w <= {MAX_WEIGHT}D", advice)
 
     def require_keys(self, advice: str) -> None:
         """Make a key of NULL or NaN invalid too."""
         is_float = isinstance(self.key_type, types.FloatType | types.DoubleType)
-        self._rules.append(
-            _Rule("key", "key IS NOT NULL" + " AND NOT isnan(key)" * is_float, advice)
-        )
+        self._require("key", "key IS NOT NULL" + " AND NOT isnan(key)" * is_float, advice)
 
     def sums(self, terms: list[str], part: str, max_groups: int) -> pa.Table:
         """For each `key` and `part`, the `rows` that have an outcome, and Σ w·term over them.
@@ -76,6 +73,9 @@ class Log:
         if table["part"].null_count:
             raise ValueError(f"nothing was learned: {self._faults()}")
         return table
+
+    def _require(self, column: str, test: str, advice: str) -> None:
+        self._rules.append(_Rule(column, test, advice))
 
     def _faults(self) -> str:
         """Reads the rows again, to count those that break each rule and to quote one."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from driftcal.core.types import Floats, Ints
+from driftcal.core.types import Floats
 
 Formula = Callable[..., str]
 
@@ -91,9 +91,9 @@ class Spark(Dialect):
         return f"{float(value)!r}D"
 
     @staticmethod
-    def array(values: Floats | Ints, element: str = "DOUBLE") -> str:
+    def array(values: Floats) -> str:
         """A constant array. As one string it is a single node for the planner, not hundreds."""
-        return f"CAST(split('{','.join(map(repr, values.tolist()))}', ',') AS ARRAY<{element}>)"
+        return f"CAST(split('{','.join(map(repr, values.tolist()))}', ',') AS ARRAY<DOUBLE>)"
 
     def piecewise(self, starts: Floats, formula: Formula, *tables: Floats) -> str:
         """A search through arrays: a tree of CASEs would outgrow the JVM's limits on a method."""

@@ -1,41 +1,32 @@
-"""The grid in Spark SQL, exactly, and in code short enough for the JVM to compile.
-
-Spark can neither read a float's bits nor take a quick logarithm. But the grid repeats with each
-doubling, so one small table covers any six doublings once the score is scaled by a power of two.
-"""
+"""The grid in Spark SQL: exact, short enough for the JVM to compile, and with no branch to miss."""
 
 import numpy as np
 
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.grid import CELLS_PER_SIDE, EDGES, LOWEST_EXPONENT, N_CELLS, PARTS
+from driftcal.core.grid import EDGES, LOWEST_EXPONENT, N_CELLS, PARTS
 from driftcal.core.types import Floats
 from driftcal.integrations.sql.dialects import Spark
 
-_DOUBLINGS = 6
-_FINEST = 2.0**LOWEST_EXPONENT / PARTS
-_LOWEST_CELLS = np.searchsorted(EDGES, np.arange(PARTS << _DOUBLINGS) * _FINEST, side="right") - 1
-
 
 def cell_of(p: str) -> str:
-    """The cell of a double, or NULL unless it is from 0 to 1."""
-    mirrored = f"greatest({N_CELLS - 1} - {_cell_below_half(f'(1 - {p})')}, {CELLS_PER_SIDE})"
+    """The cell of a double p, with s = min(p, 1 - p), or NULL unless p is from 0 to 1.
+
+    Spark can neither read a float's bits nor take a quick logarithm. But with a = s·(2^52 + 1),
+    rounding makes a - a·(1 - 2^-53) exactly the largest power of two that is at most s (Rump's
+    "unit in the first place"). The bits below that power count the doublings.
+    """
+    scale, lowest = 2**-LOWEST_EXPONENT, float(EDGES[1])
+    s = f"abs({p} - rint({p}))"
+    a = f"{s} * {(2**52 + 1) * scale}D"
+    power = f"({a} - {a} * {1 - 2**-53}D)"
+    doublings = f"bit_count(floor({power}) - 1)"
+    depth = f"{PARTS}D * {doublings} + floor({s} * {PARTS * scale} / {power}) - {PARTS - 1}"
+    # rint takes 1/2 to 0, from which its depth is the first cell of the upper side.
+    end = f"{N_CELLS - 1} * rint({p})"
     return (
-        f"CASE WHEN {p} >= 0 AND {p} < 0.5D THEN {_cell_below_half(p)} "
-        f"WHEN {p} >= 0.5D AND {p} <= 1 THEN {mirrored} END"
+        f"CAST(CASE WHEN {p} >= {lowest}D AND {p} <= {1 - lowest}D THEN abs({depth} - {end}) "
+        f"WHEN {p} >= 0 AND {p} <= 1 THEN {end} END AS INT)"
     )
-
-
-def _cell_below_half(s: str) -> str:
-    table = Spark.array(_LOWEST_CELLS, "INT")
-
-    def look_up(doublings: int) -> str:
-        return f"{table}[CAST({s} * {2**-doublings / _FINEST:.0f} AS INT)] + {PARTS * doublings}"
-
-    ranges = " ".join(
-        f"WHEN {s} >= {2.0 ** (LOWEST_EXPONENT + doublings)!r}D THEN {look_up(doublings)}"
-        for doublings in reversed(range(_DOUBLINGS, -LOWEST_EXPONENT, _DOUBLINGS))
-    )
-    return f"CASE {ranges} ELSE {look_up(0)} END"
 
 
 def lines_on_grid(frozen: FrozenMap) -> tuple[Floats, Floats]:
