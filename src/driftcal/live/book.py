@@ -13,28 +13,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import kernel, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.delays import NEVER, delay_bin
-from driftcal.live.ids import ABSENT, SALT, Index, Rows, entry_of, find, index_of
+from driftcal.live.delays import NEVER
+from driftcal.live.ids import SALT, Rows, find, index_of
 from driftcal.live.part import Part, require
-from driftcal.live.status import ACCEPTED, CONTRADICTING, DUPLICATE, EXPIRED, UNKNOWN
-
-SILENT = -1.0
-"""The outcome of a row that has had no report."""
-
-ROW = np.dtype(
-    [
-        ("low", "i8"),  # The two halves of the id's key.
-        ("high", "i8"),
-        ("time", "i8"),
-        ("as_of", "i8"),
-        ("outcome", "f8"),
-        ("version", "i4"),
-        ("segment", "i4"),
-        ("delay", "i2"),
-    ]
+from driftcal.live.rows import (
+    ROW,
+    SILENT,
+    enter_forecasts,
+    enter_outcomes,
+    first_awaited,
+    first_open,
 )
 
 _MIN_CAPACITY = 256
@@ -107,7 +97,7 @@ class Book(Part):
         if self._end + room > len(self.rows):
             self._make_room(room)
         entered, start = np.empty(len(keys), np.bool_), self._end
-        self._end, repeats = _add(
+        self._end, repeats = enter_forecasts(
             self._index,
             self.rows,
             self._scores,
@@ -137,7 +127,7 @@ class Book(Part):
         self, keys: Ints, outcomes: Floats, times: Ints
     ) -> tuple[NDArray[np.uint8], list[int], Ints]:
         """Enter outcomes. Returns their verdicts, the count of each, and the rows that took one."""
-        verdicts, counts, taken = _resolve(
+        verdicts, counts, taken = enter_outcomes(
             self._index,
             self.rows,
             self._kept,
@@ -152,11 +142,10 @@ class Book(Part):
 
     def close(self, horizon: int) -> int:
         """Close the rows issued before `horizon`. Returns how many had no outcome."""
-        self._closed, silent = _close(self.rows, self._closed, self._end, horizon)
+        self._closed, silent = first_open(self.rows, self._closed, self._end, horizon)
         self._ready = max(self._ready, self._closed)
-        self._kept = max(
-            self._kept, min(self._learned, self._closed - max(_MIN_RECOGNISED, self.n_open // 4))
-        )
+        recognised = max(_MIN_RECOGNISED, self.n_open // 4)
+        self._kept = max(self._kept, min(self._learned, self._closed - recognised))
         return silent
 
     def find_ready(self, span: int) -> None:
@@ -165,7 +154,7 @@ class Book(Part):
         Within a cohort the order of rows may be the caller's doing, such as positives first.
         """
         start = max(self._first_silent, self._ready)
-        self._ready, self._first_silent = _find_ready(
+        self._ready, self._first_silent = first_awaited(
             self.rows, self._ready, start, self._end, span
         )
 
@@ -188,10 +177,8 @@ class Book(Part):
         capacity = max(_MIN_CAPACITY, used + max(extra, used * 2 // 3))
         for array in (self.rows, self._scores, self._forecasts):
             # In place, so that a large book is never held twice. NumPy moves bytes without a copy.
-            raw, stride = (
-                array.reshape(-1).view(np.uint8),
-                array.itemsize * math.prod(array.shape[1:]),
-            )
+            raw = array.reshape(-1).view(np.uint8)
+            stride = array.itemsize * math.prod(array.shape[1:])
             raw[: used * stride] = raw[self._kept * stride : self._end * stride]
             array.resize((capacity, *array.shape[1:]), refcheck=False)
         self._learned -= self._kept
@@ -222,98 +209,3 @@ class Book(Part):
         )
         self.rows, self._scores, self._forecasts, self._end = rows, scores, forecasts, len(rows)
         self._make_room(0)
-
-
-@loop_kernel
-def _add(
-    index: Index,
-    rows: Rows,
-    kept_scores: Floats,
-    kept_forecasts: Floats,
-    closed: int,
-    end: int,
-    room: int,
-    keys: Ints,
-    times: Ints,
-    scores: Floats,
-    forecasts: Floats,
-    segments: Ints,
-    version: Ints,
-    as_of: Ints,
-    entered: NDArray[np.bool_],
-    salt: int,
-) -> tuple[int, int]:
-    full, repeats = end + room, 0
-    for i in range(len(keys)):
-        entry = entry_of(index, rows, keys[i, 0], keys[i, 1], salt)
-        entered[i] = index[entry] < closed and end < full
-        if index[entry] >= closed:
-            repeats += 1
-            for column in range(scores.shape[1]):
-                forecasts[i, column] = kept_forecasts[index[entry], column]
-        elif entered[i]:
-            index[entry], row = end, rows[end]
-            row["low"], row["high"], row["time"] = keys[i, 0], keys[i, 1], times[i]
-            row["version"] = version[min(i, version.size - 1)]
-            row["as_of"] = as_of[min(i, as_of.size - 1)]
-            row["segment"] = segments[min(i, segments.size - 1)]
-            row["outcome"], row["delay"] = SILENT, NEVER
-            for column in range(scores.shape[1]):
-                kept_scores[end, column] = scores[i, column]
-                kept_forecasts[end, column] = forecasts[i, column]
-            end += 1
-    return end, repeats
-
-
-@kernel
-def _resolve(
-    index: Index,
-    rows: Rows,
-    kept: int,
-    closed: int,
-    window: int,
-    keys: Ints,
-    outcomes: Floats,
-    times: Ints,
-    salt: int,
-) -> tuple[NDArray[np.uint8], Ints, Ints]:
-    verdicts, counts = np.empty(len(keys), np.uint8), np.zeros(CONTRADICTING + 1, np.int64)
-    taken = np.empty(len(keys), np.int64)
-    for i in range(len(keys)):
-        position = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
-        verdict = UNKNOWN
-        if position != ABSENT and position >= kept:
-            row = rows[position]
-            if row["outcome"] != SILENT:
-                verdict = DUPLICATE if row["outcome"] == outcomes[i] else CONTRADICTING
-            elif position < closed or times[i] - row["time"] > window:
-                verdict = EXPIRED
-            else:
-                verdict = ACCEPTED
-                row["outcome"] = outcomes[i]
-                row["delay"] = delay_bin((times[i] - row["time"]) / window)
-                taken[counts[ACCEPTED]] = position
-        verdicts[i] = verdict
-        counts[verdict] += 1
-    return verdicts, counts, taken[: counts[ACCEPTED]]
-
-
-@loop_kernel
-def _close(rows: Rows, position: int, end: int, horizon: int) -> tuple[int, int]:
-    silent = 0
-    while position < end and rows[position]["time"] < horizon:
-        silent += rows[position]["outcome"] == SILENT
-        position += 1
-    return position, silent
-
-
-@loop_kernel
-def _find_ready(rows: Rows, ready: int, position: int, end: int, span: int) -> tuple[int, int]:
-    while position < end and rows[position]["outcome"] != SILENT:
-        time = rows[position]["time"]
-        position += 1
-        if position == end or (
-            rows[position]["time"] > time and rows[position]["time"] // span > time // span
-        ):
-            ready = position
-    return ready, position

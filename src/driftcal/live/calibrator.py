@@ -21,6 +21,7 @@ from driftcal.live.clock import (
     MICROSECOND,
     SECOND,
     Duration,
+    Times,
     as_duration,
     as_instant,
     as_instants,
@@ -29,7 +30,6 @@ from driftcal.live.clock import (
 from driftcal.live.delays import LATE_SHARE
 from driftcal.live.freezing import corrected
 from driftcal.live.ids import as_keys
-from driftcal.live.learner import ALL
 from driftcal.live.names import as_labels
 from driftcal.live.settings import Settings, Unreported
 from driftcal.live.status import LateOutcomesWarning, LiveStatus, Resolution, SegmentStatus
@@ -165,32 +165,16 @@ class LiveCalibrator(Saveable, kind="live"):
             scores = self._check_scores(p)
             if len(scores) != rows:
                 raise ValueError(f"p has {len(scores)} rows of scores for {rows} ids")
-            times, earliest, latest = self._check_times(time, rows)
+            times = self._check_times(time, rows)
             if not rows:
                 return self._shaped(scores.copy(), lone)
-            horizon = self._stream.horizon
-            if horizon is not None and earliest < horizon:
-                advice = f"it is over a window behind the clock; the horizon is {horizon / SECOND}"
-                seconds = times / SECOND if np.ndim(time) else np.array(earliest / SECOND)
-                checks.refuse("time", seconds, int(times.argmin()), advice)
+            self._require_within_horizon(times)
             stream = self._stream_for(scores)
             groups = stream.learner.group(models)
-            codes = stream.learner.segments.encode(
-                segments, admit=True
-            )  # The last that can refuse.
+            # The last check, and the first change.
+            codes = stream.learner.segments.encode(segments, admit=True)
             self._stream = stream
-            stream.advance(earliest)
-            if earliest == latest or (times[1:] >= times[:-1]).all():
-                forecasts, untracked = stream.issue(keys, times, scores, codes, groups)
-            else:
-                order, forecasts = times.argsort(kind="stable"), np.empty(scores.shape)
-                codes = codes[order] if codes.size > 1 else codes
-                groups = [(name, own if own is ALL else own[order]) for name, own in groups]
-                forecasts[order], untracked = stream.issue(
-                    keys[order], times[order], scores[order], codes, groups
-                )
-            if latest > earliest:
-                stream.advance(latest)
+            forecasts, untracked = stream.issue(keys, times, scores, codes, groups)
         if untracked:
             message = f"{self.max_pending:,} windows are open, so new forecasts go unrecorded"
             warnings.warn(f"{message}: raise max_pending", RuntimeWarning, stacklevel=2)
@@ -216,10 +200,10 @@ class LiveCalibrator(Saveable, kind="live"):
                 outcomes = classes.astype(np.float64)
             if outcomes.size != len(keys):
                 raise ValueError(f"y has {outcomes.size} values for {len(keys)} ids")
-            times, _, latest = self._check_times(time, len(keys))
+            times = self._check_times(time, len(keys))
             if not len(keys):
                 return Resolution(0, 0, 0, 0, 0, np.empty(0, np.uint8))
-            resolution, too_late = self._stream.resolve(keys, outcomes, times, latest)
+            resolution, too_late = self._stream.resolve(keys, outcomes, times)
         if too_late:
             message = (
                 f"over {LATE_SHARE:.0%} of recent outcomes of one class came too late for the "
@@ -325,10 +309,16 @@ class LiveCalibrator(Saveable, kind="live"):
         checks.check_count(shape[1], "the number of classes in p", 2, _MAX_CLASSES)
         return checks.as_floats(p, "p").reshape(shape)
 
-    def _check_times(self, time: Any, rows: int) -> tuple[Any, int, int]:
+    def _check_times(self, time: Any, rows: int) -> Times:
         if time is None:  # The system's clock may be set back, and now is never in the past.
             time = max(wall_clock(), (self._stream.clock or 0) / SECOND)
         return as_instants(time, rows)
+
+    def _require_within_horizon(self, times: Times) -> None:
+        horizon = self._stream.horizon
+        if horizon is not None and times.earliest < horizon:
+            advice = f"it is over a window behind the clock; the horizon is {horizon / SECOND}"
+            checks.refuse("time", times.each / SECOND, int(times.each.argmin()), advice)
 
     def _stream_for(self, scores: Floats) -> Stream:
         """The stream, or a new one if these are the first scores to show the number of classes."""

@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ _ADVICE = (
     "a time must be a datetime or seconds since 1970, within the years 1654 to 2285; "
     "milliseconds must be divided by 1,000"
 )
+
+
+class Times(NamedTuple):
+    """The times of one call."""
+
+    each: Ints
+    earliest: int
+    latest: int
 
 
 def as_duration(window: Duration) -> timedelta:
@@ -68,18 +76,19 @@ def as_instant(time: Any, name: str = "time") -> int:
     return int(instant)
 
 
-def as_instants(time: Any, rows: int) -> tuple[Ints, int, int]:
-    """One time a row, from one for the call or one a row; then the earliest and the latest."""
+def as_instants(time: Any, rows: int) -> Times:
+    """One time a row, from one for the call or one a row."""
     if isinstance(time, (float, int, date)) or np.ndim(time) == 0:
         instant = as_instant(time[()] if isinstance(time, np.ndarray) else time)
         instants = np.empty(rows, np.int64)
         instants.fill(instant)
-        return instants, instant, instant
+        return Times(instants, instant, instant)
     times = np.asarray(time)
     if times.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"time has shape {times.shape}: give one time, or one for each of {rows}")
     instants = _convert(times.reshape(-1))
-    return (instants, int(instants.min()), int(instants.max())) if rows else (instants, 0, 0)
+    earliest, latest = (instants.min(), instants.max()) if rows else (0, 0)
+    return Times(instants, int(earliest), int(latest))
 
 
 def _convert(times: np.ndarray[Any, Any]) -> Ints:

@@ -24,7 +24,9 @@ LATE_SHARE = 0.05
 @formula
 def delay_bin(share_of_window: float) -> int:
     """Bins are even in the square root of the delay, so that short delays are told apart."""
-    return min(int(DELAY_BINS * math.sqrt(max(share_of_window, 0.0))), DELAY_BINS - 1)
+    if not share_of_window > 0.0:
+        return 0
+    return int(min(DELAY_BINS * math.sqrt(share_of_window), DELAY_BINS - 1.0))
 
 
 class Delays(Part):

@@ -111,12 +111,7 @@ class Learner(Part):
                 version.cohorts.drop_before(horizon)
 
     def learn(
-        self,
-        ready: Entries,
-        outcomes: Floats,
-        dropped: int,
-        still_open: Entries,
-        windows: float,
+        self, ready: Entries, outcomes: Floats, dropped: int, still_open: Entries, windows: float
     ) -> None:
         """Learn from events, which with the `dropped` ones make up this many windows."""
         rows, kept = ready.rows, math.exp(-windows / _DELAY_MEMORY)
@@ -135,9 +130,8 @@ class Learner(Part):
             version.learn(scores, known, rows["as_of"][own], open_scores)
             if len(self.segments):
                 forecasts = version.calibrate(scores) if forecasts is None else forecasts
-                forecasts = centred(
-                    version.whole, forecasts, known, math.exp(-windows / _WHOLE_MEMORY)
-                )
+                kept = math.exp(-windows / _WHOLE_MEMORY)
+                forecasts = centred(version.whole, forecasts, known, kept)
                 self.segments.learn(rows["segment"][own].astype(np.int64), forecasts, known)
 
     def to_state(self) -> State:

@@ -8,23 +8,23 @@ from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.book import SILENT, Book, Entries
-from driftcal.live.clock import MAX_SECONDS, SECOND, in_seconds
+from driftcal.live.book import Book, Entries
+from driftcal.live.clock import MAX_SECONDS, SECOND, Times, in_seconds
 from driftcal.live.cohorts import cohort_span
 from driftcal.live.delays import Lateness
 from driftcal.live.learner import ALL, Group, Learner
 from driftcal.live.monitor import Monitor
 from driftcal.live.part import Part, require
+from driftcal.live.rows import SILENT
 from driftcal.live.settings import Settings
 from driftcal.live.status import LiveStatus, Resolution
-from driftcal.live.versions import Version
+from driftcal.live.versions import SAMPLE, Version
 
 # Events are learned in groups: about a 32nd of a window's worth, within these sizes.
 _GROUPS_PER_WINDOW = 32
 _SMALLEST_GROUP, _LARGEST_GROUP = 32, 16_384
 _LONGEST_WAIT = 0.25  # In windows.
 _MOST_AT_ONCE = 2**18
-_SAMPLE = 512
 
 
 @dataclass
@@ -79,9 +79,24 @@ class Stream(Part):
         return settled, forecasts
 
     def issue(
+        self, keys: Ints, times: Times, scores: Floats, segments: Ints, groups: list[Group]
+    ) -> tuple[Floats, int]:
+        """Forecast as of the earliest time, and record. Also returns how many found no room."""
+        self.advance(times.earliest)
+        if times.earliest == times.latest:
+            return self._record(keys, times.each, scores, segments, groups)
+        order, forecasts = times.each.argsort(kind="stable"), np.empty(scores.shape)
+        segments = segments[order] if segments.size > 1 else segments
+        groups = [(name, rows if rows is ALL else rows[order]) for name, rows in groups]
+        forecasts[order], untracked = self._record(
+            keys[order], times.each[order], scores[order], segments, groups
+        )
+        self.advance(times.latest)
+        return forecasts, untracked
+
+    def _record(
         self, keys: Ints, times: Ints, scores: Floats, segments: Ints, groups: list[Group]
     ) -> tuple[Floats, int]:
-        """Forecast and record. Also returns how many forecasts there was no room for."""
         versions = self.learner.use(groups)
         settled, forecasts = self.forecast(scores, segments, groups, versions)
         serials, as_of = np.empty((2, len(keys) if len(groups) > 1 else 1), np.int64)
@@ -100,18 +115,16 @@ class Stream(Part):
         self.counts.untracked += untracked
         return forecasts, untracked
 
-    def resolve(
-        self, keys: Ints, outcomes: Floats, times: Ints, latest: int
-    ) -> tuple[Resolution, bool]:
+    def resolve(self, keys: Ints, outcomes: Floats, times: Times) -> tuple[Resolution, bool]:
         """Enter outcomes, then move the clock. Also returns whether they have become too late."""
-        verdicts, counts, positions = self.book.resolve(keys, outcomes, times)
+        verdicts, counts, positions = self.book.resolve(keys, outcomes, times.each)
         resolution = Resolution(counts[0], counts[1], counts[2], counts[3], counts[4], verdicts)
         self.counts.resolved += resolution.accepted
         self.counts.duplicates += resolution.duplicate
         self.counts.unknown += resolution.unknown
         self.counts.expired += resolution.expired
         self.counts.contradicting += resolution.contradicting
-        self.advance(latest, self.learner.hear(self.book.rows, positions))
+        self.advance(times.latest, self.learner.hear(self.book.rows, positions))
         # Until a window has closed, an unknown id cannot be a late one.
         too_late = self.book.has_closed_any and self._lateness.has_begun(outcomes, verdicts)
         return resolution, too_late
@@ -162,9 +175,8 @@ class Stream(Part):
         return self.book.backlog >= group
 
     def _is_overdue(self, now: int) -> bool:
-        return self.book.backlog_starts_before(
-            now - int((1 + _LONGEST_WAIT) * self.settings.window)
-        )
+        longest = int((1 + _LONGEST_WAIT) * self.settings.window)
+        return self.book.backlog_starts_before(now - longest)
 
     def _learn_backlog(self) -> None:
         book = self.book
@@ -173,7 +185,7 @@ class Stream(Part):
             ready = book.take_backlog(_MOST_AT_ONCE)
             n_ready = len(ready.rows)
             ready, outcomes = self._with_outcomes(ready)
-            dropped, still_open = n_ready - outcomes.size, book.sample_open(_SAMPLE)
+            dropped, still_open = n_ready - outcomes.size, book.sample_open(SAMPLE)
             self.learner.learn(ready, outcomes, dropped, still_open, n_ready / per_window)
             times = np.ascontiguousarray(ready.rows["time"])
             self.monitor.add(ready.scores, ready.forecasts, outcomes, times)
@@ -218,7 +230,5 @@ class Stream(Part):
         self.clock = None if clock is None else checks.check_count(clock, "clock", -limit, limit)
         self.counts = Counts(**{name: checks.check_count(n, name, 0) for name, n in counts.items()})
         segments = state.parts["book"].arrays["rows"]["segment"]
-        require(
-            ((segments >= 0) & (segments <= len(self.learner.segments))).all(),
-            "a segment is astray",
-        )
+        known = (segments >= 0) & (segments <= len(self.learner.segments))
+        require(known.all(), "a segment is astray")

@@ -15,8 +15,11 @@ from driftcal.live.provisional import MIN_KNOWN, N_EXPERTS, propose
 from driftcal.live.settings import Settings
 from driftcal.live.shrinkage import POOL
 
+SAMPLE = 512
+"""How many scores it takes to see how far a calibrator has moved."""
+
 _NEW_FOR = 2  # Windows: one until anything closes, and one for the calibrator to learn.
-_NEWS_WORTH_HEARING = 1 / 256
+_NEWS_WORTH_HEARING = 1 / 256  # New reports, as a share of those in open windows.
 _UNBORN = np.iinfo(np.int64).max
 
 
@@ -60,9 +63,10 @@ class Version(Part):
         Whatever that changes in its forecasts of `open_scores` is no longer a surprise in the
         open cohorts, and so is not corrected for twice.
         """
-        before = self._class_totals(open_scores)
+        probe = open_scores if len(open_scores) else scores[-SAMPLE:]
+        before = self._class_totals(probe)
         self.calibrator.learn(self._as_input(scores), outcomes, as_of=as_of)
-        self.cohorts.rescale(self._class_totals(open_scores) / before)
+        self.cohorts.rescale(self._class_totals(probe) / before)
 
     def hear(self, n_reports: int) -> bool:
         """Count early reports. Returns whether enough have come to revise the correction."""
@@ -79,12 +83,10 @@ class Version(Part):
         experience = max((now - delays.since) / window - 1, 0)
         known = np.minimum(delays.known, MIN_KNOWN + 20 * experience**2 if experience else 0.0)
         trust = min(0.25 + experience / 2, 1.0)
-        self._n_reports, self._n_heard = (
-            0,
-            propose(
-                self.shifts, cohorts.ring, cohorts.sums, now, window, delays.silence, known, is_new
-            ),
+        self._n_heard = propose(
+            self.shifts, cohorts.ring, cohorts.sums, now, window, delays.silence, known, is_new
         )
+        self._n_reports = 0
         blend(self.weights, self.shifts, hindsight.shares, trust)
 
     def _as_input(self, scores: Floats) -> Floats:
