@@ -1,0 +1,141 @@
+"""The JSON that goes in and out. A field's description is also the advice when it is wrong."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar
+
+from pydantic import ConfigDict, Field, with_config
+from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
+
+from driftcal.core.types import Inputs
+from driftcal.live import LiveStatus
+from driftcal.live.ids import MAX_ID_LENGTH
+from driftcal.live.names import MAX_NAME_LENGTH
+from driftcal.live.settings import Unreported
+from driftcal.serve.limits import MAX_CLASSES, MAX_EVENTS
+
+_EXACT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, cache_strings="keys")
+
+ADVICE = {
+    "events": f"a list of at most {MAX_EVENTS:,} events",
+    "id": f"text of 1 to {MAX_ID_LENGTH:,} characters, or a 64-bit integer",
+    "p": "a probability from 0 to 1, or in a stream created with multiclass `inputs`, "
+    f"a list of 2 to {MAX_CLASSES:,} numbers",
+    "y": "a boolean or a number from 0 to 1, or in a multiclass stream a class index",
+    "time": "seconds since 1970, or ISO 8601 text",
+    "segment": f"text of at most {MAX_NAME_LENGTH} characters, or a 64-bit integer",
+    "window": 'seconds, or text such as "90s", "15m", "72h" or "400d"',
+    "unreported": '"ignore" or "negative"',
+    "keep_rate": "a number above 0 and at most 1",
+    "inputs": '"binary", or for a multiclass stream "logits" or "probabilities"',
+}
+ADVICE["model"] = ADVICE["segment"]
+
+
+def _either(field: str) -> Any:
+    return Field(description=ADVICE[field], union_mode="left_to_right")
+
+
+_Integer = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+_Id = Annotated[
+    Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)] | _Integer, _either("id")
+]
+_Name = Annotated[
+    Annotated[str, Field(max_length=MAX_NAME_LENGTH)] | _Integer | None, _either("segment")
+]
+_Time = Annotated[float | Annotated[str, Field(max_length=64)] | None, _either("time")]
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Vector = Annotated[list[float], Field(min_length=2, max_length=MAX_CLASSES, fail_fast=True)]
+Score = TypeVar("Score")
+Event = TypeVar("Event")
+
+
+@with_config(_EXACT)
+class Forecast(TypedDict, Generic[Score]):
+    """A raw score to calibrate and remember."""
+
+    id: _Id
+    p: Annotated[Score, Field(description=ADVICE["p"])]
+    time: NotRequired[_Time]
+    segment: NotRequired[_Name]
+    model: NotRequired[_Name]
+
+
+@with_config(_EXACT)
+class Outcome(TypedDict):
+    """What happened, and when that became known."""
+
+    id: _Id
+    y: Annotated[Annotated[float, Field(ge=0)] | bool, _either("y")]
+    time: NotRequired[_Time]
+
+
+@with_config(_EXACT)
+class Batch(TypedDict, Generic[Event]):
+    """Events that are taken together, or not at all."""
+
+    events: Annotated[
+        list[Event], Field(max_length=MAX_EVENTS, fail_fast=True, description=ADVICE["events"])
+    ]
+
+
+Window = Annotated[
+    Annotated[float, Field(ge=0.001, le=1e10)]
+    | Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?[smhd]$", max_length=32)],
+    _either("window"),
+]
+KeepRate = Annotated[float, Field(gt=0, le=1, description=ADVICE["keep_rate"])]
+
+
+@with_config(_EXACT)
+class Settings(TypedDict):
+    """A stream's settings. Replies give all four, with the window in seconds."""
+
+    window: Window
+    unreported: NotRequired[Annotated[Unreported, Field(description=ADVICE["unreported"])]]
+    keep_rate: NotRequired[KeepRate]
+    inputs: NotRequired[Annotated[Inputs, Field(description=ADVICE["inputs"])]]
+
+
+class Calibrated(TypedDict):
+    """One forecast an event, in order."""
+
+    calibrated: list[float] | list[list[float]]
+
+
+class Counts(TypedDict):
+    """What became of the outcomes. Only accepted ones have any effect."""
+
+    accepted: int
+    duplicate: int
+    unknown: int
+    expired: int
+    contradicting: int
+
+
+@dataclass(frozen=True, eq=False)
+class Status(LiveStatus):
+    """A stream's counts, scores and alarms. Times are seconds since 1970."""
+
+    name: str
+    settings: Settings
+
+
+class Streams(TypedDict):
+    """The names of all streams."""
+
+    streams: list[str]
+
+
+class Health(TypedDict):
+    """The service is up, and its last write reached the disk."""
+
+    status: Literal["ok"]
+
+
+class Problem(TypedDict):
+    """Why a request was refused, with the position and the id of any event at fault."""
+
+    detail: str
+    event: NotRequired[int]
+    id: NotRequired[str | int]

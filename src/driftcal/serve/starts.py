@@ -1,0 +1,61 @@
+"""The calibrator that a new stream starts with."""
+
+import functools
+import io
+
+import numpy as np
+
+from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
+from driftcal.core.calibrator import Calibrator
+from driftcal.core.state import StateError, restore
+from driftcal.core.storage import read_state
+from driftcal.core.types import Inputs
+from driftcal.live import LiveCalibrator
+from driftcal.live.settings import Unreported
+from driftcal.serve.schemas import Settings
+
+
+def untrained(settings: Settings) -> LiveCalibrator:
+    """A self-tuning calibrator that has seen nothing."""
+    inputs = settings.get("inputs", "binary")
+    return LiveCalibrator(
+        settings["window"],
+        calibrator=None if inputs == "binary" else AutoMulticlassCalibrator(inputs=inputs),
+        unreported=settings.get("unreported", "ignore"),
+        keep_rate=settings.get("keep_rate", 1.0),
+    )
+
+
+def seeded(
+    file: bytes, window: float | str | None, unreported: Unreported | None
+) -> LiveCalibrator:
+    """What a saved state has learned, without its open forecasts, counts or alarms."""
+    try:
+        saved = restore(read_state(io.BytesIO(file)))
+    except StateError as error:
+        raise ValueError(f"cannot read the state: {error}") from None
+    if isinstance(saved, LiveCalibrator):
+        saved.restart(window, unreported)
+        return saved
+    if not isinstance(saved, Calibrator):
+        raise ValueError(f"the state holds a {type(saved).__name__}, which cannot learn")
+    if window is None:
+        raise ValueError("the state has no window of its own: add one, as in ?window=72h")
+    return LiveCalibrator(window, calibrator=saved, unreported=unreported or "ignore")
+
+
+@functools.cache
+def rehearse(inputs: Inputs) -> None:
+    """Take a scratch stream through its life, so that no event waits for a kernel to compile."""
+    live, rows = untrained(Settings(window=10, inputs=inputs)), np.arange(64)
+    scores = np.linspace(0.1, 0.9, rows.size)
+    table = scores if inputs == "binary" else np.column_stack([scores, 1 - scores])
+    for step in range(8):
+        ids = [f"{step}-{row}" for row in rows]
+        live.issue(ids, table, time=4 * step, segment=rows % 2)
+        live.resolve(ids, rows % 3 == 0, time=4 * step + 1)
+    live.issue([0], table[:1], time=32)
+    live.advance(40)
+    live.advance(50, learn=False)
+    live.freeze(segment=0).to_json()
+    live.status()

@@ -1,0 +1,32 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.serve.servers import forecasts
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_manual_runs_and_prints_what_it_shows(launch, start, tmp_path):
+    server = launch(tmp_path / "streams")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    page = (ROOT / "docs/service.md").read_text(encoding="utf-8")
+    starting, *blocks = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    assert "driftcal serve --data streams --port 8000" in starting
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for command, shown in re.findall(r"^([^#\n].*)\n(?:# (.*)\n)?", "".join(blocks), re.MULTILINE):
+        printed = subprocess.check_output(
+            command.replace("localhost:8000", server.url),
+            shell=True,
+            cwd=tmp_path,
+            env={**os.environ, "PATH": path, "no_proxy": "*"},
+            text=True,
+        )
+        pattern = ".*".join(map(re.escape, shown.split("…")))
+        assert not shown or re.fullmatch(pattern, printed.strip()), command
+    assert server.issue(forecasts("a", 0.3), "demo") == pytest.approx([0.1], abs=0.02)
+    assert start(tmp_path / "backup").status("demo")["issued"] == 1001

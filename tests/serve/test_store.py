@@ -1,0 +1,173 @@
+import gzip
+import json
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import pytest
+
+from driftcal.live.versions import Version
+from driftcal.serve import service, stream
+from driftcal.serve.store import FILE_NAME
+from tests.serve.servers import as_bytes, eventually, forecasts, outcomes
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def test_a_backup_of_a_running_service_restores_it_exactly(api, start, tmp_path):
+    for prefix in "abc":
+        api.send_biased(prefix, segment=prefix)
+        api.wait(60)
+    restored = start(api.back_up(tmp_path / "copy"), now=api.now)
+    assert as_bytes(restored.live()) == as_bytes(api.live())
+    assert restored.status()["models"] == {"": 6000}
+
+
+def test_a_clean_stop_leaves_nothing_to_replay(api, start):
+    api.send_biased("a")
+    before = as_bytes(api.live())
+    api.stop()
+    assert api.sql("SELECT count(*) FROM calls") == [(0,)]
+    assert as_bytes(start().live()) == before
+
+
+def test_other_mathematics_return_the_acknowledged_forecasts(api, start, tmp_path, monkeypatch):
+    issued = api.issue(events := forecasts("abc", 0.3))
+    monkeypatch.setattr(Version, "correct", lambda _, table: table / 2)
+    later = start(api.back_up(tmp_path / "copy"))
+    assert later.issue(events + forecasts("z")) == [*issued, 0.25]
+
+
+def test_the_store_is_bounded_by_the_window(api):
+    def settled_size():
+        eventually(lambda: not api.app.state.service.get("s").wants_snapshot)
+        return (api.folder / FILE_NAME).stat().st_size
+
+    sizes = []
+    for step in range(24):
+        api.issue(forecasts([f"{step}-{row}".ljust(200) for row in range(5000)]))
+        api.wait(60)
+        sizes.append(settled_size())
+    assert sizes[-1] < 1.5 * sizes[11] < 24 * 5000 * 200
+
+
+def test_requests_go_on_during_a_snapshot(api, start, tmp_path, monkeypatch):
+    is_writing, may_finish, write = threading.Event(), threading.Event(), service.write_state
+
+    def slow_write(state, file):
+        is_writing.set()
+        may_finish.wait(60)
+        write(state, file)
+
+    monkeypatch.setattr(service, "write_state", slow_write)
+    monkeypatch.setattr(service, "_PIECE_BYTES", 50_000)
+    api.issue(forecasts([f"{row}".ljust(300) for row in range(10_000)]))
+    assert is_writing.wait(60)
+    api.issue(forecasts("a"))
+    may_finish.set()
+    eventually(lambda: api.sql("SELECT number FROM calls") == [(2,)])
+    assert as_bytes(start(api.back_up(tmp_path / "copy")).live()) == as_bytes(api.live())
+
+
+def test_a_snapshot_that_fails_fails_no_request(api, start, tmp_path, monkeypatch):
+    attempts = []
+
+    def adopt(*_):
+        attempts.append(1)
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(api.store, "adopt", adopt)
+    monkeypatch.setattr(stream, "_LIGHTEST_LOG", 0)
+    api.issue(forecasts([f"{row}".ljust(300) for row in range(10_000)]))
+    eventually(lambda: attempts and api.sql("SELECT max(snapshot) FROM pieces") == [(0,)])
+    api.issue(forecasts("a"))
+    assert start(api.back_up(tmp_path / "copy")).status()["issued"] == 10_001
+    assert len(attempts) == 1
+
+
+def test_a_full_disk_changes_nothing_and_recovers(api, start, tmp_path):
+    def limit_pages(pages):
+        disk = api.app.state.service._disk
+        disk.submit(lambda: api.store._db.execute(f"PRAGMA max_page_count = {pages}").close())
+
+    api.send_biased("a")
+    before = as_bytes(api.live())
+    limit_pages(1)
+    for _ in range(2):
+        reply = api.post("forecasts", forecasts(range(5000), segment="new"))
+        assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+        assert "disk is full" in reply.json()["detail"]
+    assert api.http.put("/v1/streams/t", json={"window": 5}).status_code == 503
+    assert api.http.get("/healthz").status_code == 503
+    assert "being refused" in api.http.get("/").text
+    assert as_bytes(api.live()) == before
+    limit_pages(10**6)
+    eventually(lambda: api.http.get("/healthz").status_code == 200)
+    api.issue(forecasts(range(5000)))
+    api.create("t")
+    assert as_bytes(start(api.back_up(tmp_path / "copy")).live()) == as_bytes(api.live())
+
+
+def test_nobody_sees_a_request_that_is_then_lost(api, monkeypatch):
+    is_committing, may_fail = threading.Event(), threading.Event()
+
+    def append(*_):
+        is_committing.set()
+        may_fail.wait(60)
+        raise sqlite3.OperationalError("disk I/O error")
+
+    monkeypatch.setattr(api.store, "append", append)
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(api.post, "forecasts", forecasts("a"))
+        assert is_committing.wait(60)
+        read = pool.submit(api.status)
+        assert not wait([write, read], 0.2).done
+        may_fail.set()
+    assert (write.result().status_code, read.result()["issued"]) == (503, 0)
+
+
+def test_a_request_that_breaks_half_way_is_undone(api, monkeypatch):
+    def log(*_):
+        raise MemoryError
+
+    api.issue(forecasts("a"))
+    with monkeypatch.context() as patch:
+        patch.setattr(stream.Stream, "_log", log)
+        assert api.post("outcomes", outcomes("a")).status_code == 503
+    assert api.resolve(outcomes("a"))["accepted"] == 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("PRAGMA user_version = 2", "format 2, which is newer"),
+        ("PRAGMA application_id = 0", "not driftcal's"),
+        ("UPDATE pieces SET content = substr(content, 1, 999)", "stream 's' .* damaged"),
+        ("DELETE FROM calls WHERE number = 1", "call 1 is missing"),
+        ("DROP TABLE calls", "no such table"),
+    ],
+)
+def test_a_store_that_cannot_be_trusted_is_refused(api, start, tmp_path, damage, cause):
+    api.send_biased("a", 10)
+    api.folder = api.back_up(tmp_path / "copy")
+    api.sql(damage)
+    with pytest.raises((ValueError, OSError), match=cause):
+        start(api.folder)
+
+
+def test_a_file_that_is_no_database_is_left_alone(start, tmp_path):
+    (tmp_path / FILE_NAME).write_text("notes" * 100)
+    with pytest.raises(OSError, match="not a database"):
+        start(tmp_path)
+    assert (tmp_path / FILE_NAME).read_text() == "notes" * 100
+
+
+def test_a_store_of_format_1_opens_whole(start, tmp_path):
+    (tmp_path / FILE_NAME).write_bytes(gzip.decompress((FIXTURES / "store-1.db.gz").read_bytes()))
+    expected = json.loads((FIXTURES / "store-1.json").read_text())
+    api = start(tmp_path, now=expected["now"])
+    for name, kept in expected["streams"].items():
+        assert api.status(name).items() >= kept["status"].items()
+        assert api.issue(kept["open"], name) == kept["calibrated"]
+        assert api.status(name)["issued"] == kept["status"]["issued"]
