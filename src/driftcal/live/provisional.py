@@ -63,25 +63,29 @@ def propose(
 
     `is_new` says that the model is little tried, which makes an error likelier.
     """
-    n_classes, span, reports = sums.shape[1], cohort_span(window), 0.0
+    n_classes, span = sums.shape[1], cohort_span(window)
     since_step = np.zeros((n_classes, _STEP_AGES.size, POOL + 1))
     fading = np.zeros((n_classes, _MEMORIES.size, POOL + 1))
+    # For each age in cohorts: its forecasts, and those of them still silent.
+    events, silent = np.zeros(PER_WINDOW + 1), np.zeros(PER_WINDOW + 1)
     cohort, step = np.empty((n_classes, POOL + 1)), 0
     for age in range(PER_WINDOW + 1):
         number = now // span - age
         step += age >= _STEP_AGES[step]
         if is_open(ring, number, span, now - window):
-            place, events = number % RING, ring[number % RING]["events"]
-            reports += reported_in(sums, place)
-            waited = now - number * span - ring[place]["lateness"] / events
-            _pool_cohort(cohort, sums, place, events, silence[delay_bin(waited / window)])
+            place = number % RING
+            events[age] = ring[place]["events"]
+            silent[age] = max(events[age] - reported_in(sums, place), 0.0)
+            waited = now - number * span - ring[place]["lateness"] / events[age]
+            still_silent = silence[delay_bin(waited / window)]
+            _pool_cohort(cohort, sums[place], events[age], silent[age], still_silent)
             for k in range(n_classes):
                 for column in range(POOL + 1):
                     since_step[k, step, column] += cohort[k, column]
                     for memory in range(_MEMORIES.size):
                         fading[k, memory, column] += _FADES[age, memory] * cohort[k, column]
     for k in range(n_classes):
-        shifts[k, CERTAIN] = _certain_shift(k, ring, sums, span, now, window, cohort[k])
+        shifts[k, CERTAIN] = _certain_shift(k, sums, now // span, events, silent, cohort[k])
         if known[k] < MIN_KNOWN:
             for expert in range(STEP, N_EXPERTS):
                 shifts[k, expert] = shifts[k, CERTAIN]
@@ -90,36 +94,39 @@ def propose(
         for memory in range(_MEMORIES.size):
             _discount(fading[k, memory], known[k])
             shifts[k, FADING + memory] = shrink(fading[k, memory], _FADING_SPREAD)[0]
-    return int(reports)
+    return int(events.sum() - silent.sum())
 
 
 @loop_kernel
-def _pool_cohort(pools: Floats, sums: Floats, place: int, events: float, silence: Floats) -> None:
+def _pool_cohort(
+    pools: Floats, sums: Floats, events: float, silent: float, silence: Floats
+) -> None:
     """Write one cohort's pool for each class, scaled by the share of its information now in.
 
     That share is Var(E[y | reports so far]) / Var(y).
     """
-    silent, foreseen_silent = max(events - reported_in(sums, place), 0.0), 0.0
+    foreseen_silent = 0.0
     for k in range(len(pools)):
-        foreseen_silent += sums[place, k, PRESENT] * silence[k]
+        foreseen_silent += sums[k, PRESENT] * silence[k]
     for k in range(len(pools)):
-        expected = sums[place, k, PRESENT]
+        expected = sums[k, PRESENT]
         rate = expected / events
         if_silent = expected * silence[k] / foreseen_silent if foreseen_silent else rate
-        surprise = sums[place, k, REPORTED] + silent * if_silent - expected
+        surprise = sums[k, REPORTED] + silent * if_silent - expected
         whole = expected * (1.0 - rate)
         hidden = min(silent, foreseen_silent) * if_silent * (1.0 - if_silent)
         told = 1.0 - hidden / whole if whole > max(hidden, 0.0) else 0.0
         pools[k, EVENTS], pools[k, EXPECTED] = told * events, told * expected
-        pools[k, VARIANCE] = told * _present_variance(sums, place, k, events)
+        pools[k, VARIANCE] = told * _present_variance(sums[k], events)
         pools[k, SURPRISE], pools[k, _ALL_EVENTS] = surprise if told else 0.0, events
 
 
 @loop_kernel
-def _present_variance(sums: Floats, place: int, k: int, events: float) -> float:
-    then, now = sums[place, k, AT_ISSUE], sums[place, k, PRESENT]
+def _present_variance(sums: Floats, events: float) -> float:
+    """Σq·(1 - q) for one class of a cohort, as the calibrator would have it now."""
+    then, now = sums[AT_ISSUE], sums[PRESENT]
     alike = then * (events - then)
-    return sums[place, k, AT_ISSUE_VARIANCE] * now * (events - now) / alike if alike > 0.0 else 0.0
+    return sums[AT_ISSUE_VARIANCE] * now * (events - now) / alike if alike > 0.0 else 0.0
 
 
 @loop_kernel
@@ -160,26 +167,23 @@ def _step_shift(pools: Floats, known: float, is_new: bool) -> float:
 
 @loop_kernel
 def _certain_shift(
-    k: int, ring: Rows, sums: Floats, span: int, now: int, window: int, pool: Floats
+    k: int, sums: Floats, newest: int, sizes: Floats, silences: Floats, pool: Floats
 ) -> float:
     """The shift that is called for whatever the silent outcomes turn out to be.
 
     Young cohorts are mostly silent, which hides an error, so up to half of the events are left
     out if that makes it plainer.
     """
-    newest, all_events = now // span, 0.0
-    for number in range(newest - PER_WINDOW, newest + 1):
-        if is_open(ring, number, span, now - window):
-            all_events += ring[number % RING]["events"]
     events = expected = variance = reported = silent = plainest = 0.0
-    for number in range(newest - PER_WINDOW, newest + 1):
-        if is_open(ring, number, span, now - window):
-            place, size = number % RING, ring[number % RING]["events"]
-            events += size
-            expected += sums[place, k, PRESENT]
-            variance += _present_variance(sums, place, k, size)
-            reported += sums[place, k, REPORTED]
-            silent += size - reported_in(sums, place)
+    all_events = sizes.sum()
+    for age in range(PER_WINDOW, -1, -1):
+        if sizes[age]:
+            cohort = sums[(newest - age) % RING, k]
+            events += sizes[age]
+            silent += silences[age]
+            expected += cohort[PRESENT]
+            reported += cohort[REPORTED]
+            variance += _present_variance(cohort, sizes[age])
             surprise = min(max(expected, reported), reported + silent) - expected
             if 2 * events >= all_events and surprise * surprise > plainest * events:
                 plainest = surprise * surprise / events
