@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from tests.integrations.maps import BINARY_MAPS
@@ -27,7 +25,7 @@ def session(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("SPARK_HOME", pyspark.__path__[0])
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("PYSPARK_PYTHON", "false")  # A row that passes through Python fails the job.
         builder = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings)
         with builder.getOrCreate() as session:
             yield session

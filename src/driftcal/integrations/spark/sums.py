@@ -41,6 +41,7 @@ class Log:
             (lit(1.0) if weight is None else doubles_of(df, weight, "weight")).alias("w"),
         )
         self.key_type = self._rows.schema["key"].dataType
+        self._is_weighted, self._pending = weight is not None, pending
         self._rules: list[_Rule] = []
         # Spark sorts NaN above every number, so each upper bound refuses it.
         self._require("p", "p >= 0 AND p <= 1", f"score {score!r} must be from 0 to 1")
@@ -68,11 +69,17 @@ class Log:
         """
         is_valid = " AND ".join(f"({rule.test})" for rule in self._rules)
         groups = self._rows.groupBy("key", expr(f"CASE WHEN {is_valid} THEN {part} END AS part"))
-        totals = [expr(f"sum(if(y IS NULL, 0, w * ({term})))").alias(term) for term in terms]
+        totals = [expr(self._total(term)).alias(term) for term in terms]
         table = groups.agg(expr("count(y) AS rows"), *totals).limit(max_groups + 1).toArrow()
         if table["part"].null_count:
             raise ValueError(f"nothing was learned: {self._faults()}")
         return table
+
+    def _total(self, term: str) -> str:
+        if term == "1" and not self._is_weighted:
+            return "double(count(y))"  # Spark counts once, which saves it a sum.
+        weighted = f"w * ({term})"
+        return f"sum(if(y IS NULL, 0, {weighted}))" if self._pending else f"sum({weighted})"
 
     def _require(self, column: str, test: str, advice: str) -> None:
         self._rules.append(_Rule(column, test, advice))
