@@ -2,6 +2,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from driftcal.serve.outages import Clock, Outage
 from tests.serve.servers import START, forecasts, outcomes
 
 
@@ -70,6 +71,11 @@ def test_an_outage_skips_nothing_that_was_heard_in_full(api):
     api.send_biased("a", name="heard")
     api.wait(300)
     assert api.status("heard")["models"] == {"": 2000}
+
+
+def test_a_slow_first_start_is_no_outage():
+    clock = Clock(iter([START + 500, START + 501]).__next__, None, never := Outage(0, 0, 0))
+    assert (clock.read(), clock.read(), clock.outage) == (START + 500, START + 501, never)
 
 
 def test_a_fast_clock_expires_nobodys_forecasts(api):

@@ -130,7 +130,7 @@ def test_a_process_from_start_to_stop(launch, capsys):
     assert server.http.get("/", headers={"Authorization": "Bearer open-sesame!"}).status_code == 401
 
     server.process.terminate()
-    server.process.wait(60)
+    assert server.process.wait(60) == 0
     assert server.sql("SELECT count(*) FROM calls") == [(0,)]
     assert "sesame" not in server.log.read_text()
     assert "Traceback" not in server.log.read_text()

@@ -133,6 +133,7 @@ def test_a_token_guards_everything_but_health(start):
     assert (
         http.put("/v1/streams/s", json={"window": 5}, auth=("", "open-sesame")).status_code == 401
     )
+    assert http.get("/openapi.json", auth=("", "open-sesame")).json()["security"] == [{"token": []}]
     assert http.get("/healthz").json() == {"status": "ok"}
 
 

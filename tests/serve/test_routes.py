@@ -100,7 +100,7 @@ def test_a_multiclass_stream_learns(api, start, tmp_path, inputs, p):
     api.resolve([{"id": row, "y": row % 3} for row in range(900)], "m")
     for kind, events, named in [
         ("forecasts", forecasts("a", p) + forecasts("b", [0.5, 0.5]), "events[1].p has 2 classes"),
-        ("forecasts", forecasts("a", [0.5, 0.5]), "earlier rows had 3"),
+        ("forecasts", forecasts("a", [0.5, 0.5]) + forecasts("b", p), "events[0].p has 2 classes"),
         ("forecasts", forecasts("a"), "events[0].p"),
         ("outcomes", outcomes([1]) + outcomes([2], 3), "events[1].y"),
     ]:

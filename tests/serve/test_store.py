@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from driftcal.live.versions import Version
@@ -169,5 +170,7 @@ def test_a_store_of_format_1_opens_whole(start, tmp_path):
     api = start(tmp_path, now=expected["now"])
     for name, kept in expected["streams"].items():
         assert api.status(name).items() >= kept["status"].items()
+        learned = np.ravel(api.live(name).calibrate(kept["open"][0]["p"]))
+        assert learned == pytest.approx(kept["learned"], abs=0.05)
         assert api.issue(kept["open"], name) == kept["calibrated"]
         assert api.status(name)["issued"] == kept["status"]["issued"]

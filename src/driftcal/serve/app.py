@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from driftcal.serve import pages, routes, starts
 from driftcal.serve.guard import TOKEN_VARIABLE, Guard, is_loopback
 from driftcal.serve.limits import Refusal
 from driftcal.serve.metrics import Metrics, Timer
-from driftcal.serve.openapi import refusals
+from driftcal.serve.openapi import refusals, require_bearer
 from driftcal.serve.schemas import Health
 from driftcal.serve.service import Service
 from driftcal.serve.store import Store
@@ -48,6 +49,8 @@ def run(folder: Path, host: str, port: int, token: str | None) -> None:
             starts.rehearse(inputs)
         app = create_app(service, token)
         gc.freeze()  # Or each full collection would pause requests to walk numba's objects.
+        # After a clean stop, uvicorn raises its signal again. Let that end as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         uvicorn.run(app, host=host, port=port, **SERVER_SETTINGS)
 
 
@@ -102,4 +105,6 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
     async def drop(_request: Request, _error: ClientDisconnect) -> Response:
         return Response(status_code=400)
 
+    if token:
+        require_bearer(app.openapi())
     return app

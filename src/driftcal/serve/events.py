@@ -4,19 +4,22 @@ import re
 import reprlib
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
-from driftcal.core.types import Floats, Inputs
+from driftcal.core.types import Floats
+from driftcal.live import LiveCalibrator
 from driftcal.live.clock import SECOND, as_instant
 from driftcal.live.ids import MAX_ID_LENGTH
 from driftcal.serve.limits import MAX_SECONDS_AHEAD, Refusal
 from driftcal.serve.schemas import ADVICE, Batch, Forecast, Outcome, Probability, Vector
 
 Kind = Literal["forecasts", "outcomes"]
+Ids = list[str | int]
 Parsed = TypeVar("Parsed")
 
 _BINARY = TypeAdapter(Batch[Forecast[Probability]])
@@ -30,7 +33,7 @@ class Events:
 
     kind: Kind
     body: bytes
-    ids: list[str | int]
+    ids: Ids
     values: Floats
     times: Floats | None = None  # NaN for an event that has none.
     segments: list[str | int | None] | None = None
@@ -54,36 +57,41 @@ class Events:
                 else f"that is over {MAX_SECONDS_AHEAD} s ahead of the server's clock, at "
                 f"{now:.3f}; times are in seconds, not milliseconds"
             )
-            raise self.refusal(row, f"time is {time:.15g}: {cause}")
-
-    def refusal(self, row: int, complaint: str) -> Refusal:
-        """The reply to one bad event. The complaint starts with the name of its field."""
-        return Refusal(422, f"events[{row}].{complaint}", event=row, id=self.ids[row])
+            raise _bad_event(self.ids, row, f"time is {time:.15g}: {cause}")
 
     def refusal_for(self, error: Exception) -> Refusal:
         """A live calibrator's complaint about `p[3]`, as one about `events[3].p`."""
         if place := re.match(r"(\w+)\[(\d+)[^\]]*\](.*)", str(error)):
-            return self.refusal(int(place[2]), place[1] + place[3])
+            return _bad_event(self.ids, int(place[2]), place[1] + place[3])
         return Refusal(422, str(error))
 
 
-def read_events(kind: Kind, inputs: Inputs, body: bytes) -> Events:
-    """Parse and check a request, as far as that can be done without the stream's state."""
-    is_vector = kind == "forecasts" and inputs != "binary"
+def read_events(kind: Kind, body: bytes, live: LiveCalibrator) -> Events:
+    """Parse and check a request, against the kind of scores that a calibrator takes."""
+    is_vector = kind == "forecasts" and live.inputs != "binary"
     schema: Any = _OUTCOMES if kind == "outcomes" else _MULTICLASS if is_vector else _BINARY
     rows = parse(schema, body)["events"]
-    field = "y" if kind == "outcomes" else "p"
-    values = [row[field] for row in rows]
-    events = Events(kind, body, [row["id"] for row in rows], np.empty(0))
-    for row, vector in enumerate(values if is_vector else ()):
-        if len(vector) != len(values[0]):
-            raise events.refusal(row, f"p has {len(vector)} classes, not {len(values[0])}")
-    events.values = np.array(values, np.float64)
+    ids = list(map(itemgetter("id"), rows))
+    values = list(map(itemgetter("y" if kind == "outcomes" else "p"), rows))
+    if is_vector and values:
+        _require_classes(live.n_classes or len(values[0]), values, ids)
+    events = Events(kind, body, ids, np.array(values, np.float64))
     if sum(map(len, rows)) > 2 * len(rows):  # Some event has an optional field.
         times = _column(rows, "time")
-        events.times = None if times is None else _in_seconds(times, events)
+        events.times = None if times is None else _in_seconds(times, ids)
         events.segments, events.models = _column(rows, "segment"), _column(rows, "model")
     return events
+
+
+def _require_classes(n_classes: int, vectors: list[list[float]], ids: Ids) -> None:
+    for row, vector in enumerate(vectors):
+        if len(vector) != n_classes:
+            raise _bad_event(ids, row, f"p has {len(vector)} classes, not {n_classes}")
+
+
+def _bad_event(ids: Ids, row: int, complaint: str) -> Refusal:
+    """The complaint starts with the name of the field at fault."""
+    return Refusal(422, f"events[{row}].{complaint}", event=row, id=ids[row])
 
 
 def _column(rows: list[dict[str, Any]], field: str) -> list[Any] | None:
@@ -91,14 +99,14 @@ def _column(rows: list[dict[str, Any]], field: str) -> list[Any] | None:
     return None if column.count(None) == len(column) else column
 
 
-def _in_seconds(times: list[Any], events: Events) -> Floats:
+def _in_seconds(times: list[Any], ids: Ids) -> Floats:
     for row, time in enumerate(times):
         if isinstance(time, str):
             try:
                 times[row] = as_instant(datetime.fromisoformat(time)) / SECOND
             except ValueError:
                 complaint = f"time is {time!r}: it must be {ADVICE['time']}"
-                raise events.refusal(row, complaint) from None
+                raise _bad_event(ids, row, complaint) from None
     return np.array(times, np.float64)
 
 
@@ -128,7 +136,7 @@ def _refusal(error: ErrorDetails, body: bytes) -> Refusal:
     return Refusal(422, f"{place} is {found}: it must be {advice}", **culprit)
 
 
-def _id_of(event: Any) -> dict[str, str | int]:
+def _id_of(event: Any) -> dict[str, Any]:
     """The id of an event that failed its checks, if that much can be read."""
     found = event.get("id") if isinstance(event, dict) else None
-    return {"id": found} if type(found) in (str, int) and len(str(found)) <= MAX_ID_LENGTH else {}  # type: ignore[dict-item]
+    return {"id": found} if type(found) in (str, int) and len(str(found)) <= MAX_ID_LENGTH else {}

@@ -39,6 +39,13 @@ def body(content: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
+def require_bearer(description: dict[str, Any]) -> None:
+    """Say that the token is needed, so that generated clients send it."""
+    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    description["security"] = [{"token": []}]
+    description["paths"]["/healthz"]["get"]["security"] = []
+
+
 def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
     if isinstance(node, list):
         return [_inlined(item, definitions) for item in node]

@@ -32,8 +32,7 @@ class Clock:
     """
 
     def __init__(self, wall: Callable[[], float], last: float | None, outage: Outage) -> None:
-        self._wall, self.outage = wall, outage
-        self._now = wall() if last is None else last
+        self._wall, self._now, self.outage = wall, last, outage
         self._was_down, self._is_behind = last is not None, False
 
     def interrupt(self) -> None:
@@ -42,7 +41,8 @@ class Clock:
 
     def read(self) -> float:
         """The time, for a writer that is able to take requests."""
-        wall, last = self._wall(), self._now
+        wall = self._wall()
+        last = wall if self._now is None else self._now
         self._now = now = max(wall, last)
         was_behind, self._is_behind = self._is_behind, now - wall > LONGEST_PAUSE
         if self._is_behind and not was_behind:

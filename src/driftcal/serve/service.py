@@ -20,7 +20,7 @@ from driftcal.core.state import State
 from driftcal.core.storage import write_state
 from driftcal.core.types import Inputs
 from driftcal.serve.events import Events, Kind, read_events
-from driftcal.serve.limits import MAX_BODY_BYTES, MAX_STREAMS, Refusal
+from driftcal.serve.limits import MAX_STREAMS, Refusal
 from driftcal.serve.outages import Clock
 from driftcal.serve.store import Store
 from driftcal.serve.stream import Stream
@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 
 _HEARTBEAT = 0.25
 _SNAPSHOT_RETRY = 30.0
+_GROUP_BYTES = 2**17  # Small enough that the next group is parsed while this one commits.
 _PIECE_BYTES = 2**20
 _LEAST_ROOM = 2**16
 
@@ -104,9 +105,9 @@ class Service:
 
     def submit(self, name: str, kind: Kind, body: bytes) -> asyncio.Future[dict[str, Any]]:
         """Queue forecasts or outcomes. The reply comes once they are on disk."""
-        inputs = self.get(name).inputs
-        events = read_events(kind, inputs, body)
-        request = _Request(name, inputs, events, asyncio.get_running_loop().create_future())
+        stream = self.get(name)
+        events = read_events(kind, body, stream.live)
+        request = _Request(name, stream.inputs, events, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         self._wake.set()
         return request.reply
@@ -159,7 +160,7 @@ class Service:
 
     def _next_group(self) -> list[_Request]:
         group, size = [], 0
-        while self._waiting and size < MAX_BODY_BYTES:
+        while self._waiting and size < _GROUP_BYTES:
             group.append(self._waiting.popleft())
             size += len(group[-1].events.body)
         return group

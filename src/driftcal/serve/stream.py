@@ -143,13 +143,13 @@ class Stream:
         if call.number != self.n_calls + 1:
             raise ValueError(f"call {self.n_calls + 1} is missing")
         if call.verb == "forecasts":
-            events = read_events(call.verb, self.inputs, call.body)
+            events = read_events(call.verb, call.body, self.live)
             forecasts = self._issue(events, call.time)
             served = np.frombuffer(call.forecasts, _DOUBLES).reshape(forecasts.shape)
             if (forecasts != served).any():  # Another release, or another processor, logged it.
                 self.live.honour(events.ids, served)
         elif call.verb == "outcomes":
-            self._resolve(read_events(call.verb, self.inputs, call.body), call.time)
+            self._resolve(read_events(call.verb, call.body, self.live), call.time)
         else:
             self.live.advance(call.time, learn=call.verb == "advance")
         self._count(call)
