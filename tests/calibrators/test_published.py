@@ -203,3 +203,13 @@ def test_refitting_keeps_the_newest_rows_and_waits_its_turn(method):
 def test_bad_settings_are_named(method, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         method(**settings)
+
+
+def test_attributes_can_be_set_as_in_streamcal(tmp_path):
+    ours, theirs = driftcal.MWUCalibrator(), streamcal("0.1.0").MWUCalibrator()
+    for calibrator in (ours, theirs):
+        calibrator.c_max, calibrator.eta = 2, np.float32(0.5)
+        calibrator.weights[:50] = 1.5
+        calibrator.update(*next(batches()))
+    driftcal.save(ours, tmp_path / "state")
+    assert_allclose(driftcal.load(tmp_path / "state").weights, theirs.weights, atol=1e-7)

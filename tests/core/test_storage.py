@@ -132,3 +132,11 @@ def test_saving_keeps_the_files_permissions_and_follows_links(saved):
     assert link.is_symlink()
     assert saved.stat().st_mode & 0o777 == 0o600
     assert driftcal.load(saved).n_seen == 0
+
+
+def test_impossible_numbers_are_refused(saved):
+    state = state_of(driftcal.MWUCalibrator())
+    state.arrays["multipliers"][3] = -1
+    storage.save_state(state, saved)
+    with pytest.raises(driftcal.StateError, match="multipliers must be"):
+        driftcal.load(saved)

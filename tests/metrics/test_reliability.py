@@ -48,3 +48,8 @@ def test_a_constant_forecast_is_one_point(bins):
 def test_unknown_bins_are_refused():
     with pytest.raises(ValueError, match="'log_odds', 'even', 'equal_count'"):
         reliability_curve([0], [0.5], bins="uniform")
+
+
+def test_equal_count_bins_cut_on_the_nearer_side_of_a_tie():
+    curve = reliability_curve([0] * 1000, [0.1] * 499 + [0.9] * 501, bins="equal_count")
+    assert curve.count.tolist() == [499, 501]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks, maps
 from driftcal.core.calibrator import BinaryCalibrator
@@ -14,6 +14,12 @@ from driftcal.core.mathematics import bucket_of, buckets_of, exp, scale_odds, we
 from driftcal.core.types import Floats, Indices, Ints
 
 MAX_BUCKETS = 1_000_000
+
+
+def _read_only(derived: Floats) -> Floats:
+    """Writing into a derived array would change nothing, so make it an error."""
+    derived.flags.writeable = False
+    return derived
 
 
 class _Bucketed(BinaryCalibrator):
@@ -113,8 +119,8 @@ class MWUCalibrator(_OddsMultipliers, kind="mwu"):
 
     @property
     def weights(self) -> Floats:
-        """Each bucket's multiplier of the odds, as it stands."""
-        return self._multipliers.copy()
+        """Each bucket's multiplier of the odds, which learning changes in place."""
+        return self._multipliers
 
     @weights.setter
     def weights(self, multipliers: ArrayLike) -> None:
@@ -141,7 +147,7 @@ class OnlineSGD(_OddsMultipliers, kind="sgd"):
     @property
     def theta(self) -> Floats:
         """Each bucket's shift in log-odds."""
-        return np.log(self._multipliers)
+        return _read_only(np.log(self._multipliers))
 
     @theta.setter
     def theta(self, shifts: ArrayLike) -> None:
@@ -224,7 +230,12 @@ class PerBucketEMA(_Bucketed, kind="ema"):
     @property
     def ema_rates(self) -> Floats:
         """Each bucket's rate. As in streamcal, an unseen bucket shows 0.5."""
-        return np.where(self._rates == maps.UNSEEN, 0.5, self._rates)
+        return _read_only(np.where(self.has_seen, self._rates, 0.5))
+
+    @property
+    def has_seen(self) -> NDArray[np.bool_]:
+        """Which buckets have had a row."""
+        return np.not_equal(self._rates, maps.UNSEEN)
 
     def reset(self) -> None:
         """Forget everything learned, and keep the settings."""

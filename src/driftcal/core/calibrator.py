@@ -84,7 +84,7 @@ class Calibrator(Saveable):
 
     def _settings(self) -> dict[str, Any]:
         parameters = list(inspect.signature(type(self).__init__).parameters)[1:]
-        return {name: getattr(self, name) for name in parameters}
+        return {name: np.asarray(getattr(self, name)).item() for name in parameters}
 
     def _to_state(self) -> State:
         names = ("_n_seen", *self._learned)
@@ -95,6 +95,7 @@ class Calibrator(Saveable):
     def _from_state(cls, state: State) -> Self:
         calibrator = cls(**state.settings)
         calibrator._restore(state)
+        calibrator.freeze()  # A frozen map checks the range of every number that forecasts use.
         return calibrator
 
     def _restore(self, state: State) -> None:

@@ -72,7 +72,11 @@ def as_column(values: ArrayLike, name: str, advice: str, rows: int | None = None
     array = np.array([values]) if type(values) is float else as_floats(values, name, advice)
     if array.ndim != 1:
         if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1):
-            hint = f"; pass column 1 of predict_proba, `{name}[:, 1]`" * (array.shape[1:] == (2,))
+            hint = ""
+            if advice is _ADVICE["class"]:
+                hint = f"; from one-hot rows, pass `{name}.argmax(axis=1)`"
+            elif array.shape[1:] == (2,):
+                hint = f"; pass column 1 of predict_proba, `{name}[:, 1]`"
             raise ValueError(f"{name} has shape {array.shape}, not one number a row{hint}")
         array = array.reshape(-1)
     if rows is not None and array.size != rows:
@@ -162,6 +166,8 @@ def _first_not_whole(values: Floats, high: float) -> int:
 
 def check_stamps(values: ArrayLike, rows: int) -> Ints:
     """`as_of`, as one number for the batch or one a row."""
+    if type(values) is int and 0 <= values <= 2**53:
+        return np.array([values])
     advice = _ADVICE["stamp"]
     stamps = as_column(values, "as_of", advice, None if is_number(values) else rows)
     return _as_whole_numbers(stamps, 2.0**53, "as_of", advice)
@@ -193,10 +199,13 @@ def check_class_probabilities(values: ArrayLike, name: str, n_classes: int | Non
     table = _as_class_table(values, name, _ADVICE["score"], n_classes)
     table = np.atleast_2d(_require_within(table, 1.0, name, _ADVICE["score"]))
     sums = np.einsum("rk->r", table)
-    wrong = np.abs(sums - 1) > SUM_TOLERANCE
+    wrong = np.abs(sums - 1) > SUM_TOLERANCE + 1e-9
     if wrong.any():
         row = wrong.argmax()
-        raise ValueError(f"{name}[{row}] sums to {sums[row]:g}: class probabilities must sum to 1")
+        raise ValueError(
+            f"{name}[{row}] sums to {sums[row]:g}: class probabilities must sum to 1, "
+            "so divide rounded ones by their sum"
+        )
     return table
 
 

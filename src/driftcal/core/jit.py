@@ -62,12 +62,18 @@ def with_fixed_types(compiled: Function) -> Function:
     Only for kernels called from Python, whose arrays always have the types they had at first.
     """
 
+    dispatcher: Any = compiled
     entry: Any = None
 
     def call(*arguments: Any) -> Any:
         nonlocal entry
         if entry is None:
-            entry = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+            hints = dispatcher.py_func.__annotations__.values()
+            types = (
+                numba.float64 if hint is float else numba.typeof(argument)
+                for argument, hint in zip(arguments, hints, strict=False)
+            )
+            entry = dispatcher.compile(tuple(types))
         return entry(*arguments)
 
     return compiled if numba.config.DISABLE_JIT else cast(Function, call)

@@ -33,7 +33,7 @@ class State:
         fits = array.ndim == len(shape) and all(
             wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
         )
-        if not fits or not np.can_cast(array.dtype, dtype, casting="equiv"):
+        if not fits or not np.can_cast(array.dtype, dtype, casting="safe"):
             raise ValueError(
                 f"array {name!r} is {array.dtype} of shape {array.shape}, "
                 f"not {np.dtype(dtype)} of shape {shape}"

@@ -79,8 +79,13 @@ def _equal_count_edges(rows: Rows, n_bins: int) -> Floats:
         ordered, weight_so_far = p[order], np.cumsum(weights[order])
     else:
         ordered, weight_so_far = np.sort(p), np.arange(1.0, p.size + 1)
-    last_rows = np.searchsorted(weight_so_far, weight_so_far[-1] * np.arange(1, n_bins) / n_bins)
-    return np.asarray(np.nextafter(ordered[last_rows], 2))
+    cuts = weight_so_far[-1] * np.arange(1, n_bins) / n_bins
+    tied = ordered[np.searchsorted(weight_so_far, cuts)]
+    weight_before = np.append(0.0, weight_so_far)
+    below, above = (
+        weight_before[np.searchsorted(ordered, tied, side)] for side in ("left", "right")
+    )
+    return np.where(cuts - below < above - cuts, tied, np.nextafter(tied, 2))  # The nearer side.
 
 
 @loop_kernel

@@ -183,3 +183,36 @@ def test_learn_tally_takes_only_tallies_and_ignores_an_empty_one():
     assert calibrator.calibrate(0.0) == 0
     with pytest.raises(TypeError, match=r"Tally\.of"):
         calibrator.learn_tally([0.1])
+
+
+@pytest.mark.parametrize("counts", [(70, 30), (70_000, 30_000)])
+def test_grouped_counts_are_not_mistaken_for_a_change(counts):
+    calibrator = AutoCalibrator()
+    for _ in range(5):
+        calibrator.learn([0.3, 0.3], [0, 1], sample_weight=counts, as_of=calibrator.n_seen)
+        assert calibrator.calibrate(0.3) == pytest.approx(0.3, abs=0.01)
+    assert calibrator.n_seen == 10
+
+
+def test_one_heavy_row_moves_it_as_its_repeats_would():
+    calibrator = AutoCalibrator()
+    calibrator.learn(*stream(50_000)[:2])
+    calibrator.learn(0.3, 0.6, sample_weight=20_000)
+    assert calibrator.calibrate(0.3) == pytest.approx(0.6, abs=0.02)
+
+
+def test_mixed_delays_are_learned_in_the_order_of_their_forecasts():
+    p, y, _ = stream(6000, truth=lambda z: z + 1)
+    together, apart = AutoCalibrator(), AutoCalibrator()
+    for calibrator in (together, apart):
+        calibrator.learn(p[:5000], y[:5000])
+    together.learn(p[5000:], y[5000:], as_of=[5000, 3000] * 500)
+    apart.learn(p[5001::2], y[5001::2], as_of=3000)
+    apart.learn(p[5000::2], y[5000::2], as_of=5000)
+    assert_allclose(together.calibrate(p), apart.calibrate(p))
+
+
+def test_long_batches_do_not_make_it_chase_what_is_over_by_the_next():
+    bursts = np.random.default_rng(1).normal(0, 1, 200).repeat(5000)
+    p, y, _ = stream(1_000_000, truth=lambda z: z + bursts)
+    assert nats(y, forecasts_of(AutoCalibrator(), p, y, 50_000)) < 1.02 * nats(y, p)

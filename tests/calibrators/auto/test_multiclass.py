@@ -70,3 +70,20 @@ def test_too_many_classes_are_refused():
     with pytest.raises(ValueError, match="the limit is 50,000"):
         calibrator.learn(np.zeros(50_001), 0)
     assert calibrator.n_classes is None
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda z: z.argmin(1), lambda z: z.argmax(1)], ids=["bad", "good"]
+)
+def test_it_recovers_from_a_spell_of_perfectly_bad_or_good_scores(spell):
+    logits, classes = stream(20_000, 3)
+    calibrator = AutoMulticlassCalibrator()
+    calibrator.learn(logits, spell(logits))
+    assert (calibrator.calibrate(logits) >= 0.99e-4 * softmax(logits, axis=1)).all()
+    assert excess(calibrator, logits, classes, logits, 10_000) < 0.02
+
+
+def test_grouped_counts_are_not_mistaken_for_a_change():
+    calibrator = AutoMulticlassCalibrator()
+    calibrator.learn([[0, 0, 0]] * 3, [0, 1, 2], sample_weight=[6000, 3000, 1000])
+    assert calibrator.calibrate([0, 0, 0]) == pytest.approx([0.6, 0.3, 0.1], abs=0.015)

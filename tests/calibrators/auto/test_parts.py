@@ -21,7 +21,7 @@ def test_the_shares_are_the_minimum_over_the_simplex(seed):
     mixing.choose_shares(mix)
 
     def loss(w):
-        return curvature @ (w @ d) ** 2 / 2 - pull @ (w @ d) + 6 * ((w - start) ** 2).sum() / 2
+        return curvature @ (w @ d) ** 2 / 2 - pull @ (w @ d) + 7 * ((w - start) ** 2).sum() / 2
 
     on_simplex = {"type": "eq", "fun": lambda w: w.sum() - 1}
     oracle = minimize(loss, start, bounds=[(0, 1)] * 8, constraints=on_simplex, tol=1e-13)

@@ -14,7 +14,7 @@ from driftcal.core.types import Floats
 _EXPERTS = np.array(
     [
         # prior, level rate, shape rate, start, steady
-        (0, 0, 0, 44, 0),  # The identity.
+        (0, 0, 0, 70, 0),  # The identity.
         (0.03, 1e-9, 1e-9, 4, 0),
         (1, 1e-8, 1e-9, 1, 0),
         (1, 1e-6, 1e-7, 1, 1),

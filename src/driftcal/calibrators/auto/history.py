@@ -16,7 +16,9 @@ from driftcal.core.types import Floats, Ints
 
 _LEVELS = 24
 
-_PROGRESS = np.dtype([("steps", "i8"), ("weight", "f8"), ("last_weight", "f8")])
+_PROGRESS = np.dtype(
+    [("steps", "i8"), ("weight", "f8"), ("last_weight", "f8"), ("last_batch", "f8")]
+)
 
 
 class History(NamedTuple):
@@ -25,7 +27,7 @@ class History(NamedTuple):
     snapshots: NDArray[np.float32]
     rows_at: Floats
     weight_at: Floats
-    progress: NDArray[np.void]  # One record: the steps so far, their weight, and the last one's.
+    progress: NDArray[np.void]  # One record: steps and weight so far, and the last weights.
 
 
 def new_history(experts: Floats, depth: int) -> History:
@@ -87,10 +89,17 @@ def stamp_at(as_of: Ints, row: int, n_seen: int) -> int:
 
 @loop_kernel
 def longest_lag(history: History, as_of: Ints, n_seen: int, batch_weight: float) -> float:
-    """A long batch counts as a series of blocks, each as late as the batch's first row."""
+    """Begin a batch, and say how old the state that judges its rows may be.
+
+    A long batch counts as a series of blocks, each as late as its first row. If the batch before
+    was long too, the next map will be in use for as long, so the experts must forecast further.
+    """
+    progress = history.progress[0]
+    habit, progress["last_batch"] = min(batch_weight, progress["last_batch"]), batch_weight
     if batch_weight <= BLOCK:
         return math.inf
-    return age_of(history, recall(history, stamp_at(as_of, 0, n_seen), math.inf))
+    delay = age_of(history, recall(history, stamp_at(as_of, 0, n_seen), math.inf))
+    return float(delay + max(habit / 3 - BLOCK / 2, 0.0))
 
 
 @formula

@@ -12,7 +12,7 @@ import numpy as np
 from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Ints
 
-_RIDGE = 6.0
+_RIDGE = 7.0
 _SMOOTHING = 0.1
 _MEMORY = 15_000.0
 _MEMORY_IN_DELAYS = 20.0

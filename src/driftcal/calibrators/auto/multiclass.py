@@ -22,6 +22,7 @@ from driftcal.calibrators.auto.mixing import (
     kept_after,
     new_mix,
 )
+from driftcal.calibrators.auto.ordering import Batch
 from driftcal.calibrators.auto.softmax_filter import (
     BENDS,
     N_EXPERTS,
@@ -47,6 +48,7 @@ from driftcal.core.types import Floats, Ints, Scale
 MAX_CLASSES = 50_000
 _HISTORY_DEPTH = 4
 _EXACT_REPEATS = 8
+_RAW_SHARE = 1e-4  # Always kept, so that a streak of right answers cannot rule a class out.
 _ZERO_FLOOR = 1e-7
 _INFORMATION_PER_ROW = 0.25
 _COLUMNS_AT_ONCE = 256
@@ -116,13 +118,15 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
             surprises = np.isneginf(logits[np.arange(len(classes)), classes])
             if (weights[surprises] if weights.size else surprises).any():
                 self._floor = _ZERO_FLOOR
-        logits = maps.raised_to(self._floor, logits)
-        _learn_rows(*self._parts(), logits, classes, weights, stamps, self._n_seen)
-        self._is_trained = True
+        self._learn_batch(Batch(maps.raised_to(self._floor, logits), classes, weights, stamps))
+
+    def _learn_in_order(self, batch: Batch, n_seen: int) -> None:
+        _learn_rows(*self._parts(), *batch, n_seen)
 
     def _restore(self, state: State) -> None:
         self._start(state.array("run_errors", np.float64, (None,)).size)
         super()._restore(state)
+        self._is_trained = self.n_classes is not None
 
 
 @with_fixed_types
@@ -165,6 +169,9 @@ def _learn_rows(
             _judge(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
             remember(history, experts.means, n_seen + row + (used > 0.0), size)
     blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)
+    for expert in range(N_EXPERTS):
+        hedge.issued_shares[expert] *= 1.0 - _RAW_SHARE
+    hedge.issued_shares[0] += _RAW_SHARE
 
 
 @loop_kernel

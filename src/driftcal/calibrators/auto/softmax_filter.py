@@ -37,7 +37,8 @@ START, STEADY = START / START.sum(), STEADY / STEADY.sum()
 
 TAIL, SCALE = -2, -1
 _BIAS_VARIANCE, _TAIL_VARIANCE, _SCALE_VARIANCE = 10.0, 1.0, 0.3  # The most doubt about each.
-_MAX_BIAS, _MAX_LOG_SCALE = 20.0, 9.0
+_MAX_BIAS, _MAX_LOG_SCALE = 20.0, 7.0
+_MIN_LOG_SCALE = -2.5  # Any flatter, and the gradient is too small ever to bring the scores back.
 
 
 class Experts(NamedTuple):
@@ -114,7 +115,8 @@ def _move_scale(
     mean: Floats, variance: Floats, which: int, push: float, information: float
 ) -> None:
     moved = mean[which] + min(max(push * variance[which], -1.0), 1.0)
-    mean[which] = min(max(moved, -_MAX_LOG_SCALE), _MAX_LOG_SCALE)
+    lowest = _MIN_LOG_SCALE if which == SCALE else -_MAX_LOG_SCALE
+    mean[which] = min(max(moved, lowest), _MAX_LOG_SCALE)
     variance[which] /= 1.0 + variance[which] * max(information, 0.0)
 
 
