@@ -201,15 +201,17 @@ def test_one_heavy_row_moves_it_as_its_repeats_would():
     assert calibrator.calibrate(0.3) == pytest.approx(0.6, abs=0.02)
 
 
-def test_mixed_delays_are_learned_in_the_order_of_their_forecasts():
+def test_mixed_delays_are_judged_at_their_geometric_mean():
     p, y, _ = stream(6000, truth=lambda z: z + 1)
-    together, apart = AutoCalibrator(), AutoCalibrator()
-    for calibrator in (together, apart):
+
+    def after(as_of):
+        calibrator = AutoCalibrator()
         calibrator.learn(p[:5000], y[:5000])
-    together.learn(p[5000:], y[5000:], as_of=[5000, 3000] * 500)
-    apart.learn(p[5001::2], y[5001::2], as_of=3000)
-    apart.learn(p[5000::2], y[5000::2], as_of=5000)
-    assert_allclose(together.calibrate(p), apart.calibrate(p))
+        calibrator.learn(p[5000:], y[5000:], as_of=as_of)
+        return calibrator.calibrate(0.3)
+
+    # Delays count from 64 rows: the mean of 64 and 4,096 is 512.
+    assert after([5000, 5064 - 4096] * 500) == after(5064 - 512) != after(5000)
 
 
 def test_long_batches_do_not_make_it_chase_what_is_over_by_the_next():

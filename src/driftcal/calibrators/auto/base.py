@@ -1,20 +1,22 @@
 """What the two self-tuning calibrators share: experts, their history and their mix."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from driftcal.calibrators.auto.counts import rounds_to_deal
 from driftcal.calibrators.auto.hedging import Hedge
 from driftcal.calibrators.auto.history import History
 from driftcal.calibrators.auto.mixing import Mix
-from driftcal.calibrators.auto.ordering import Batch, by_delay, dealt
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.state import State
-from driftcal.core.types import Ints
+from driftcal.core.types import Floats, Ints
 
 _NO_STAMPS: Ints = np.empty(0, np.int64)
+_SHORT_DELAY = 64  # Delays of fewer rows than this are all alike.
 
 
 class SelfTuning(Calibrator):
@@ -26,30 +28,41 @@ class SelfTuning(Calibrator):
     _hedge: Hedge
     _is_trained: bool
 
-    @abstractmethod
-    def _learn_in_order(self, batch: Batch, n_seen: int) -> None: ...
-
-    def _learn_batch(self, batch: Batch) -> None:
-        n_seen = self._n_seen
-        for run in by_delay(batch, n_seen) if batch.as_of.size > 1 else (batch,):
-            if not run.weights.size:
-                self._learn_in_order(run, n_seen)
-            elif run.weights.any():
-                self._learn_in_order(dealt(run), n_seen)
-                rows_at = self._history.rows_at  # Dealing made more rows than there really were.
-                np.minimum(rows_at, n_seen + len(run.scores), out=rows_at, where=rows_at < np.inf)
-            n_seen += len(run.scores)
+    def _teach(
+        self,
+        learn_rows: Callable[..., None],
+        scores: Floats,
+        outcomes: NDArray[Any],
+        weights: Floats,
+        stamps: Ints,
+    ) -> None:
+        rounds = rounds_to_deal(scores, outcomes, weights) if weights.size else 1
+        if rounds == 1:
+            learn_rows(*self._parts(), scores, outcomes, weights, stamps, self._n_seen)
+        else:
+            rows = np.tile(np.arange(len(scores)), rounds)
+            dealt = scores[rows], outcomes[rows], weights[rows] / rounds
+            learn_rows(*self._parts(), *dealt, stamps, self._n_seen)
+            rows_at = self._history.rows_at  # Dealing made more rows than there really were.
+            np.minimum(rows_at, self._n_seen + len(scores), out=rows_at, where=rows_at < np.inf)
         self._is_trained = True
 
     def _stamps(self, as_of: Ints | None) -> Ints:
-        """`as_of` for the kernels: none, one, or one a row."""
+        """`as_of` for the kernels: none, one, or one a row.
+
+        Rows of very different delays are all judged at their geometric mean. Sorting them instead
+        would make runs of one class wherever the delay depends on the outcome.
+        """
         if as_of is None:
             return _NO_STAMPS
         latest = int(as_of.argmax()) if as_of.size > 1 else 0
         if as_of[latest] > self._n_seen:
             advice = f"it cannot be more than n_seen, which is {self._n_seen}"
             checks.refuse("as_of", as_of.squeeze(), latest, advice)
-        return as_of
+        origin = self._n_seen + _SHORT_DELAY
+        if as_of.size == 1 or origin - as_of.min() <= 2 * (origin - as_of[latest]):
+            return as_of
+        return np.array([origin - round(np.exp(np.log(origin - as_of).mean()))])
 
     def _parts(self) -> tuple[Any, History, Mix, Hedge]:
         return self._experts, self._history, self._mix, self._hedge

@@ -41,7 +41,6 @@ from driftcal.calibrators.auto.mixing import (
     kept_after,
     new_mix,
 )
-from driftcal.calibrators.auto.ordering import Batch
 from driftcal.calibrators.auto.steps import tapered_step
 from driftcal.core import checks, grid, maps
 from driftcal.core.calibrator import BinaryCalibrator
@@ -112,15 +111,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto"):
         return forecasts
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
-        stamps = self._stamps(as_of)
-        if weights.size or stamps.size > 1:
-            self._learn_batch(Batch(scores, outcomes, weights, stamps))
-        else:  # The same, less a microsecond.
-            _learn_rows(*self._parts(), scores, outcomes, weights, stamps, self._n_seen)
-            self._is_trained = True
-
-    def _learn_in_order(self, batch: Batch, n_seen: int) -> None:
-        _learn_rows(*self._parts(), *batch, n_seen)
+        self._teach(_learn_rows, scores, outcomes, weights, self._stamps(as_of))
 
 
 @with_fixed_types

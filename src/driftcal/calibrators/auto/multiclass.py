@@ -22,7 +22,6 @@ from driftcal.calibrators.auto.mixing import (
     kept_after,
     new_mix,
 )
-from driftcal.calibrators.auto.ordering import Batch
 from driftcal.calibrators.auto.softmax_filter import (
     BENDS,
     N_EXPERTS,
@@ -118,10 +117,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
             surprises = np.isneginf(logits[np.arange(len(classes)), classes])
             if (weights[surprises] if weights.size else surprises).any():
                 self._floor = _ZERO_FLOOR
-        self._learn_batch(Batch(maps.raised_to(self._floor, logits), classes, weights, stamps))
-
-    def _learn_in_order(self, batch: Batch, n_seen: int) -> None:
-        _learn_rows(*self._parts(), *batch, n_seen)
+        self._teach(_learn_rows, maps.raised_to(self._floor, logits), classes, weights, stamps)
 
     def _restore(self, state: State) -> None:
         self._start(state.array("run_errors", np.float64, (None,)).size)
