@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
 from driftcal.serve import schemas
@@ -20,6 +21,11 @@ _REFUSALS = {
     429: f"There are {MAX_STREAMS:,} streams, or the stream has all the open windows it may.",
     503: "The store cannot be written. Retry.",
 }
+
+
+def operation_id(route: APIRoute) -> str:
+    """The name that generated clients give a route."""
+    return route.name
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -15,7 +15,7 @@ from driftcal.live.settings import Unreported
 from driftcal.serve import schemas, starts
 from driftcal.serve.events import parse
 from driftcal.serve.limits import MAX_BODY_BYTES, MAX_STATE_BYTES, STREAM_NAME, Refusal
-from driftcal.serve.openapi import FILE, body, json_body, refusals
+from driftcal.serve.openapi import FILE, body, json_body, operation_id, refusals
 from driftcal.serve.service import Service, serialised
 from driftcal.serve.stream import Stream
 
@@ -33,7 +33,11 @@ _CREATION: dict[str, Any] = {
     },
 }
 
-router = APIRouter(prefix="/v1/streams", responses=refusals(401, 403, 404, 422, 503))
+router = APIRouter(
+    prefix="/v1/streams",
+    responses=refusals(401, 403, 404, 422, 503),
+    generate_unique_id_function=operation_id,
+)
 
 
 @router.post(

@@ -29,7 +29,8 @@ Result = TypeVar("Result")
 
 _HEARTBEAT = 0.25
 _SNAPSHOT_RETRY = 30.0
-_GROUP_BYTES = 2**17  # Small enough that the next group is parsed while this one commits.
+_GROUP_BYTES = 2**19  # Applying a group holds up the event loop.
+_GROUP_REQUESTS = 1000  # With two calls each, and two a stream, they fit one `Store.append`.
 _PIECE_BYTES = 2**20
 _LEAST_ROOM = 2**16
 
@@ -159,8 +160,9 @@ class Service:
                         request.reply.set_result(reply)
 
     def _next_group(self) -> list[_Request]:
-        group, size = [], 0
-        while self._waiting and size < _GROUP_BYTES:
+        group: list[_Request] = []
+        size = 0
+        while self._waiting and size < _GROUP_BYTES and len(group) < _GROUP_REQUESTS:
             group.append(self._waiting.popleft())
             size += len(group[-1].events.body)
         return group
@@ -172,19 +174,19 @@ class Service:
             self.trouble = None
             _log.info("the store takes writes again")
         now, outage = self._clock.read(), self._clock.outage
+        if outage != self._saved_outage:
+            await self._on_disk(self._store.note, outage)
+            self._saved_outage = outage
         replies = [self._apply(request, now) for request in group]
         if self._is_tick_due and not self._waiting:  # A waiting outcome beats the clock.
             self._is_tick_due = False
             self._tick(now)
         changed = [self._streams[name] for name in self._ahead_of_disk]
-        calls = [call for stream in changed for call in stream.unsaved]
-        news = None if outage == self._saved_outage else outage
-        if calls or news:
-            await self._on_disk(self._store.append, calls, news)
+        if calls := [call for stream in changed for call in stream.unsaved]:
+            await self._on_disk(self._store.append, calls)
         for stream in changed:
             stream.unsaved.clear()
         self._ahead_of_disk.clear()
-        self._saved_outage = outage
         return replies
 
     def _apply(self, request: _Request, now: float) -> dict[str, Any] | Refusal:

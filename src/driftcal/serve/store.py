@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -108,12 +109,14 @@ class Store:
         rows = self._db.execute("SELECT * FROM calls WHERE stream = ? ORDER BY number", [name])
         return map(Call._make, rows)
 
-    def append(self, calls: Sequence[Call], outage: Outage | None) -> None:
-        """Log calls, and an outage if there is news of one."""
-        with self._transaction():
-            self._db.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", calls)
-            if outage:
-                self._db.execute("UPDATE outage SET began = ?, ended = ?, catch_up = ?", outage)
+    def note(self, outage: Outage) -> None:
+        """Replace the latest outage."""
+        self._db.execute("UPDATE outage SET began = ?, ended = ?, catch_up = ?", outage)
+
+    def append(self, calls: Sequence[Call]) -> None:
+        """Log up to 5,000 calls. One statement waits for the GIL once, and not once a row."""
+        rows = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(calls))
+        self._db.execute(f"INSERT INTO calls VALUES {rows}", list(chain.from_iterable(calls)))
 
     def add_piece(self, name: str, snapshot: int, start: int, content: memoryview) -> None:
         """Write part of a snapshot. Calls can be logged between one piece and the next."""

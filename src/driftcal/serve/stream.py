@@ -10,6 +10,7 @@ from driftcal.core.storage import read_state
 from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
 from driftcal.live.cohorts import PER_WINDOW
+from driftcal.live.status import VERDICTS
 from driftcal.serve.events import Events, read_events
 from driftcal.serve.limits import Refusal
 from driftcal.serve.outages import Outage
@@ -137,7 +138,8 @@ class Stream:
         return forecasts
 
     def _resolve(self, events: Events, now: float) -> dict[str, int]:
-        return self.live.resolve(events.ids, events.values, time=events.times_at(now)).to_dict()
+        counts = self.live.resolve(events.ids, events.values, time=events.times_at(now))
+        return {verdict: getattr(counts, verdict) for verdict in VERDICTS}
 
     def _replay(self, call: Call) -> None:
         if call.number != self.n_calls + 1:
