@@ -218,3 +218,9 @@ def test_long_batches_do_not_make_it_chase_what_is_over_by_the_next():
     bursts = np.random.default_rng(1).normal(0, 1, 200).repeat(5000)
     p, y, _ = stream(1_000_000, truth=lambda z: z + bursts)
     assert nats(y, forecasts_of(AutoCalibrator(), p, y, 50_000)) < 1.02 * nats(y, p)
+
+
+def test_a_first_batch_is_learned_in_order_too():
+    calibrator = AutoCalibrator()
+    calibrator.learn([0.5] * 2000, [1, 0, 0, 0, 0] * 200 + [1, 1, 1, 1, 0] * 200)
+    assert calibrator.calibrate(0.5) > 0.65

@@ -15,6 +15,7 @@ from driftcal.core.jit import formula, loop_kernel
 from driftcal.core.types import Floats, Ints
 
 _LEVELS = 24
+_FEW_EVENTS = 64.0
 
 _PROGRESS = np.dtype(
     [("steps", "i8"), ("weight", "f8"), ("last_weight", "f8"), ("last_batch", "f8")]
@@ -91,12 +92,13 @@ def stamp_at(as_of: Ints, row: int, n_seen: int) -> int:
 def longest_lag(history: History, as_of: Ints, n_seen: int, batch_weight: float) -> float:
     """Begin a batch, and say how old the state that judges its rows may be.
 
-    A long batch counts as a series of blocks, each as late as its first row. If the batch before
-    was long too, the next map will be in use for as long, so the experts must forecast further.
+    A batch that is long, or outweighs all before it, counts as a series of steps, each as late as
+    its first row. If the batch before was long too, the next map will be in use for as long, so the
+    experts must forecast further.
     """
     progress = history.progress[0]
     habit, progress["last_batch"] = min(batch_weight, progress["last_batch"]), batch_weight
-    if batch_weight <= BLOCK:
+    if batch_weight <= min(BLOCK, max(progress["weight"], _FEW_EVENTS)):
         return math.inf
     delay = age_of(history, recall(history, stamp_at(as_of, 0, n_seen), math.inf))
     return float(delay + max(habit / 3 - BLOCK / 2, 0.0))

@@ -34,7 +34,7 @@ from driftcal.calibrators.auto.softmax_filter import (
     observe,
     scales_of,
 )
-from driftcal.calibrators.auto.steps import even_step
+from driftcal.calibrators.auto.steps import even_step, fastest_drift
 from driftcal.calibrators.repeats import next_repeat
 from driftcal.core import maps
 from driftcal.core.calibrator import MulticlassCalibrator
@@ -142,6 +142,7 @@ def _learn_rows(
     rows, progress, q = classes.size, history.progress[0], np.empty(logits.shape[1])
     left = batch_weight = total_weight(weights, rows)
     lag = longest_lag(history, as_of, n_seen, batch_weight)
+    fastest = fastest_drift(batch_weight)
     row, used, issued = 0, 0.0, n_seen
     taken, taken_weight = np.empty(rows, np.int64), np.empty(rows)
     while row < rows:
@@ -152,7 +153,7 @@ def _learn_rows(
             # A masked true class has infinite loss under every expert, so it teaches nothing.
             if rest > 0.0 and logits[row, classes[row]] > MASKED_BELOW:
                 taken[n], taken_weight[n] = row, min(rest, room)
-                _teach(experts, logits[row], classes[row], taken_weight[n], q)
+                _teach(experts, logits[row], classes[row], taken_weight[n], fastest, q)
                 n += 1
             if rest > room:
                 used += room
@@ -171,13 +172,15 @@ def _learn_rows(
 
 
 @loop_kernel
-def _teach(experts: Experts, logits: Floats, true_class: int, weight: float, q: Floats) -> None:
+def _teach(
+    experts: Experts, logits: Floats, true_class: int, weight: float, fastest: float, q: Floats
+) -> None:
     done = 0.0
     while done < weight:
         share = next_repeat(done, weight, _EXACT_REPEATS)
         done += share
         for expert in range(1, N_EXPERTS):
-            observe(experts, expert, logits, true_class, share, q)
+            observe(experts, expert, logits, true_class, share, fastest, q)
 
 
 @kernel

@@ -64,7 +64,13 @@ def scales_of(mean: Floats) -> tuple[float, float]:
 
 @loop_kernel
 def observe(
-    experts: Experts, expert: int, logits: Floats, true_class: int, weight: float, q: Floats
+    experts: Experts,
+    expert: int,
+    logits: Floats,
+    true_class: int,
+    weight: float,
+    fastest: float,
+    q: Floats,
 ) -> None:
     """Let the belief drift, move it to the mode along the row's gradient, and sharpen it.
 
@@ -79,7 +85,8 @@ def observe(
     true_logit = bent(logits[true_class], scale, bend, tail_scale)
     true_tail = bent(logits[true_class], 0.0, bend, tail_scale)
     wrong = spread = lead = lead_squared = tail_lead = tail_lead_squared = 0.0
-    bias_drift, scale_drift = _BIAS_RATES[expert] * weight, _SCALE_RATES[expert] * weight
+    bias_drift = min(_BIAS_RATES[expert], fastest) * weight
+    scale_drift = min(_SCALE_RATES[expert], fastest) * weight
     for k in range(logits.size):
         z = max(logits[k], MASKED_BELOW)
         gap = true_logit - bent(z, scale, bend, tail_scale)

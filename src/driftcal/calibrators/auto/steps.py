@@ -36,3 +36,13 @@ def tapered_step(left: float, batch_weight: float, rows: int, learned: float) ->
     if left <= 2 * last or batch_weight > min(BLOCK, learned):
         return step
     return float(min(step, left - np.floor(max(left / _TAPER, last))))
+
+
+@formula
+def fastest_drift(batch_weight: float) -> float:
+    """A limit on the drift rate of row-by-row experts, for a memory of about an eighth of a batch.
+
+    An expert is judged once a batch. With a memory of a few rows it would be judged on a few lucky
+    or unlucky states, and then forecast the whole next batch from another.
+    """
+    return 10.0 / (min(batch_weight, BLOCK) / 8 + 1.0) ** 2
