@@ -148,6 +148,7 @@ def test_a_state_of_format_1_still_knows_its_columns(run):
         (["--window", "1h"], "--time"),
         (["--time", "t", "--window", "soon"], "72h"),
         (["--time", "t", "--window", "1h", "--delay", 5], "delay"),
+        (["--time", "t", "--window", 60], "needs a unit: s, m, h or d"),
         (["--keep-rate", 0], "keep rate"),
         (["--logits", "--percent"], "both"),
         (["--score", "p"], "different column"),
@@ -172,3 +173,34 @@ def test_calibration_helps_on_the_flights(run):
     assert (
         run("replay", FLIGHTS, *flags, "--json").json["differences"]["auto"]["log_loss"]["high"] < 0
     )
+
+
+def test_only_the_remembered_column_keeps_its_scale(run):
+    Path("new.csv").write_text("Chance,p\n0.7,0.7\n")
+    command = "apply", FIXTURES / "replayed-1.driftcal", "new.csv", "--score"
+    assert forecasts_in(run(*command, "Chance")) == pytest.approx(0.007)
+    assert forecasts_in(run(*command, "p")) == pytest.approx(0.7)
+
+
+def test_an_empty_cell_in_a_lone_column_keeps_its_row(run):
+    Path("new.csv").write_text('chance\n20\n""\n70\n\n')
+    applied = run("apply", FIXTURES / "replayed-1.driftcal", "new.csv")
+    assert applied.out.splitlines() == ["chance,calibrated", "20,1", ",", "70,0.7"]
+    assert applied.err == "warning: rows with no score, and so no forecast: 1\n"
+
+
+def test_an_exported_json_map_is_applied_and_described(run, log):
+    run(*REPLAY, "--save", "state")
+    run("export", "state", "--format", "json", "--out", "map.json")
+    applied = forecasts_in(run("apply", "map.json", "log.parquet", "--score", "p"))
+    assert applied == pytest.approx(driftcal.load("state").calibrate(log["p"]))
+    maps = [run("inspect", name, "--json").json["map"] for name in ("map.json", "state")]
+    assert maps[0] == pytest.approx(maps[1])
+    Path("cut.json").write_text(Path("map.json").read_text()[:50])
+    assert run("inspect", "cut.json").refused("cannot load cut.json")
+
+
+def test_a_live_state_saved_without_a_window_comes_with_advice(run, log):
+    command = *REPLAY, "--segment", "shop", "--save", "state"
+    assert "restart(window=" in run(*command).err
+    assert run(*command, "--time", "t", "--window", "1h").err == ""

@@ -56,9 +56,20 @@ def test_every_format_gives_the_calibrators_forecasts(export, calibrator):
 
 def test_sql_takes_its_column_from_the_flag_or_the_replay(export, calibrator):
     assert b"CAST(`raw` AS REAL)" in export("auto --format sql --column raw --dialect sqlite")[1]
-    save_with_source(calibrator, Source(["chance"], "percent"), "replayed")
-    _, sql, warning = export("replayed --format sql")
+    save_with_source(calibrator, Source(["chance"], "probabilities"), "replayed")
+    sql = export("replayed --format sql")[1]
     assert in_duckdb(sql, "chance") == pytest.approx(calibrator.calibrate(SCORES))
+
+
+@pytest.mark.parametrize("scale", ["percent", "logits"])
+def test_sql_is_refused_for_a_column_on_another_scale(export, calibrator, scale):
+    save_with_source(calibrator, Source(["chance"], scale), "replayed")
+    for flags in ("", "--column chance", "--column CHANCE"):
+        code, sql, error = export(f"replayed --format sql {flags}")
+        assert (code, sql) == (1, b"")
+        assert f"--{scale}" in error.decode()
+    _, sql, warning = export("replayed --format sql --column p")
+    assert in_duckdb(sql, "p") == pytest.approx(calibrator.calibrate(SCORES))
     assert b"the map takes probabilities" in warning
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -262,6 +263,14 @@ def test_a_time_that_does_not_fit_is_refused(replay, usual, odd, cause):
         ("a,b,c", "0 2", []),
         ("p_cat,p_dog,p_eel", "Cat eel", []),
         ("3,2,1", "3 1", []),
+        ("z0,z1,z2", "0 2", []),
+        ("p_2,p_1,p_0", "2 0", []),
+        ("p2,p1,p0", "2 0", []),
+        ("p_1,p_3,p_2", "1 2", []),
+        ("p_-1,p_0,p_1", "-1 1", []),
+        ("c2_prob,c1_prob,c0_prob", "2 0", []),
+        ("p_1,p_other,p_0", "1 0", []),
+        ("p1,p2,p3", "0 2", ["--class", "0", "--class", "1", "--class", "2"]),
         ("a,b,c", "1 3", ["--class", "1", "--class", "2", "--class", "3"]),
     ],
 )
@@ -271,7 +280,7 @@ def test_class_labels(run, header, labels, flags):
     command = ["replay", "log.csv", "--outcome", "y", "--json"]
     command += [flag for name in header.split(",") for flag in ("--score", name)]
     assert raw_brier(run(*command, *flags)) == pytest.approx(0.25)
-    assert not flags or run(*command).refused("row 2", "--class")
+    assert not flags or run(*command).refused("column 'y'", "--class")
 
 
 def test_class_scores_must_sum_to_one_or_be_logits(replay):
@@ -284,3 +293,32 @@ def test_segments_that_look_alike_get_one_warning(replay):
     text = "p,y,s\n0.1,0,Acme\n0.1,0, Acme\n0.2,1,ACME.\n0.2,1,acme\n"
     warning = "warning: 'Acme' and 'ACME.' in 's' count as different names\n"
     assert replay(text, "--segment", "s").err == warning
+
+
+@pytest.mark.parametrize("missing", ["#N/A", "N/A", "None", r"\N", "<NA>"])
+def test_a_missing_value_is_the_negative_label_only_if_named(replay, missing):
+    text = f"p,y\n0.2,{missing}\n0.2,fraud\n"
+    assert replay(f"{text}0.2,ok\n", "--positive", "fraud").json["pending"] == 1
+    named = replay(text, "--positive", "fraud", "--negative", missing)
+    assert raw_brier(named) == pytest.approx(0.34)
+
+
+def test_a_log_of_only_positives_is_pointed_to_its_flag(replay):
+    text = "p,y\n0.2,1\n0.2,\n"
+    assert "--unreported negative" in replay(text).err
+    assert replay(text, "--unreported", "negative").err == replay(f"{text}0.2,0\n").err == ""
+
+
+@pytest.mark.parametrize("notes", [['"a', 'b"'], ['"Big" deal', '"c"']])
+def test_stray_quotes_in_tsv_are_text(replay, notes):
+    text = "p\ty\tnote\n0.2\t1\t{}\n0.3\t0\t{}\n".format(*notes)
+    assert replay(text, "--out", "out.tsv", name="log.tsv").json["rows"] == 2
+    assert [line.split("\t")[2] for line in Path("out.tsv").read_text().splitlines()[1:]] == notes
+
+
+@pytest.mark.parametrize("note", ["a\nb", '"Big" deal', "a\tb", '"\n\n\t"'])
+@pytest.mark.parametrize("columns", [["p", "y", "note"], ["note", "p", "y"]])
+def test_quoted_tsv_is_read_as_pandas_wrote_it(replay, note, columns):
+    text = pd.DataFrame({"p": [0.2, 0.3], "y": [1, 0], "note": note})[columns].to_csv(sep="\t")
+    assert replay(text, "--out", "out.parquet", name="log.tsv").json["rows"] == 2
+    assert pq.read_table("out.parquet")["note"].to_pylist() == [note, note]

@@ -49,7 +49,9 @@ def apply(
         raise ValueError(f"{state} holds a {type(calibrator).__name__}, which makes no forecasts")
     if score and source and score != source.score and sorted(score) == sorted(source.score):
         raise ValueError(f"{state} learned its classes in the order {', '.join(source.score)}")
-    if score:
+    if score and source and source.reads(score):
+        source = Source(score, source.scale)
+    elif score:
         source = Source(score, "logits" if calibrator.inputs == "logits" else "probabilities")
     if source is None:
         raise ValueError(f"{state} does not say where the scores are: pass --score COL")
@@ -73,7 +75,7 @@ def apply(
                 advance(len(events))
         if log.n_skipped:
             warnings.warn(
-                f"{log.n_skipped:,} rows have no score, and get no forecast", stacklevel=1
+                f"rows with no score, and so no forecast: {log.n_skipped:,}", stacklevel=1
             )
         if out is None:
             output.write(sys.stdout.buffer)

@@ -25,8 +25,8 @@ def export(
         str | None,
         Option(
             metavar="COL",
-            help="SQL: the column of scores. Without it, that of the replay that saved the "
-            'state, or else "score".',
+            help="SQL: the column of probabilities. Without it, that of the replay that saved "
+            'the state, or else "score".',
         ),
     ] = None,
     dialect: Annotated[
@@ -47,7 +47,14 @@ def export(
         raise ValueError("an ONNX model is not text: name a file with --out")
     saved, _, source = load_with_source(state)
     frozen = _map_of(saved, state, segment, model)
+    if column is None:
+        column = source.score[0] if source else "score"
     if source and source.scale not in ("probabilities", frozen.inputs):
+        if format == "sql" and source.reads([column]):
+            raise ValueError(
+                f"the replay read {column!r} with --{source.scale}, but the SQL takes "
+                "probabilities from 0 to 1: name another column that holds them with --column"
+            )
         warnings.warn(
             f"the map takes probabilities, not the {source.scale} that the replay read",
             stacklevel=1,
@@ -57,8 +64,6 @@ def export(
 
         content = to_onnx(frozen, dtype).SerializeToString()
     elif format == "sql":
-        if column is None:
-            column = source.score[0] if source else "score"
         content = f"{to_sql(frozen, column, dialect)}\n".encode()
     else:
         content = f"{frozen.to_json()}\n".encode()

@@ -1,5 +1,6 @@
 """`driftcal replay`."""
 
+import warnings
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -108,6 +109,8 @@ def replay(
 
     if time is None and (window or outcome_time):
         raise ValueError("--window and --outcome-time need --time, the time of each forecast")
+    if window and window.replace(".", "").isdigit():
+        raise ValueError(f"--window {window} needs a unit: s, m, h or d, as in {window}m")
     seconds = None if window is None else as_duration(window).total_seconds()
     plan = Plan(batch_size, delay, seconds, unreported.value, keep_rate)
     source = Source(score, options.scale_of(logits, percent) or "probabilities", segment, model)
@@ -165,6 +168,13 @@ def replay(
             from driftcal.report import write_report
 
             write_report(engine, drafts["--report"])
+    if save and plan.is_live(log.survey) and plan.window_for(log.survey) is None:
+        warnings.warn(
+            f"with no --window, the window in {save} is only a placeholder. It suits apply and "
+            "export; for live use, call restart(window=...), give the service ?window=..., or "
+            "replay with --time and --window",
+            stacklevel=1,
+        )
     (_print_json if as_json else _print_summary)(engine, plan, log)
 
 

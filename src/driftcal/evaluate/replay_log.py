@@ -97,13 +97,23 @@ class Survey:
     start: float = math.inf
     end: float = -math.inf  # The last time of either kind.
     longest_delay: float = 0.0
+    pending: int = 0
+    positives: int = 0  # Of a binary log.
     early_outcomes: int = 0  # Timed before their own forecasts.
     untimed_outcomes: int = 0
     untimed_positives: int = 0
 
+    @property
+    def has_only_positives(self) -> bool:
+        """Whether it looks like a log in which negatives are never reported."""
+        return self.positives > 0 and self.pending == self.n_rows - self.positives > 0
+
     def add(self, events: Events) -> None:
         """Count some more rows."""
         self.n_rows += len(events)
+        self.pending += int(np.isnan(events.outcomes).sum())
+        if events.scores.ndim == 1:
+            self.positives += int((events.outcomes == 1).sum())
         self.has_weights = events.weights is not None
         self.has_names = events.segments is not None or events.models is not None
         self.has_times = events.times is not None

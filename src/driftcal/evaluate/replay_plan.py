@@ -85,6 +85,11 @@ class Plan:
                 f"{log.untimed_positives:,} positives have no outcome time: "
                 "they are scored as positives, but learned as unreported negatives"
             )
+        if self.unreported == "ignore" and log.has_only_positives:
+            doubts.append(
+                "every outcome is positive or pending, so only positives are scored and learned: "
+                'if negatives go unreported, pass --unreported negative (unreported="negative")'
+            )
         if self.unreported == "ignore" and log.untimed_outcomes:
             doubts.append(
                 f"{log.untimed_outcomes:,} outcomes have no outcome time, and are never learned: "
@@ -97,7 +102,7 @@ class Plan:
         window = self.window_for(log)
         settings: dict[str, object] = {"batch size": self.batch_size}
         if window is None:
-            settings["delay"] = f"{self.delay:,} rows"
+            settings["delay"] = f"{self.delay:,} row" + "s" * (self.delay != 1)
         else:
             source = " (the longest delay)" if self.window is None else ""
             settings["window"] = format_duration(window) + source

@@ -52,6 +52,26 @@ class Delimited(TextTable):
             raise ValueError(f"{path} is empty")
         if "\0" in "".join(self.names):
             raise ValueError(f"{path} is not {encoding} text: try --encoding utf-16-le")
+        self._has_quoting = self._header.separator != "\t" or not self._quotes_are_text()
+
+    def _quotes_are_text(self) -> bool:
+        """Spreadsheets quote the cells of a TSV file, but databases leave quotes as they are.
+
+        A line that does not parse alone shows the second kind, unless a line is too short to be a
+        row, as one is wherever a quoted cell holds a line break.
+        """
+        n_tabs, has_stray_quote = "\t".join(self.names).rstrip().count("\t"), False
+        with self._open() as file:
+            for line in itertools.islice(file, self._header.lines_above, None):
+                if '"' not in line:
+                    continue
+                if line.count("\t") < n_tabs:
+                    return False
+                try:
+                    next(csv.reader([line], delimiter="\t", strict=True))
+                except csv.Error:
+                    has_stray_quote = True
+        return has_stray_quote
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, after the line on which it starts."""
@@ -61,12 +81,15 @@ class Delimited(TextTable):
                 itertools.islice(file, above, None),
                 delimiter=self._header.separator,
                 skipinitialspace=self._header.is_spaced,
+                quoting=csv.QUOTE_MINIMAL if self._has_quoting else csv.QUOTE_NONE,
                 strict=True,
             )
             line = above + 1
             try:
                 for row in reader:
-                    if line > above + 1 and row and (row[0].strip() or "".join(row).strip()):
+                    # In a lone column, "" is how a row with no value is written.
+                    is_row = row and (row[0].strip() or width == 1 or "".join(row).strip())
+                    if is_row and line > above + 1:
                         yield line, row if len(row) == width else self._fitted(row, line)
                     line = above + reader.line_num + 1
             except csv.Error as error:
@@ -124,17 +147,18 @@ class Delimited(TextTable):
     ) -> None:
         """Write the rows again with columns added, each cell as it was."""
         separator = separator or self._header.separator
+        quote = '"' if self._has_quoting or separator != "\t" else None
         out.write(_encoded([[*self.names, *names]], separator))
         for lines, texts in self._runs():
             for column in forecasts(len(lines)).T:
                 text = pa.array(column, from_pandas=True).cast(pa.string())
                 texts.append(pc.replace_substring(text, ".", self.decimal_mark).to_pylist())
-            out.write(_encoded(zip(*texts, strict=True), separator))
+            out.write(_encoded(zip(*texts, strict=True), separator, quote))
 
 
-def _encoded(rows: Iterable[Sequence[str]], separator: str) -> bytes:
+def _encoded(rows: Iterable[Sequence[str]], separator: str, quote: str | None = '"') -> bytes:
     text = io.StringIO(newline="")
-    csv.writer(text, delimiter=separator).writerows(rows)
+    csv.writer(text, delimiter=separator, quotechar=quote).writerows(rows)
     return text.getvalue().encode()
 
 

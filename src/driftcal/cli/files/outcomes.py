@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import string
 import unicodedata
 import warnings
 from abc import ABC, abstractmethod
@@ -13,7 +14,7 @@ import numpy as np
 from driftcal.cli.files.cells import BLANKS, Cells, quoted
 from driftcal.core.types import Floats
 
-_PENDING = (*BLANKS, "nan")
+_PENDING = (*BLANKS, "nan", "n/a", "#n/a", "<na>", "none", r"\n")  # In lower case.
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
 
@@ -102,24 +103,22 @@ class NamedPositives(OutcomeReader):
 
 
 class Classes(OutcomeReader):
-    """The labels given; or else the score columns' names, or their positions from 0."""
+    """The labels given; or else the score columns' names, whole or short, or their positions."""
 
     def __init__(self, labels: Sequence[str], columns: Sequence[str]) -> None:
         if labels and not len(set(map(label_of, labels))) == len(labels) == len(columns):
             raise ValueError(
                 f"give one different --class for each of the {len(columns)} --score columns"
             )
-        self._labels = list(map(label_of, labels or columns))
+        self._labels = list(map(label_of, labels or _short_names(columns)))
         self._classes = {label: float(k) for k, label in enumerate(self._labels)}
-        if labels or not all(isinstance(label, str) for label in self._labels):
+        if labels:
             return
-        # In "p_cat" and "p_dog" the labels are what follows the shared prefix.
-        prefix = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(columns)))  # noqa: RUF071
-        for k, column in enumerate(columns):
-            if isinstance(label := label_of(column.removeprefix(prefix)), str):
-                self._classes.setdefault(label, k)
-            self._classes[float(k)] = k
-        self._labels = [float(k) for k in range(len(columns))]
+        self._classes |= {label_of(column): k for k, column in enumerate(columns)}
+        # A number is a position, from 0, only if no name gives numbers another meaning.
+        if all(isinstance(label, str) or label == k for label, k in self._classes.items()):
+            self._labels = [float(k) for k in range(len(columns))]
+            self._classes |= {label: k for k, label in enumerate(self._labels)}
 
     def _outcome(self, label: Label) -> float | None:
         return self._classes.get(label, math.nan if label in _PENDING else None)
@@ -129,6 +128,20 @@ class Classes(OutcomeReader):
             f"the classes are {_listed(self._labels)}, in the order of the --score columns; "
             "for other labels, give each column's with --class LABEL"
         )
+
+
+def _short_names(columns: Sequence[str]) -> list[str]:
+    """What tells the names apart.
+
+    >>> _short_names(["p_cat", "p_cow"]), _short_names(["z[10]", "z[1]"])
+    (['cat', 'cow'], ['10', '1'])
+    """
+    shared = os.path.commonprefix(list(columns))  # noqa: RUF071
+    if len({re.sub(r"\d+", "0", column) for column in columns}) == 1:
+        prefix = shared.rstrip(string.digits)
+        return [re.sub(r"\D*$", "", column.removeprefix(prefix)) for column in columns]
+    prefix = re.sub(r"[^\W_]*$", "", shared)
+    return [column.removeprefix(prefix) for column in columns]
 
 
 def outcome_reader(
