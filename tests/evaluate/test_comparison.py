@@ -71,3 +71,9 @@ def test_rows_of_rates_are_no_surer_than_the_rows_behind_them():
 def test_too_few_rows_give_no_bounds():
     assert compared([1, 0], [0.2, 0.2], [0.5, 0.5]).log_loss[1:] == (-math.inf, math.inf)
     assert math.isnan(compared([], [], []).log_loss.value)
+
+
+def test_no_interval_cuts_more_than_all_of_the_loss():
+    rival = np.r_[np.full(20, 0.1), np.full(180, 1 - 1e-9)]
+    cut = compared(np.ones(200), np.full(200, 0.1), rival).log_loss_cut
+    assert cut.low < cut.value < cut.high == 1

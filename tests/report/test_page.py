@@ -81,7 +81,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(page_of):
 def test_degenerate_logs_get_a_clean_page(page_of, y, p, columns):
     page = page_of(result_of(y, p, p, **columns))
     assert 'id="verdict"' in page
-    assert not re.search(r"\b(nan|inf)\b", re.sub(r'base64,[^"]+', "", page))
+    assert not re.search(r"\b(nan|inf)\b|∞ to ∞", re.sub(r'base64,[^"]+', "", page))
 
 
 def test_the_page_depends_on_neither_threads_nor_matplotlibs_settings(page_of):

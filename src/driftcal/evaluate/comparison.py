@@ -26,10 +26,13 @@ def compare(record: ReplayRecord, method: str) -> Comparison:
     ours, raw = record.timeline.blocks(method), record.timeline.blocks(RAW)
     edges = record.timeline.edges
     saved = raw["log_loss"] - ours["log_loss"]
+    cut = ratio_over_time(saved, raw["log_loss"], edges)
+    if math.isfinite(cut.high):
+        cut = cut._replace(high=min(cut.high, 1.0))  # No method removes more than all the loss.
     return Comparison(
         ratio_over_time(-saved, raw["weight"], edges),
         ratio_over_time(ours["squared_error"] - raw["squared_error"], raw["weight"], edges),
-        ratio_over_time(saved, raw["log_loss"], edges),
+        cut,
         _observed_over_expected(record, method),
     )
 

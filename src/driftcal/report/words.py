@@ -44,14 +44,15 @@ def points(share: float) -> str:
 
 
 def span(estimate: Estimate, style: Callable[[float], str] = number) -> str:
-    """An interval, as in "3.2 to 5.0"."""
+    """An interval, as in "3.2 to 5.0", or nothing if it has no bounds."""
+    if not (math.isfinite(estimate.low) and math.isfinite(estimate.high)):
+        return ""
     return f"{style(estimate.low)} to {style(estimate.high)}"
 
 
 def with_span(estimate: Estimate) -> Cell:
     """A figure with its interval beneath it, if it has one."""
-    bounded = math.isfinite(estimate.low) and math.isfinite(estimate.high)
-    return Cell(number(estimate.value), span(estimate) if bounded else "")
+    return Cell(number(estimate.value), span(estimate))
 
 
 def negated(estimate: Estimate) -> Estimate:
