@@ -81,3 +81,14 @@ def test_a_refused_row_changes_nothing(y, w, message):
     with pytest.raises(ValueError, match=message):
         model.learn_one(x, y, w=w)
     assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("calibrator", [driftcal.AutoCalibrator(), driftcal.MWUCalibrator()])
+def test_rivers_own_checks_with_a_binary_calibrator(calibrator):
+    checks.check_estimator(CalibratedClassifier(naive_bayes.GaussianNB(), calibrator))
+
+
+def test_other_labels_are_not_joined_by_false_and_true():
+    model = CalibratedClassifier(naive_bayes.GaussianNB(), driftcal.AutoCalibrator())
+    model.learn_one({"x": 1}, "a")
+    assert list(model.predict_proba_one({"x": 1})) == ["a"]

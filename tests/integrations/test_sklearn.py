@@ -14,7 +14,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -112,11 +112,14 @@ def test_a_stream_may_start_one_row_at_a_time(n_classes):
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
 
 
-def test_weights_in_fit_reach_the_estimator_and_the_calibrator():
+@pytest.mark.parametrize("piped", [False, True])
+def test_weights_in_fit_reach_the_estimator_and_the_calibrator(piped):
     rng = np.random.default_rng(0)
     X, y = rng.random((4000, 1)), rng.integers(0, 2, 4000)
-    model = Calibrated(GaussianNB()).fit(X, y, sample_weight=np.where(y, 1 / 4, 1))
-    assert model.estimator_.class_prior_[1] == pytest.approx(0.2, abs=0.02)
+    estimator = make_pipeline(StandardScaler(), GaussianNB()) if piped else GaussianNB()
+    model = Calibrated(estimator).fit(X, y, sample_weight=np.where(y, 1 / 4, 1))
+    fitted = model.estimator_[-1] if piped else model.estimator_
+    assert fitted.class_prior_[1] == pytest.approx(0.2, abs=0.02)
     assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.2, abs=0.03)
 
 
@@ -141,7 +144,10 @@ def test_a_class_with_one_row_does_not_stop_calibration(estimator):
 def test_wraps_a_pipeline_over_text_and_can_be_searched():
     texts, y = pd.Series(["win cash now", "lunch at noon"] * 20), ["spam", "ham"] * 20
     model = Calibrated(make_pipeline(CountVectorizer(), MultinomialNB()))
-    grid = {"estimator__multinomialnb__alpha": [0.1, 1]}
+    grid = {
+        "estimator__multinomialnb__alpha": [0.1, 1],
+        "calibrator": [None, driftcal.MWUCalibrator()],
+    }
     search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=2).fit(texts, y)
     assert search.predict(["cash", "lunch"]).tolist() == ["spam", "ham"]
 
@@ -183,3 +189,30 @@ def test_refusals_name_their_cause():
         Calibrated(GaussianNB(), trained).fit(X, y)
     with pytest.raises(TypeError, match="calibrator is 'auto'"):
         Calibrated(GaussianNB(), "auto").fit(X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_frozen_estimator_forecasts_before_it_learns(n_classes):
+    X, y = redundant_features(n_classes)
+    fitted = LogisticRegression().fit(X[:500], y[:500])
+    model = Calibrated(FrozenEstimator(fitted))
+    np.testing.assert_allclose(model.predict_proba(X), fitted.predict_proba(X), atol=1e-6)
+    np.testing.assert_array_equal(model.predict(X), fitted.predict(X))
+    assert model.partial_fit(X[500:600], y[500:600]).calibrator_.n_seen == 100
+
+
+def test_scores_for_pairs_of_classes_are_refused():
+    (X, y), svc = load_iris(return_X_y=True), SVC(decision_function_shape="ovo")
+    piped = make_pipeline(StandardScaler(), clone(svc)).fit(X, y)
+    for estimator in (svc, FrozenEstimator(piped), GridSearchCV(svc, {"C": [1]})):
+        with pytest.raises(ValueError, match="pairs of classes"):
+            Calibrated(estimator).fit(X, y)
+    assert Calibrated(svc).fit(X, y > 0).score(X, y > 0) == 1
+
+
+def test_scores_must_have_a_column_for_each_class():
+    X, y = load_iris(return_X_y=True)
+    fitted = LinearSVC().fit(X, y)
+    fitted.classes_ = np.arange(4)
+    with pytest.raises(ValueError, match=r"shape \(150, 3\), and there are 4 classes"):
+        Calibrated(FrozenEstimator(fitted)).partial_fit(X, y)

@@ -71,7 +71,8 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
         """The calibrated probability of each label that the classifier gives."""
         raw = self.classifier.predict_proba_one(x, **kwargs)
         if not _is_forecast(raw):
-            return raw
+            is_boolean = not self._multiclass and {*self._columns, *raw} <= {False, True}
+            return _with_both_labels(raw) if is_boolean else raw
         self._meet(raw)
         row = class_scores.calibrate_table(self.calibrator_, self._table([raw]))[0].tolist()
         total = sum(row[self._columns[label]] for label in raw)
@@ -113,6 +114,12 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
 def _is_forecast(raw: Probabilities) -> bool:
     """Young classifiers return no labels, one label, or zeros."""
     return len(raw) > 1 and sum(raw.values()) > 0
+
+
+def _with_both_labels(raw: Probabilities) -> Probabilities:
+    """River expects False and True of a binary classifier, even before it has met them."""
+    chance = raw.get(True, 0.0) if sum(raw.values()) > 0 else 0.5
+    return {False: 1 - chance, True: chance}
 
 
 def _takes_weights(classifier: base.Classifier) -> bool:

@@ -14,10 +14,12 @@ from driftcal.integrations import class_scores
 from driftcal.integrations.extras import needs_extra
 
 with needs_extra("sklearn"):
+    from sklearn import get_config
     from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
     from sklearn.exceptions import NotFittedError
     from sklearn.frozen import FrozenEstimator
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.pipeline import Pipeline
     from sklearn.utils import get_tags
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import (
@@ -44,7 +46,7 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
 
     Args:
         estimator: A classifier with `predict_proba` or `decision_function`. Wrap a fitted one in
-            `FrozenEstimator` to keep it as it is.
+            `FrozenEstimator` to keep it as it is, and to forecast before any `fit`.
         calibrator: It is copied, with whatever it has learned. The default is self-tuning.
 
     Attributes:
@@ -67,14 +69,14 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         `fit_params` go to the estimator, and `sample_weight` among them weights both.
         """
         labels, weights = _check_rows(X, y, fit_params.pop("sample_weight", None))
-        fit_params |= _weighted_by(weights)
+        fit_params |= _weighted_by(weights, self.estimator)
         estimator = clone(self.estimator).fit(X, labels, **fit_params)
         calibrator = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
         columns = _columns_of(labels, estimator.classes_)
         if self._is_frozen:
             scores: Floats | None = _probabilities(estimator, X)
         else:
-            scores = _out_of_fold(self.estimator, X, labels, fit_params)
+            scores = _out_of_fold(self.estimator, _scoring_method(estimator), X, labels, fit_params)
         if scores is not None:
             # Samples are often sorted by class, which a calibrator would take for drift.
             order = np.random.default_rng(0).permutation(len(labels))
@@ -106,7 +108,7 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         _require_classes(classes, estimator.classes_)
         columns, scores = _columns_of(labels, estimator.classes_), _probabilities(estimator, X)
         if self._keeps_learning:
-            estimator.partial_fit(X, labels, **_weighted_by(weights))
+            estimator.partial_fit(X, labels, **_weighted_by(weights, estimator))
         _teach(calibrator, scores, columns, weights)
         self.estimator_, self.calibrator_ = estimator, calibrator
         return self
@@ -114,7 +116,11 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities, with one column for each of `classes_`."""
         check_is_fitted(self)
-        return class_scores.calibrate_table(self.calibrator_, _probabilities(self.estimator_, X))
+        if hasattr(self, "calibrator_"):
+            calibrator = self.calibrator_
+        else:
+            calibrator = class_scores.start_calibrator(self.calibrator, len(self.classes_))
+        return class_scores.calibrate_table(calibrator, _probabilities(self._scorer, X))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label after calibration, which may not be the estimator's own choice."""
@@ -123,15 +129,21 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return np.asarray(self.estimator_.classes_)
+        return np.asarray(self._scorer.classes_)
 
     @property
     def n_features_in_(self) -> int:
-        return int(self.estimator_.n_features_in_)
+        return int(self._scorer.n_features_in_)
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
-        return np.asarray(self.estimator_.feature_names_in_)
+        return np.asarray(self._scorer.feature_names_in_)
+
+    @property
+    def _scorer(self) -> Any:
+        """A frozen estimator needs no `fit` to give scores."""
+        is_waiting = self._is_frozen and not hasattr(self, "estimator_")
+        return self.estimator if is_waiting else self.estimator_
 
     @property
     def _is_frozen(self) -> bool:
@@ -150,10 +162,13 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             _require_classes(classes, np.unique(labels))
             return self.fit(X, labels, sample_weight=weights)
         estimator = clone(self.estimator)
-        estimator.partial_fit(X, labels, classes=classes, **_weighted_by(weights))
+        estimator.partial_fit(X, labels, classes=classes, **_weighted_by(weights, estimator))
         self.calibrator_ = class_scores.start_calibrator(self.calibrator, len(estimator.classes_))
         self.estimator_ = estimator
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimator_") or (self._is_frozen and _is_fitted(self.estimator))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -175,9 +190,13 @@ def _check_rows(
     return labels, checks.check_weights(sample_weight, len(labels))
 
 
-def _weighted_by(weights: Floats | None) -> dict[str, Floats]:
+def _weighted_by(weights: Floats | None, estimator: Any) -> dict[str, Floats]:
     """Some estimators take no `sample_weight`, not even None."""
-    return {} if weights is None else {"sample_weight": weights}
+    keyword = ""
+    while isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        step, estimator = estimator.steps[-1]
+        keyword += f"{step}__"
+    return {} if weights is None else {f"{keyword}sample_weight": weights}
 
 
 def _is_fitted(estimator: Any) -> bool:
@@ -205,10 +224,25 @@ def _columns_of(labels: NDArray[Any], classes: NDArray[Any]) -> Ints:
 
 
 def _scoring_method(estimator: Any) -> str:
-    for method in ("predict_proba", "decision_function"):
-        if hasattr(estimator, method):
-            return method
-    raise TypeError(f"{estimator!r} has neither predict_proba nor decision_function to calibrate")
+    """The method of a fitted estimator that gives a score for each class."""
+    if hasattr(estimator, "predict_proba"):
+        return "predict_proba"
+    if not hasattr(estimator, "decision_function"):
+        raise TypeError(f"{estimator!r} has neither predict_proba nor decision_function")
+    # Three classes make three pairs, so the width of the scores would not give this away.
+    if len(estimator.classes_) > 2 and _scores_pairs(estimator):
+        raise ValueError('decision_function_shape="ovo" scores pairs of classes: use "ovr"')
+    return "decision_function"
+
+
+def _scores_pairs(estimator: Any) -> bool:
+    if isinstance(estimator, FrozenEstimator):
+        return _scores_pairs(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        return _scores_pairs(estimator[-1])
+    if hasattr(estimator, "best_estimator_"):
+        return _scores_pairs(estimator.best_estimator_)
+    return getattr(estimator, "decision_function_shape", None) == "ovo"
 
 
 def _as_probabilities(response: ArrayLike, method: str) -> Floats:
@@ -220,18 +254,22 @@ def _as_probabilities(response: ArrayLike, method: str) -> Floats:
 
 def _probabilities(estimator: Any, X: Any) -> Floats:
     method = _scoring_method(estimator)
-    return _as_probabilities(getattr(estimator, method)(X), method)
+    scores = _as_probabilities(getattr(estimator, method)(X), method)
+    if scores.shape[1:] != (n_classes := len(estimator.classes_),):
+        raise ValueError(
+            f"{method} gives scores of shape {scores.shape}, and there are {n_classes} classes"
+        )
+    return scores
 
 
 def _out_of_fold(
-    estimator: Any, X: Any, labels: NDArray[Any], fit_params: dict[str, Any]
+    estimator: Any, method: str, X: Any, labels: NDArray[Any], fit_params: dict[str, Any]
 ) -> Floats | None:
     """Each row's scores from a fit without it, or None if no split leaves two classes to fit."""
     counts = np.sort(np.unique_counts(labels).counts)
     if counts[-2] < 2:
         return None
     folds = StratifiedKFold(min(_FOLDS, counts[-2]), shuffle=True, random_state=0)
-    method = _scoring_method(estimator)
     response = cross_val_predict(estimator, X, labels, cv=folds, method=method, params=fit_params)
     return _as_probabilities(response, method)
 
