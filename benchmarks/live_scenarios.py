@@ -11,6 +11,7 @@ from scipy.special import expit, logit, ndtr, ndtri, rel_entr
 import driftcal
 
 HOUR = 3600.0
+WEEK = 168  # In hours.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Scenario:
     negative_delay: float | None = None  # None: negatives are never reported.
     labelled: float = 1.0  # The share of events that ever get an outcome.
     report_every: int = 1  # Reports are held back until the hour is a multiple of this.
+    days_off: int = 0  # Reports due on the last days of a week are held until the next begins.
     step: float = 0.0  # The world moves by this much, 60% of the way through.
     bursts: float = 0.0  # The spread of a level that wanders with a memory of 12 hours.
     segments: int = 0
@@ -62,9 +64,10 @@ def simulate(s: Scenario, seed: int) -> Events:
     biases = s.redeploy_spread * (-1.0) ** models
 
     medians = np.where(outcomes, s.positive_delay, s.negative_delay or 1.0)
-    longest = s.window - s.report_every + 1
+    longest = s.window - s.report_every + 1 - 24 * s.days_off
     delays = medians * np.exp(ndtri(rng.random(shape) * ndtr(np.log(longest / medians))))
     due = np.ceil((hour[:, None] + delays) / s.report_every) * s.report_every
+    due = np.where(due % WEEK >= WEEK - 24 * s.days_off, np.ceil(due / WEEK) * WEEK, due)
     reported = (rng.random(shape) < s.labelled) & (outcomes | (s.negative_delay is not None))
     due = np.where(reported, due, np.inf).reshape(-1)
     order = due.argsort(kind="stable")

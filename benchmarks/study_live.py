@@ -16,16 +16,21 @@ from benchmarks.live_scenarios import HOUR, Events, Scenario
 RARE = Scenario()
 COMMON = Scenario(rate=0.3, per_hour=200, positive_delay=3, negative_delay=12)
 NEGATIVES_FIRST = replace(COMMON, positive_delay=12, negative_delay=3)
+WEEKDAYS = Scenario(rate=0.03, window=72, positive_delay=1.5, days_off=2)
+WEEKLY = replace(WEEKDAYS, window=170, days_off=0, report_every=168)
 
 LATE_OUTCOMES = {
     "Calibrated, 0.1%": replace(RARE, rate=0.001),
     "Calibrated, 1%": RARE,
     "Calibrated, 1%, 300 like segments": replace(RARE, segments=300),
     "Calibrated, 1%, reports in a daily file": replace(RARE, report_every=24),
+    "Calibrated, 3%, none at weekends (72 h window)": WEEKDAYS,
+    "Calibrated, 3%, a weekly file (170 h window)": WEEKLY,
     "Calibrated, 30%, positives first": COMMON,
     "Calibrated, 30%, negatives first": NEGATIVES_FIRST,
     "Odds double, 0.1%": replace(RARE, rate=0.001, step=0.7),
     "Odds double, 1%": replace(RARE, step=0.7),
+    "Odds double, 1%, reports in a daily file": replace(RARE, step=0.7, report_every=24),
     "Odds fall to a fifth, 1%": replace(RARE, step=-1.6),
     "Odds double, 30%, positives first": replace(COMMON, step=0.7),
     "Odds double, 30%, negatives first": replace(NEGATIVES_FIRST, step=0.7),

@@ -1,7 +1,6 @@
 """The bookkeeping: ids, verdicts, windows and limits."""
 
 import json
-import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from driftcal import LateOutcomesWarning, LiveCalibrator, OnlinePlattScaling
+from driftcal import LiveCalibrator, OnlinePlattScaling
 from driftcal.live.siphash import digests
 from tests.live.helpers import T0, saved_bytes, trained
 
@@ -227,19 +226,30 @@ def test_past_max_pending_forecasts_are_served_but_not_recorded():
     assert (status.issued, status.untracked, status.pending) == (3, 1, 1)
 
 
-@pytest.mark.parametrize(("positive_delay", "warnings_due"), [(10, 0), (11, 1)])
-def test_it_warns_once_when_a_rare_class_comes_too_late(positive_delay, warnings_due):
+def test_unknown_ids_do_not_move_the_clock():
     live = LiveCalibrator(10)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for step in range(50):
-            ids = step * 100 + np.arange(100)
-            live.issue(ids, np.full(100, 0.01), time=step)
-            live.resolve(ids[1:], np.zeros(99), time=step)
-            if step >= positive_delay:
-                live.resolve((step - positive_delay) * 100, 1, time=step)
-    assert [warning.category for warning in caught] == [LateOutcomesWarning] * warnings_due
-    assert live.status().too_late == bool(warnings_due)
+    live.issue("a", 0.2, time=T0)
+    live.resolve("stray", 1, time=T0 + 1e8)
+    assert live.status().clock == T0
+    live.resolve(["stray", "a"], [1, 1], time=[T0 + 1e8, T0 + 2])
+    assert live.status().clock == T0 + 2
+
+
+def test_a_clock_in_the_future_is_named_with_its_cure():
+    live = LiveCalibrator(10)
+    live.advance(1.8e9)
+    with pytest.raises(ValueError, match=r"clock, 1800000000.*restart\(\)"):
+        live.issue("a", 0.2, time=1.7e9)
+    live.restart()
+    assert live.issue("a", 0.2, time=1.7e9) == 0.2
+
+
+@pytest.mark.parametrize("names", [["7", None], [7, None]])
+def test_pandas_missing_value_is_no_name(names):
+    live, names = LiveCalibrator(10), pd.Series(names).convert_dtypes()
+    live.issue([1, 2], [0.5, 0.5], time=0, segment=names, model=names)
+    live.issue(3, 0.5, time=0, segment=pd.NA, model=pd.NA)
+    assert (list(live.segments()), set(live.status().models)) == (["7"], {"7", ""})
 
 
 def test_windows_closed_in_an_outage_teach_nothing():

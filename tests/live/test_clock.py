@@ -64,6 +64,7 @@ def test_the_clock_is_now_by_default_and_never_goes_back():
     assert (live.status().clock, live.status().pending) == (clock, 2)
 
 
+@pytest.mark.filterwarnings("ignore::driftcal.LateOutcomesWarning")
 def test_windows_that_close_during_a_call_do_not_reach_its_earlier_rows():
     live = LiveCalibrator(10)
     live.issue(range(201), np.full(201, 0.2), time=0)

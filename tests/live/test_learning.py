@@ -87,6 +87,27 @@ def test_early_reports_that_mislead_lose_their_say():
     assert excess_loss(events._replace(truth=events.truth[200:]), forecasts[200:]) < 0.002
 
 
+@pytest.mark.parametrize(
+    "batching", [{"window": 72, "days_off": 2}, {"window": 170, "report_every": 168}]
+)
+def test_reports_held_for_days_do_not_bias_a_calibrated_model(batching):
+    scenario = Scenario(rate=0.03, positive_delay=1.5, **batching)
+    events = simulate(scenario, 0)
+    ratios = simulation.live(scenario, events).sum(axis=1) / events.truth.sum(axis=1)
+    assert 0.7 < ratios.min() < ratios.max() < 1.4
+
+
+@pytest.mark.parametrize("scenario", [RARE, POSITIVES_FIRST])
+def test_a_stall_of_the_positives_is_not_taken_for_a_fall(scenario):
+    events = simulate(scenario, 0)
+    for hour in range(200, 216):
+        due = events.reports[hour]
+        events.reports[hour] = due[~events.outcomes.flat[due]]
+    stall = slice(200, 216)
+    ratios = simulation.live(scenario, events)[stall].sum(axis=1) / events.truth[stall].sum(axis=1)
+    assert ratios.min() > 0.8
+
+
 @pytest.mark.parametrize("calibrator", [driftcal.MWUCalibrator(), driftcal.OnlinePlattScaling()])
 def test_other_calibrators_gain_from_early_reports_too(calibrator):
     scenario = replace(POSITIVES_FIRST, step=1.0)

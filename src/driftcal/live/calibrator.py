@@ -27,7 +27,7 @@ from driftcal.live.clock import (
     as_instants,
     in_seconds,
 )
-from driftcal.live.delays import LATE_SHARE
+from driftcal.live.feed import LATE_SHARE
 from driftcal.live.freezing import corrected
 from driftcal.live.ids import as_keys
 from driftcal.live.names import as_labels
@@ -157,6 +157,9 @@ class LiveCalibrator(Saveable, kind="live"):
                 forecast from what was known at the earliest.
             segment: A string or an integer, or one a row.
             model: The version that made the scores, named in the same way.
+
+        Warns:
+            LateOutcomesWarning: The times span more than a window, so some close at once.
         """
         keys, lone = as_keys(ids)
         rows = len(keys)
@@ -178,6 +181,13 @@ class LiveCalibrator(Saveable, kind="live"):
         if untracked:
             message = f"{self.max_pending:,} windows are open, so new forecasts go unrecorded"
             warnings.warn(f"{message}: raise max_pending", RuntimeWarning, stacklevel=2)
+        if times.latest - times.earliest > stream.settings.window:
+            message = (
+                f"these times span more than the window of {self.window}, so the earliest have "
+                "closed before their outcomes can be reported. To play a log, use driftcal.replay"
+            )
+            warnings.warn(message, LateOutcomesWarning, stacklevel=2)
+        self._warn_of_missing_negatives()
         return self._shaped(forecasts, lone)
 
     def resolve(self, ids: Any, y: ArrayLike, *, time: Any = None) -> Resolution:
@@ -189,7 +199,8 @@ class LiveCalibrator(Saveable, kind="live"):
             time: When the outcomes became known, as in `issue`.
 
         Warns:
-            LateOutcomesWarning: Many recent outcomes have missed their window.
+            LateOutcomesWarning: Many recent outcomes have missed their window, or only positives
+                are reported. `issue` and `advance` may give the second warning too.
         """
         keys, _ = as_keys(ids)
         with self._lock:
@@ -210,6 +221,7 @@ class LiveCalibrator(Saveable, kind="live"):
                 f"window of {self.window}, or with unknown ids. That biases forecasts: lengthen it"
             )
             warnings.warn(message, LateOutcomesWarning, stacklevel=2)
+        self._warn_of_missing_negatives()
         return resolution
 
     def honour(self, ids: Any, forecasts: ArrayLike) -> None:
@@ -241,6 +253,7 @@ class LiveCalibrator(Saveable, kind="live"):
                 self._stream.advance(instant, flush=True)
             else:
                 self._stream.skip(instant)
+        self._warn_of_missing_negatives()
 
     def restart(self, window: Duration | None = None, unreported: Unreported | None = None) -> None:
         """Keep what was learned, but drop the open forecasts, the clock, the counts and alarms."""
@@ -317,8 +330,20 @@ class LiveCalibrator(Saveable, kind="live"):
     def _require_within_horizon(self, times: Times) -> None:
         horizon = self._stream.horizon
         if horizon is not None and times.earliest < horizon:
-            advice = f"it is over a window behind the clock; the horizon is {horizon / SECOND}"
+            advice = (
+                f"it is over a window behind the clock, {in_seconds(self._stream.clock)}; "
+                f"the horizon is {in_seconds(horizon)}. If the clock is wrong, call restart()"
+            )
             checks.refuse("time", times.each / SECOND, int(times.each.argmin()), advice)
+
+    def _warn_of_missing_negatives(self) -> None:
+        if self._stream.lacks_negatives:
+            self._stream.lacks_negatives = False
+            message = (
+                "many windows close with no outcome and every reported outcome is positive, which "
+                'drives forecasts towards 1. If silence means a negative, use unreported="negative"'
+            )
+            warnings.warn(message, LateOutcomesWarning, stacklevel=3)
 
     def _stream_for(self, scores: Floats) -> Stream:
         """The stream, or a new one if these are the first scores to show the number of classes."""

@@ -31,14 +31,19 @@ def cohort_span(window: int) -> int:
 
 
 class Cohorts(Part):
-    """A ring of cohorts. Cohort c starts at c·span, and has place c % RING."""
+    """A ring of cohorts. Cohort c starts at c·span, and has place c % RING.
 
-    _arrays = ("ring", "sums")
+    Attributes:
+        heard: When each class was last reported, for this version or any other.
+    """
+
+    _arrays = ("ring", "sums", "heard")
 
     def __init__(self, window: int, n_classes: int, n_experts: int) -> None:
         self.span = cohort_span(window)
         self.ring: Rows = np.zeros(RING, COHORT)
         self.sums = np.zeros((RING, n_classes, SHIFTS + n_experts))
+        self.heard = np.full(n_classes, -np.inf)
 
     def add(
         self, times: Ints, forecasts: Floats, wanted: NDArray[np.bool_], shifts: Floats
@@ -46,9 +51,9 @@ class Cohorts(Part):
         """Add the wanted forecasts, and the shifts that the experts proposed for them."""
         _add(self.ring, self.sums, self.span, times, forecasts, wanted, shifts)
 
-    def report(self, rows: Rows, positions: Ints, version: int) -> int:
+    def report(self, rows: Rows, positions: Ints, version: int, time: int) -> int:
         """Add the outcomes just entered at these rows, if they are this version's. Counts them."""
-        return _report(self.ring, self.sums, self.span, rows, positions, version)
+        return _report(self.ring, self.sums, self.heard, self.span, rows, positions, version, time)
 
     def rescale(self, ratios: Floats) -> None:
         """Follow the calibrator, whose mean forecast of each class has moved by these ratios."""
@@ -107,14 +112,26 @@ def _claim(ring: Rows, sums: Floats, number: int) -> None:
 
 
 @loop_kernel
-def _report(ring: Rows, sums: Floats, span: int, rows: Rows, positions: Ints, version: int) -> int:
+def _report(
+    ring: Rows,
+    sums: Floats,
+    heard: Floats,
+    span: int,
+    rows: Rows,
+    positions: Ints,
+    version: int,
+    time: int,
+) -> int:
     count = number = 0
     for position in positions:
         row = rows[position]
+        k, upper = split(row["outcome"])
+        heard[k] = max(heard[k], time)
+        if upper:
+            heard[k + 1] = max(heard[k + 1], time)
         if not 0 <= row["time"] - number * span < span:  # Spares most rows a slow division.
             number = row["time"] // span
         if row["version"] == version and ring[number % RING]["number"] == number:
-            k, upper = split(row["outcome"])
             sums[number % RING, k, REPORTED] += 1.0 - upper
             if upper:
                 sums[number % RING, k + 1, REPORTED] += upper

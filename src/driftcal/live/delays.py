@@ -1,4 +1,4 @@
-"""How long each class of outcome takes to be reported, and whether the window covers that."""
+"""How long each class of outcome takes to be reported, and how steady that is."""
 
 import math
 
@@ -9,16 +9,16 @@ from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import split
 from driftcal.live.part import Part
-from driftcal.live.status import ACCEPTED, EXPIRED, UNKNOWN
 
 DELAY_BINS = 512
 NEVER = DELAY_BINS
 """The bin of an outcome that was not reported."""
 
 _MIN_MEMORY = 200.0  # Outcomes of one class.
-_LATE_MEMORY = 500.0
-_MIN_LATE = 9.0
-LATE_SHARE = 0.05
+_BY_CHANCE = 3.0  # Standard errors.
+
+# For each class, in issue order: the latest bin, and a fading sum of squared steps between bins.
+_LATEST, _SQUARES = range(2)
 
 
 @formula
@@ -35,17 +35,20 @@ class Delays(Part):
     Attributes:
         silence: For each bin and class, the chance that an outcome is still unreported after it.
         known: For each class, how many outcomes tell its delays from those of the others.
+        unsteadiness: The highest correlation, in any class, between the delays of neighbouring
+            forecasts. It is near 1 if reports are held back and come together.
         since: When the first of the events was issued.
     """
 
-    _arrays = ("_counts", "_coverage", "silence", "known", "since")
+    _arrays = ("_counts", "_steps", "_coverage", "silence", "known", "unsteadiness", "since")
 
     def __init__(self, n_classes: int) -> None:
         self._counts = np.zeros((n_classes, NEVER + 1))
+        self._steps = np.tile([-1.0, 0.0], (n_classes, 1))  # No bin yet.
         self._coverage = np.zeros(2)  # Events with an outcome, and all events.
         self.silence = np.ones((DELAY_BINS, n_classes))
         self.known = np.zeros(n_classes)
-        self.since = math.inf
+        self.unsteadiness, self.since = 0.0, math.inf
 
     def learn(
         self, outcomes: Floats, bins: NDArray[np.int16], times: Ints, dropped: int, kept: float
@@ -55,22 +58,44 @@ class Delays(Part):
             self.since = min(self.since, float(times[0]))
         self._coverage *= kept
         self._coverage += (outcomes.size, outcomes.size + dropped)
-        _count(self._counts, outcomes, bins, kept)
+        self.unsteadiness = _count(self._counts, self._steps, outcomes, bins, kept)
         _tabulate(self.silence, self.known, self._counts, self._coverage[0] / self._coverage[1])
 
 
 @kernel
-def _count(counts: Floats, outcomes: Floats, bins: NDArray[np.int16], kept: float) -> None:
-    added = np.zeros(counts.shape)
+def _count(
+    counts: Floats, steps: Floats, outcomes: Floats, bins: NDArray[np.int16], kept: float
+) -> float:
+    """Fade the counts and steps, and add to them. Returns the unsteadiness."""
+    added, squares, worst = np.zeros(counts.shape), np.zeros(len(counts)), 0.0
     for row in range(outcomes.size):
-        k, upper = split(outcomes[row])
-        added[k, bins[row]] += 1.0 - upper
-        if upper:
-            added[k + 1, bins[row]] += upper
+        lower, upper = split(outcomes[row])
+        for k in range(lower, lower + 1 + (upper > 0.0)):
+            share = upper if k > lower else 1.0 - upper
+            added[k, bins[row]] += share
+            if steps[k, _LATEST] >= 0:
+                squares[k] += share * (bins[row] - steps[k, _LATEST]) ** 2
+            steps[k, _LATEST] = bins[row]
     for k in range(len(counts)):
         kept_of_class = max(kept, math.exp(-added[k].sum() / _MIN_MEMORY))
         for delay in range(counts.shape[1]):
             counts[k, delay] = kept_of_class * counts[k, delay] + added[k, delay]
+        steps[k, _SQUARES] = kept_of_class * steps[k, _SQUARES] + squares[k]
+        worst = max(worst, _correlation(counts[k], steps[k, _SQUARES]))
+    return worst
+
+
+@loop_kernel
+def _correlation(counts: Floats, squared_steps: float) -> float:
+    """That of successive delays, 1 - E[step²] / (2·variance), less what chance may give."""
+    n = total = squares = 0.0
+    for delay in range(counts.size):
+        n += counts[delay]
+        total += counts[delay] * delay
+        squares += counts[delay] * delay * delay
+    if not n or squares / n - (total / n) ** 2 < 1.0:  # All are within about a bin.
+        return 0.0
+    return 1.0 - squared_steps / (2.0 * (squares - total * total / n)) - _BY_CHANCE / math.sqrt(n)
 
 
 @loop_kernel
@@ -85,37 +110,3 @@ def _tabulate(silence: Floats, known: Floats, counts: Floats, coverage: float) -
         total += known[k]
     for k in range(len(counts)):
         known[k] = min(known[k], total - known[k])
-
-
-class Lateness(Part):
-    """Watches the share of outcomes that miss their window.
-
-    Each class is watched apart, since losing most of a rare one barely shows in the whole.
-    """
-
-    _arrays = ("_recent", "too_late")
-
-    def __init__(self, n_classes: int) -> None:
-        self._recent = np.zeros((n_classes, 2))  # Late outcomes, and all outcomes.
-        self.too_late = False
-
-    def has_begun(self, outcomes: Floats, verdicts: NDArray[np.uint8]) -> bool:
-        """Add outcomes. Returns whether they are now too late, and were not before."""
-        was_too_late, worst = self.too_late, _worst_share(self._recent, outcomes, verdicts)
-        self.too_late = worst > (LATE_SHARE / 2 if was_too_late else LATE_SHARE)
-        return self.too_late and not was_too_late
-
-
-@loop_kernel
-def _worst_share(recent: Floats, outcomes: Floats, verdicts: NDArray[np.uint8]) -> float:
-    for row in range(outcomes.size):
-        late = verdicts[row] == EXPIRED or verdicts[row] == UNKNOWN
-        if late or verdicts[row] == ACCEPTED:
-            k = int(outcomes[row] + 0.5)
-            recent[k, 0] = recent[k, 0] * (1.0 - 1.0 / _LATE_MEMORY) + late
-            recent[k, 1] = recent[k, 1] * (1.0 - 1.0 / _LATE_MEMORY) + 1.0
-    worst = 0.0
-    for k in range(len(recent)):
-        if recent[k, 0] > _MIN_LATE:
-            worst = max(worst, recent[k, 0] / recent[k, 1])
-    return worst

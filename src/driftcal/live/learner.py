@@ -88,12 +88,12 @@ class Learner(Part):
     def _new_version(self) -> Version:
         return Version(self._n_versions, self._start, self._settings, self._n_classes)
 
-    def hear(self, rows: Rows, positions: Ints) -> list[Version]:
+    def hear(self, rows: Rows, positions: Ints, time: int) -> list[Version]:
         """Take in the reports just entered in the book. Returns the versions that need revising."""
         return [
             version
             for version in self.versions.values()
-            if version.hear(version.cohorts.report(rows, positions, version.serial))
+            if version.hear(version.cohorts.report(rows, positions, version.serial, time))
         ]
 
     def revise(self, now: int, versions: list[Version]) -> None:

@@ -33,7 +33,7 @@ def name_of(label: Any, place: str) -> str:
     """One label's name. `place` is where an error says it came from."""
     if isinstance(label, str):
         name = str(label)
-    elif label is None or (isinstance(label, (float, np.floating)) and label != label):
+    elif _is_missing(label):
         name = UNNAMED
     elif isinstance(label, (int, float, np.integer, np.floating)) and label % 1 == 0:
         name = str(int(label))
@@ -42,3 +42,9 @@ def name_of(label: Any, place: str) -> str:
     if len(name) > MAX_NAME_LENGTH:
         raise ValueError(f"{place} has {len(name):,} characters: the limit is {MAX_NAME_LENGTH}")
     return name
+
+
+def _is_missing(label: Any) -> bool:
+    if isinstance(label, (float, np.floating)):
+        return bool(label != label)
+    return label is None or type(label).__name__ == "NAType"  # pandas.NA, without the import.

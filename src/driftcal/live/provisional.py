@@ -42,8 +42,8 @@ _LOG_ODDS_OF_STEP = math.log(0.003)
 _LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
 _LOG_ODDS_OF_NEW_ERROR = math.log(0.5)
 
-MIN_KNOWN = 10.0
-"""With fewer outcomes of a class than this, its delays are taken as unknown."""
+_STALL = 3.0
+"""When a class misses this many reports in a row, further silence is put down to its feed."""
 
 _ALL_EVENTS = POOL  # A fifth sum: the pool's events, however little is yet known of them.
 
@@ -53,6 +53,7 @@ def propose(
     shifts: Floats,
     ring: Rows,
     sums: Floats,
+    heard: Floats,
     now: int,
     window: int,
     silence: Floats,
@@ -61,6 +62,7 @@ def propose(
 ) -> int:
     """Write each expert's shift of each class, and return how many reports they rest on.
 
+    `known` is how many outcomes each class's delays are worth, or 0 if they are unknown.
     `is_new` says that the model is little tried, which makes an error likelier.
     """
     n_classes, span = sums.shape[1], cohort_span(window)
@@ -69,6 +71,9 @@ def propose(
     # For each age in cohorts: its forecasts, and those of them still silent.
     events, silent = np.zeros(PER_WINDOW + 1), np.zeros(PER_WINDOW + 1)
     cohort, step = np.empty((n_classes, POOL + 1)), 0
+    stalled, still_silent = np.empty(n_classes), np.empty(n_classes)
+    for k in range(n_classes):
+        stalled[k] = _stalled_for(k, ring, sums, now - heard[k], window)
     for age in range(PER_WINDOW + 1):
         number = now // span - age
         step += age >= _STEP_AGES[step]
@@ -77,7 +82,9 @@ def propose(
             events[age] = ring[place]["events"]
             silent[age] = max(events[age] - reported_in(sums, place), 0.0)
             waited = now - number * span - ring[place]["lateness"] / events[age]
-            still_silent = silence[delay_bin(waited / window)]
+            for k in range(n_classes):
+                listened = waited - stalled[k]
+                still_silent[k] = silence[delay_bin(listened / window), k] if listened >= 0 else 1.0
             _pool_cohort(cohort, sums[place], events[age], silent[age], still_silent)
             for k in range(n_classes):
                 for column in range(POOL + 1):
@@ -86,7 +93,7 @@ def propose(
                         fading[k, memory, column] += _FADES[age, memory] * cohort[k, column]
     for k in range(n_classes):
         shifts[k, CERTAIN] = _certain_shift(k, sums, now // span, events, silent, cohort[k])
-        if known[k] < MIN_KNOWN:
+        if not known[k]:
             for expert in range(STEP, N_EXPERTS):
                 shifts[k, expert] = shifts[k, CERTAIN]
             continue
@@ -95,6 +102,16 @@ def propose(
             _discount(fading[k, memory], known[k])
             shifts[k, FADING + memory] = shrink(fading[k, memory], _FADING_SPREAD)[0]
     return int(events.sum() - silent.sum())
+
+
+@loop_kernel
+def _stalled_for(k: int, ring: Rows, sums: Floats, quiet: float, window: int) -> float:
+    """How much of the time that a class has been `quiet` is put down to its feed."""
+    expected = 0.0
+    for place in range(RING):
+        if ring[place]["events"]:
+            expected += sums[place, k, PRESENT]
+    return max(quiet - _STALL * window / expected, 0.0) if expected > 0.0 else 0.0
 
 
 @loop_kernel

@@ -58,7 +58,8 @@ class Segments(Part):
             if admit and len(self) < self._limit:
                 self._codes.setdefault(name, len(self._codes))
             codes[label] = self._codes.get(name, 0)
-            if name in self._codes and label == label:  # Every NaN would be a new key.
+            is_nan = not name and isinstance(label, (float, np.floating))
+            if name in self._codes and not is_nan:  # Every NaN would be a new key.
                 self._code_of_label[label] = codes[label]
         if len(self._codes) > len(self._events):
             self._resize(2 * len(self._codes))

@@ -12,7 +12,7 @@ ACCEPTED, DUPLICATE, UNKNOWN, EXPIRED, CONTRADICTING = range(len(VERDICTS))
 
 
 class LateOutcomesWarning(UserWarning):
-    """So many outcomes miss their window that forecasts may be biased."""
+    """So many outcomes miss their window, or will, that forecasts may be biased."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +89,10 @@ class LiveStatus(_Record):
         reissued: Times that an open id was issued again.
         duplicates: Outcomes that repeated an accepted one.
         unknown: Outcomes for ids that were never issued, or are forgotten.
-        expired: Outcomes that came after their window.
+        expired: Outcomes timed after their window, or sent once the clock had closed it.
         contradicting: Outcomes that differed from an accepted one.
         too_late: Whether so many recent outcomes missed their window as to bias forecasts.
-        clock: The latest time seen.
+        clock: The latest time seen, other than on an unknown id.
         horizon: One window before that. Forecasts timed earlier are closed, or refused.
         segments: How many segments are known.
         models: How many outcomes each model version's calibrator has learned.

@@ -11,13 +11,13 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.book import Book, Entries
 from driftcal.live.clock import MAX_SECONDS, SECOND, Times, in_seconds
 from driftcal.live.cohorts import cohort_span
-from driftcal.live.delays import Lateness
+from driftcal.live.feed import Lateness, PositivesOnly
 from driftcal.live.learner import ALL, Group, Learner
 from driftcal.live.monitor import Monitor
 from driftcal.live.part import Part, require
 from driftcal.live.rows import SILENT
 from driftcal.live.settings import Settings
-from driftcal.live.status import LiveStatus, Resolution
+from driftcal.live.status import UNKNOWN, LiveStatus, Resolution
 from driftcal.live.versions import SAMPLE, Version
 
 # Events are learned in groups: about a 32nd of a window's worth, within these sizes.
@@ -44,9 +44,13 @@ class Counts:
 
 
 class Stream(Part):
-    """Moves each forecast from the book to the learner and the monitor once it is final."""
+    """Moves each forecast from the book to the learner and the monitor once it is final.
 
-    _parts = ("book", "learner", "monitor", "_lateness")
+    Attributes:
+        lacks_negatives: Set when the feed turns out to hold only positives, for the owner to clear.
+    """
+
+    _parts = ("book", "learner", "monitor", "_lateness", "_positives_only")
 
     def __init__(self, start: Calibrator, settings: Settings, columns: int) -> None:
         self.settings, self.columns = settings, columns
@@ -57,6 +61,7 @@ class Stream(Part):
         self.learner = Learner(start, settings, max(columns, 2))
         self.monitor = Monitor(settings, start.inputs)
         self._lateness = Lateness(max(columns, 2))
+        self._positives_only, self.lacks_negatives = PositivesOnly(), False
 
     @property
     def horizon(self) -> int | None:
@@ -124,7 +129,11 @@ class Stream(Part):
         self.counts.unknown += resolution.unknown
         self.counts.expired += resolution.expired
         self.counts.contradicting += resolution.contradicting
-        self.advance(times.latest, self.learner.hear(self.book.rows, positions))
+        if resolution.unknown < len(keys):  # An unknown id may be a stray, with any time at all.
+            latest = (
+                int(times.each[verdicts != UNKNOWN].max()) if resolution.unknown else times.latest
+            )
+            self.advance(latest, self.learner.hear(self.book.rows, positions, latest))
         # Until a window has closed, an unknown id cannot be a late one.
         too_late = self.book.has_closed_any and self._lateness.has_begun(outcomes, verdicts)
         return resolution, too_late
@@ -187,6 +196,10 @@ class Stream(Part):
             ready, outcomes = self._with_outcomes(ready)
             dropped, still_open = n_ready - outcomes.size, book.sample_open(SAMPLE)
             self.learner.learn(ready, outcomes, dropped, still_open, n_ready / per_window)
+            if self.columns == 1 and self.settings.unreported == "ignore":
+                self.lacks_negatives |= self._positives_only.has_begun(
+                    ready.scores, outcomes, dropped
+                )
             times = np.ascontiguousarray(ready.rows["time"])
             self.monitor.add(ready.scores, ready.forecasts, outcomes, times)
 
