@@ -8,10 +8,10 @@ import pytest
 from sklearn.metrics import log_loss
 
 import driftcal
-from driftcal.evaluate import replay_methods
-from driftcal.evaluate.replay_arrays import events_of
-from driftcal.evaluate.replay_engine import Replay
-from driftcal.evaluate.replay_plan import Plan
+from driftcal.evaluate.replaying import methods as replay_methods
+from driftcal.evaluate.replaying.arrays import events_of
+from driftcal.evaluate.replaying.engine import Replay
+from driftcal.evaluate.replaying.plan import Plan
 
 
 def stream(n, seed=0):

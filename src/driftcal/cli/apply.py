@@ -13,8 +13,8 @@ from driftcal.cli.saved import Source, load_with_source
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.types import Floats, Inputs
-from driftcal.evaluate.replay_engine import softmax
-from driftcal.evaluate.replay_log import Events
+from driftcal.evaluate.replaying.engine import softmax
+from driftcal.evaluate.replaying.log import Events
 from driftcal.live.calibrator import LiveCalibrator
 
 

@@ -9,7 +9,7 @@ from driftcal.cli.saved import load_with_source
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.tally import Tally
-from driftcal.evaluate.replay_plan import format_duration
+from driftcal.evaluate.replaying.plan import format_duration
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.metrics import RunningSummary
 

@@ -11,10 +11,10 @@ from typer import Option
 from driftcal.cli import display, options
 from driftcal.cli.saved import Source, save_with_source
 from driftcal.evaluate.record import RAW
-from driftcal.evaluate.replay import ReplayResult
-from driftcal.evaluate.replay_engine import Replay
-from driftcal.evaluate.replay_methods import NAMES, methods_named
-from driftcal.evaluate.replay_plan import DEFAULT_BATCH_SIZE, Plan
+from driftcal.evaluate.replaying.engine import Replay
+from driftcal.evaluate.replaying.methods import NAMES, methods_named
+from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan
+from driftcal.evaluate.replaying.replay import ReplayResult
 from driftcal.live.clock import as_duration
 
 if TYPE_CHECKING:

@@ -1,5 +1,5 @@
 """Replaying a log, and comparing methods on it."""
 
-from driftcal.evaluate.replay import ReplayResult, replay
+from driftcal.evaluate.replaying.replay import ReplayResult, replay
 
 __all__ = ["ReplayResult", "replay"]

@@ -21,7 +21,7 @@ from driftcal.cli.files.times import TimeReader
 from driftcal.cli.options import ScoreScale
 from driftcal.core import checks
 from driftcal.core.types import Floats
-from driftcal.evaluate.replay_log import Events, Names, Survey
+from driftcal.evaluate.replaying.log import Events, Names, Survey
 from driftcal.live.names import MAX_NAME_LENGTH
 
 _NAMES_COMPARED = 10_000

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Ints
-from driftcal.evaluate.replay_log import Events, Survey
-from driftcal.evaluate.replay_plan import Plan
+from driftcal.evaluate.replaying.log import Events, Survey
+from driftcal.evaluate.replaying.plan import Plan
 from driftcal.live.calibrator import LiveCalibrator
 
 _BATCHES_PER_WINDOW = 20

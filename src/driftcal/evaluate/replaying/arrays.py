@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks
 from driftcal.core.types import Floats, Inputs
-from driftcal.evaluate.replay_log import EpochWatch, Events, Names, Survey
+from driftcal.evaluate.replaying.log import EpochWatch, Events, Names, Survey
 from driftcal.live import clock, names
 
 

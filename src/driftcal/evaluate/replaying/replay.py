@@ -13,10 +13,10 @@ from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Inputs
 from driftcal.evaluate.comparison import Comparison, compare
 from driftcal.evaluate.record import RAW, ReplayRecord
-from driftcal.evaluate.replay_arrays import events_of
-from driftcal.evaluate.replay_engine import Replay
-from driftcal.evaluate.replay_methods import methods_named, name_of
-from driftcal.evaluate.replay_plan import DEFAULT_BATCH_SIZE, Plan, Unreported
+from driftcal.evaluate.replaying.arrays import events_of
+from driftcal.evaluate.replaying.engine import Replay
+from driftcal.evaluate.replaying.methods import methods_named, name_of
+from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
 from driftcal.live.clock import Duration, as_duration
 
 Methods = str | Calibrator | Sequence[str | Calibrator] | Mapping[str, Calibrator]

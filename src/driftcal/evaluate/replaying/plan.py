@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from driftcal.core import checks
-from driftcal.evaluate.replay_log import Survey
+from driftcal.evaluate.replaying.log import Survey
 from driftcal.live.clock import MAX_SECONDS
 
 Unreported = Literal["ignore", "negative"]

@@ -8,8 +8,8 @@ import numpy as np
 from driftcal.calibrators.refitting.base import Refitting
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats
-from driftcal.evaluate.replay_log import Events
-from driftcal.evaluate.replay_plan import Plan
+from driftcal.evaluate.replaying.log import Events
+from driftcal.evaluate.replaying.plan import Plan
 
 _Lesson = tuple[Floats, Floats, Floats | None]
 

@@ -11,10 +11,10 @@ from driftcal.core import maps
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Ints
 from driftcal.evaluate.record import RAW, ReplayRecord
-from driftcal.evaluate.replay_live import LivePlayer
-from driftcal.evaluate.replay_log import EventQueue, Events, Names, Survey
-from driftcal.evaluate.replay_plan import Plan
-from driftcal.evaluate.replay_rows import RowPlayer
+from driftcal.evaluate.replaying.live import LivePlayer
+from driftcal.evaluate.replaying.log import EventQueue, Events, Names, Survey
+from driftcal.evaluate.replaying.plan import Plan
+from driftcal.evaluate.replaying.rows import RowPlayer
 
 _SCORES_PER_STEP = 65_536
 _NO_SEGMENT = "(none)"
