@@ -15,6 +15,7 @@ NEVER = DELAY_BINS
 """The bin of an outcome that was not reported."""
 
 _MIN_MEMORY = 200.0  # Outcomes of one class.
+_BATCHED = 0.3  # Successive delays correlate at 0.8 if held over weekends, and 0.1 for flights.
 _BY_CHANCE = 3.0  # Standard errors.
 
 # For each class, in issue order: the latest bin, and a fading sum of squared steps between bins.
@@ -35,12 +36,11 @@ class Delays(Part):
     Attributes:
         silence: For each bin and class, the chance that an outcome is still unreported after it.
         known: For each class, how many outcomes tell its delays from those of the others.
-        unsteadiness: The highest correlation, in any class, between the delays of neighbouring
-            forecasts. It is near 1 if reports are held back and come together.
+            It is 0 while reports come in batches, since no one distribution then fits a cohort.
         since: When the first of the events was issued.
     """
 
-    _arrays = ("_counts", "_steps", "_coverage", "silence", "known", "unsteadiness", "since")
+    _arrays = ("_counts", "_steps", "_coverage", "silence", "known", "since")
 
     def __init__(self, n_classes: int) -> None:
         self._counts = np.zeros((n_classes, NEVER + 1))
@@ -48,7 +48,7 @@ class Delays(Part):
         self._coverage = np.zeros(2)  # Events with an outcome, and all events.
         self.silence = np.ones((DELAY_BINS, n_classes))
         self.known = np.zeros(n_classes)
-        self.unsteadiness, self.since = 0.0, math.inf
+        self.since = math.inf
 
     def learn(
         self, outcomes: Floats, bins: NDArray[np.int16], times: Ints, dropped: int, kept: float
@@ -58,15 +58,17 @@ class Delays(Part):
             self.since = min(self.since, float(times[0]))
         self._coverage *= kept
         self._coverage += (outcomes.size, outcomes.size + dropped)
-        self.unsteadiness = _count(self._counts, self._steps, outcomes, bins, kept)
+        correlation = _count(self._counts, self._steps, outcomes, bins, kept)
         _tabulate(self.silence, self.known, self._counts, self._coverage[0] / self._coverage[1])
+        if correlation > _BATCHED:
+            self.known[:] = 0.0
 
 
 @kernel
 def _count(
     counts: Floats, steps: Floats, outcomes: Floats, bins: NDArray[np.int16], kept: float
 ) -> float:
-    """Fade the counts and steps, and add to them. Returns the unsteadiness."""
+    """Fade the counts and steps, and add to them. Returns the highest class's `_correlation`."""
     added, squares, worst = np.zeros(counts.shape), np.zeros(len(counts)), 0.0
     for row in range(outcomes.size):
         lower, upper = split(outcomes[row])
@@ -87,7 +89,7 @@ def _count(
 
 @loop_kernel
 def _correlation(counts: Floats, squared_steps: float) -> float:
-    """That of successive delays, 1 - E[step²] / (2·variance), less what chance may give."""
+    """The correlation of successive delays, 1 - E[step²] / (2·variance), less chance."""
     n = total = squares = 0.0
     for delay in range(counts.size):
         n += counts[delay]

@@ -42,6 +42,9 @@ _LOG_ODDS_OF_STEP = math.log(0.003)
 _LOG_ODDS_OF_OLD_ERROR = math.log(0.03)
 _LOG_ODDS_OF_NEW_ERROR = math.log(0.5)
 
+MIN_KNOWN = 10.0
+"""With fewer outcomes of a class than this, its delays are taken as unknown."""
+
 _STALL = 3.0
 """When a class misses this many reports in a row, further silence is put down to its feed."""
 
@@ -62,7 +65,6 @@ def propose(
 ) -> int:
     """Write each expert's shift of each class, and return how many reports they rest on.
 
-    `known` is how many outcomes each class's delays are worth, or 0 if they are unknown.
     `is_new` says that the model is little tried, which makes an error likelier.
     """
     n_classes, span = sums.shape[1], cohort_span(window)
@@ -93,7 +95,7 @@ def propose(
                         fading[k, memory, column] += _FADES[age, memory] * cohort[k, column]
     for k in range(n_classes):
         shifts[k, CERTAIN] = _certain_shift(k, sums, now // span, events, silent, cohort[k])
-        if not known[k]:
+        if known[k] < MIN_KNOWN:
             for expert in range(STEP, N_EXPERTS):
                 shifts[k, expert] = shifts[k, CERTAIN]
             continue

@@ -11,7 +11,7 @@ from driftcal.live.cohorts import Cohorts
 from driftcal.live.delays import Delays
 from driftcal.live.hindsight import Hindsight, blend
 from driftcal.live.part import Part
-from driftcal.live.provisional import N_EXPERTS, propose
+from driftcal.live.provisional import MIN_KNOWN, N_EXPERTS, propose
 from driftcal.live.settings import Settings
 from driftcal.live.shrinkage import POOL
 
@@ -20,7 +20,6 @@ SAMPLE = 512
 
 _NEW_FOR = 2  # Windows: one until anything closes, and one for the calibrator to learn.
 _NEWS_WORTH_HEARING = 1 / 256  # New reports, as a share of those in open windows.
-_MIN_KNOWN = 10.0  # With fewer outcomes of a class, its delays are taken as unknown.
 _UNBORN = np.iinfo(np.int64).max
 
 
@@ -82,10 +81,7 @@ class Version(Part):
         # Delays are unknown until a window has closed, and hindsight takes another to expose any
         # that mislead. The first may come from one odd hour or season, so trust in them grows.
         experience = max((now - delays.since) / window - 1, 0)
-        known = np.minimum(delays.known, _MIN_KNOWN + 20 * experience**2 if experience else 0.0)
-        known[known < _MIN_KNOWN] = 0.0
-        if delays.unsteadiness:  # Delays that move together tell as much as this many would.
-            known = np.minimum(known, 1 / delays.unsteadiness)
+        known = np.minimum(delays.known, MIN_KNOWN + 20 * experience**2 if experience else 0.0)
         trust = min(0.25 + experience / 2, 1.0)
         self._n_heard = propose(
             self.shifts,
