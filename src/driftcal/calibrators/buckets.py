@@ -235,7 +235,7 @@ class PerBucketEMA(_Bucketed, kind="ema"):
     @property
     def has_seen(self) -> NDArray[np.bool_]:
         """Which buckets have had a row."""
-        return np.not_equal(self._rates, maps.UNSEEN)
+        return self._rates > maps.UNSEEN
 
     def reset(self) -> None:
         """Forget everything learned, and keep the settings."""

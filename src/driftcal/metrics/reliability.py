@@ -85,7 +85,8 @@ def _equal_count_edges(rows: Rows, n_bins: int) -> Floats:
     below, above = (
         weight_before[np.searchsorted(ordered, tied, side)] for side in ("left", "right")
     )
-    return np.where(cuts - below < above - cuts, tied, np.nextafter(tied, 2))  # The nearer side.
+    is_nearer_below = cuts - below < above - cuts
+    return np.asarray(np.where(is_nearer_below, tied, np.nextafter(tied, 2)))
 
 
 @loop_kernel

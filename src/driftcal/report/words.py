@@ -40,7 +40,8 @@ def percent(share: float) -> str:
 
 def points(share: float) -> str:
     """0.041 as 4.1, for the ends of a percentage's interval."""
-    return number(100 * share, 3 if abs(share) >= 0.0995 else 2)
+    rounded = float(f"{100 * share:.2g}")  # So that 9.99 is 10.0, like its neighbours.
+    return number(100 * share, 2) if abs(rounded) < 10 else number(round(100 * share, 1), 3)
 
 
 def span(estimate: Estimate, style: Callable[[float], str] = number) -> str:
