@@ -126,9 +126,10 @@ def _report(
     for position in positions:
         row = rows[position]
         k, upper = split(row["outcome"])
-        heard[k] = max(heard[k], time)
-        if upper:
-            heard[k + 1] = max(heard[k + 1], time)
+        if heard[k] < time:
+            heard[k] = time
+        if upper and heard[k + 1] < time:
+            heard[k + 1] = time
         if not 0 <= row["time"] - number * span < span:  # Spares most rows a slow division.
             number = row["time"] // span
         if row["version"] == version and ring[number % RING]["number"] == number:

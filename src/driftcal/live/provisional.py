@@ -109,6 +109,8 @@ def propose(
 @loop_kernel
 def _stalled_for(k: int, ring: Rows, sums: Floats, quiet: float, window: int) -> float:
     """How much of the time that a class has been `quiet` is put down to its feed."""
+    if quiet <= 0.0:
+        return 0.0
     expected = 0.0
     for place in range(RING):
         if ring[place]["events"]:
