@@ -1,6 +1,5 @@
 """Keeps a deployed classifier's probabilities true as outcomes arrive and the world drifts."""
 
-from driftcal import evaluate, live, metrics
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
 from driftcal.calibrators.buckets import MWUCalibrator, OnlineSGD, PerBucketEMA
@@ -15,30 +14,62 @@ from driftcal.core.frozen import FrozenMap
 from driftcal.core.state import StateError
 from driftcal.core.storage import load, save
 from driftcal.core.tally import Tally
-from driftcal.evaluate import *  # noqa: F403
-from driftcal.live import *  # noqa: F403
-from driftcal.metrics import *  # noqa: F403
+from driftcal.evaluate import ReplayResult, replay
+from driftcal.live import LateOutcomesWarning, LiveCalibrator, LiveStatus, Resolution
+from driftcal.metrics import (
+    Estimate,
+    RunningSummary,
+    brier_score,
+    calibration_intercept,
+    calibration_slope,
+    classwise_ece,
+    debiased_ece,
+    decompose,
+    expected_calibration_error,
+    log_loss,
+    observed_over_expected,
+    reliability_curve,
+    smooth_ece,
+    top_label_ece,
+)
 
 __version__ = "0.1.0"
 __all__ = [
     "AutoCalibrator",
     "AutoMulticlassCalibrator",
     "Calibrator",
+    "Estimate",
     "FrozenMap",
     "IsotonicCalibrator",
+    "LateOutcomesWarning",
+    "LiveCalibrator",
+    "LiveStatus",
     "MWUCalibrator",
     "OnlinePlattScaling",
     "OnlineSGD",
     "OnlineTemperatureScaling",
     "PerBucketEMA",
     "PlattScaling",
+    "ReplayResult",
+    "Resolution",
+    "RunningSummary",
     "StateError",
     "StreamingIsotonicCalibrator",
     "Tally",
     "TemperatureScaling",
+    "brier_score",
+    "calibration_intercept",
+    "calibration_slope",
+    "classwise_ece",
+    "debiased_ece",
+    "decompose",
+    "expected_calibration_error",
     "load",
+    "log_loss",
+    "observed_over_expected",
+    "reliability_curve",
+    "replay",
     "save",
+    "smooth_ece",
+    "top_label_ece",
 ]
-__all__ += evaluate.__all__
-__all__ += live.__all__
-__all__ += metrics.__all__

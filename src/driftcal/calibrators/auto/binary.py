@@ -26,7 +26,7 @@ from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_erro
 from driftcal.calibrators.auto.history import (
     History,
     age_of,
-    longest_lag,
+    begin_batch,
     new_history,
     recall,
     remember,
@@ -141,7 +141,7 @@ def _learn_rows(
     """Tally the rows a step at a time, in order. A heavy row may straddle steps."""
     sums, cells, progress = np.zeros((3, N_CELLS)), cells_of(scores), history.progress[0]
     left = batch_weight = total_weight(weights, scores.size)
-    lag = longest_lag(history, as_of, n_seen, batch_weight)
+    lag = begin_batch(history, as_of, n_seen, batch_weight)
     row, used, issued = 0, 0.0, n_seen
     while row < scores.size:
         size = tapered_step(left, batch_weight, scores.size, progress["weight"])

@@ -89,8 +89,8 @@ def stamp_at(as_of: Ints, row: int, n_seen: int) -> int:
 
 
 @loop_kernel
-def longest_lag(history: History, as_of: Ints, n_seen: int, batch_weight: float) -> float:
-    """Begin a batch, and say how old the state that judges its rows may be.
+def begin_batch(history: History, as_of: Ints, n_seen: int, batch_weight: float) -> float:
+    """Note a new batch, and say how old the state that judges its rows may be.
 
     A batch that is long, or outweighs all before it, counts as a series of steps, each as late as
     its first row. If the batch before was long too, the next map will be in use for as long, so the

@@ -7,7 +7,7 @@ from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_erro
 from driftcal.calibrators.auto.history import (
     History,
     age_of,
-    longest_lag,
+    begin_batch,
     new_history,
     recall,
     remember,
@@ -141,7 +141,7 @@ def _learn_rows(
     """Teach the experts row by row, and renew the mix and the history a step at a time."""
     rows, progress, q = classes.size, history.progress[0], np.empty(logits.shape[1])
     left = batch_weight = total_weight(weights, rows)
-    lag = longest_lag(history, as_of, n_seen, batch_weight)
+    lag = begin_batch(history, as_of, n_seen, batch_weight)
     fastest = fastest_drift(batch_weight)
     row, used, issued = 0, 0.0, n_seen
     taken, taken_weight = np.empty(rows, np.int64), np.empty(rows)
