@@ -12,7 +12,7 @@ demo: .venv/.base .venv/.kernels  ## Replay a real model's log, and write build/
 test: setup lint  ## Lint, types, and every test that needs only Python
 	$(BIN)/pytest -q -n auto -m "not system"
 
-test-all: .venv/.test-all .venv/.kernels  ## The tests that need Java, PostgreSQL or Chromium
+test-all: .venv/.test-all .venv/.kernels  ## The tests that need Java, PostgreSQL, Chromium or curl
 	$(BIN)/pytest -q -m system
 
 lint: .venv/.test

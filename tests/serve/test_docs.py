@@ -11,6 +11,7 @@ from tests.serve.servers import forecasts
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.system  # It needs curl.
 def test_the_manual_runs_and_prints_what_it_shows(launch, start, tmp_path):
     server = launch(tmp_path / "streams")
     (tmp_path / "examples").symlink_to(ROOT / "examples")

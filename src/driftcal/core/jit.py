@@ -32,7 +32,10 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 def _compile(function: Function, **options: Any) -> Function:
     if numba.config.DISABLE_JIT:
         return function
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # A callee that stayed a function would run as whichever copy of it was loaded first. Copies
+    # round differently, so a restart would not reproduce a state bit for bit.
+    shared = {"forceinline": True, "no_cfunc_wrapper": True, "nogil": True, "error_model": "numpy"}
+    compiled = numba.njit(**shared, **options)(function)
     with suppress(RuntimeError):  # No folder is writable: compile afresh in each process.
         compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
@@ -52,8 +55,8 @@ def loop_kernel(function: Function) -> Function:
 
 
 def formula(function: Function) -> Function:
-    """Compile a few lines, in the order written, to be inlined into the kernels that call them."""
-    return _compile(function, fastmath={"contract"}, _nrt=False, forceinline=True)
+    """Compile a few lines of arithmetic, in the order written, for kernels to call."""
+    return _compile(function, fastmath={"contract"}, _nrt=False)
 
 
 def with_fixed_types(compiled: Function) -> Function:
