@@ -68,5 +68,6 @@ def run():
 
 def seconds_to_run(program):
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", program], check=True)
+    # -E ignores any setting that would stop Python from caching its own bytecode.
+    subprocess.run([sys.executable, "-E", "-c", program], check=True)
     return time.perf_counter() - start

@@ -29,8 +29,9 @@ def race(
     """Each contender's best seconds per call. They take turns, so noise falls on all alike."""
     calls = []
     for contender in contenders:
-        contender()  # Compile, and fill caches.
-        calls.append(max(1, int(seconds / _time(contender, 1))))
+        # The first calls compile and fill caches, and an untrained calibrator skips work.
+        warm = min(_time(contender, 1) for _ in range(3))
+        calls.append(max(1, int(seconds / warm)))
     laps = [[_time(c, n) for c, n in zip(contenders, calls, strict=True)] for _ in range(rounds)]
     return [min(times) for times in zip(*laps, strict=True)]
 

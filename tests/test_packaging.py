@@ -6,6 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import driftcal
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -45,3 +47,20 @@ def test_the_wheel_is_whole_and_works_where_nothing_is_writable(tmp_path):
     assert Path(location).is_relative_to(site)
     assert forecast == "0.25"
     assert not list(site.rglob("*.nbi"))
+
+
+def test_a_new_process_loads_kinds_and_names_that_it_has_not_imported(tmp_path):
+    driftcal.save(driftcal.LiveCalibrator("1h"), tmp_path / "live")
+    driftcal.save(driftcal.RunningSummary(), tmp_path / "summary")
+    program = """
+import sys, driftcal
+print("driftcal.live" in sys.modules, hasattr(driftcal, "nothing"))
+print(*(type(driftcal.load(name)).__name__ for name in ("summary", "live")))
+from driftcal import *
+"""
+    assert output_of(program, cwd=tmp_path) == [
+        "False",
+        "False",
+        "RunningSummary",
+        "LiveCalibrator",
+    ]

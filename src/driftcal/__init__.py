@@ -1,5 +1,8 @@
 """Keeps a deployed classifier's probabilities true as outcomes arrive and the world drifts."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
 from driftcal.calibrators.buckets import MWUCalibrator, OnlineSGD, PerBucketEMA
@@ -11,27 +14,29 @@ from driftcal.calibrators.refitting.temperature import TemperatureScaling
 from driftcal.calibrators.streaming_isotonic import StreamingIsotonicCalibrator
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.state import StateError
+from driftcal.core.state import MODULES_OF_KINDS, StateError
 from driftcal.core.storage import load, save
 from driftcal.core.tally import Tally
-from driftcal.evaluate import ReplayResult, replay
-from driftcal.live import LateOutcomesWarning, LiveCalibrator, LiveStatus, Resolution
-from driftcal.metrics import (
-    Estimate,
-    RunningSummary,
-    brier_score,
-    calibration_intercept,
-    calibration_slope,
-    classwise_ece,
-    debiased_ece,
-    decompose,
-    expected_calibration_error,
-    log_loss,
-    observed_over_expected,
-    reliability_curve,
-    smooth_ece,
-    top_label_ece,
-)
+
+if TYPE_CHECKING:
+    from driftcal.evaluate import ReplayResult, replay
+    from driftcal.live import LateOutcomesWarning, LiveCalibrator, LiveStatus, Resolution
+    from driftcal.metrics import (
+        Estimate,
+        RunningSummary,
+        brier_score,
+        calibration_intercept,
+        calibration_slope,
+        classwise_ece,
+        debiased_ece,
+        decompose,
+        expected_calibration_error,
+        log_loss,
+        observed_over_expected,
+        reliability_curve,
+        smooth_ece,
+        top_label_ece,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -73,3 +78,18 @@ __all__ = [
     "smooth_ece",
     "top_label_ece",
 ]
+
+# A process that only calibrates starts a fifth sooner without the upper layers.
+MODULES_OF_KINDS.update(running_summary="driftcal.metrics", live="driftcal.live")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for layer in ("metrics", "live", "evaluate") if name in __all__ else ():
+            module = importlib.import_module(f"driftcal.{layer}")
+            if name in module.__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'driftcal' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

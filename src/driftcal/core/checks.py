@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import MASKED_BELOW
 from driftcal.core.types import Floats, Ints, Scale
 
@@ -91,14 +91,17 @@ def is_number(values: ArrayLike) -> bool:
     return isinstance(values, float) or np.ndim(values) == 0
 
 
-@loop_kernel
+@formula
 def _all_within(values: Floats, high: float) -> bool:
-    within = True
+    """Floats from +0 up are in the order of their bits, which are quicker to compare."""
+    limit, signs = np.float64(high).view(np.int64), 0
     for row in range(values.size):
-        within &= (values[row] >= 0.0) & (values[row] <= high)
-    return within
+        bits = np.float64(values[row] + 0.0).view(np.int64)  # The sum turns -0 into +0.
+        signs |= int(bits | (limit - bits))
+    return signs >= 0
 
 
+@with_fixed_types
 @loop_kernel
 def _both_within_one(scores: Floats, outcomes: Floats) -> bool:
     return _all_within(scores, 1.0) and _all_within(outcomes, 1.0)

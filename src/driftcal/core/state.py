@@ -1,5 +1,6 @@
 """State as plain data, and the objects that can be rebuilt from it."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -45,6 +46,9 @@ class State:
 
 _KINDS: dict[str, type["Saveable"]] = {}
 
+MODULES_OF_KINDS: dict[str, str] = {}
+"""Where to find the kinds that `import driftcal` does not load."""
+
 
 class Saveable(ABC):
     """Saves, pickles and copies through its `State`. Declared as `class A(Saveable, kind="a")`."""
@@ -79,6 +83,8 @@ def state_of(saveable: Saveable) -> State:
 
 def restore(state: State) -> Any:
     """Rebuild the object that a state describes."""
+    if state.kind in MODULES_OF_KINDS:
+        importlib.import_module(MODULES_OF_KINDS[state.kind])
     if state.kind not in _KINDS:
         raise StateError(f"it holds a {state.kind!r}, which needs a newer driftcal")
     try:
