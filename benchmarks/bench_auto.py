@@ -1,6 +1,5 @@
 """The self-tuning calibrators' speed and size."""
 
-import itertools
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -10,15 +9,7 @@ from scipy.special import softmax
 import driftcal
 from benchmarks.harness import Result, costs, faster, race
 from benchmarks.rivals import streamcal
-from benchmarks.streams import binary_batch, multiclass_batch
-
-
-def streaming(calibrator, batches):
-    """Fresh rows on every call, after a warm-up: one batch over and over is unlike any real use."""
-    upcoming = itertools.cycle(batches)
-    for batch in batches:
-        calibrator.update(*batch)
-    return lambda: calibrator.update(*next(upcoming))
+from benchmarks.streams import binary_batch, multiclass_batch, streaming
 
 
 def run():

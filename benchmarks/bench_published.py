@@ -10,7 +10,7 @@ import numpy as np
 import driftcal
 from benchmarks.harness import Result, duration, faster, race
 from benchmarks.rivals import streamcal
-from benchmarks.streams import binary_batch, multiclass_batch
+from benchmarks.streams import binary_batch, multiclass_batch, streaming
 
 
 def numpy_temperature_loop(logits, classes, rate=0.01):
@@ -25,11 +25,18 @@ def numpy_temperature_loop(logits, classes, rate=0.01):
 
 def run():
     old = streamcal("0.1.0")
-    for rows, target in ((2000, 12), (1, 15), (1_000_000, 10)):
-        p, y = binary_batch(rows)
-        pair = (partial(package.MWUCalibrator(50).update, p, y) for package in (driftcal, old))
+    for rows, count, target in ((2000, 100, 12), (1, 1000, 15), (1_000_000, 2, 10)):
+        batches = [binary_batch(rows, seed) for seed in range(count)]
+        pair = (streaming(package.MWUCalibrator(50), batches) for package in (driftcal, old))
         work = f"`MWUCalibrator.update`, {rows:,} row{'s' * (rows > 1)}, 50 buckets"
         yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", target)
+
+    # The processor learns a repeated batch's branches, which helps streamcal's binary search.
+    pair = (
+        streaming(package.MWUCalibrator(50), [binary_batch(2000)]) for package in (driftcal, old)
+    )
+    work = "`MWUCalibrator.update`, the same 2,000 rows over and over"
+    yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", None)
 
     batches = [binary_batch(2000, seed) for seed in range(20)]
 
@@ -60,14 +67,23 @@ def run():
     work = "`StreamingIsotonicCalibrator.update`, 2,000 rows"
     yield faster(work, *race(*pair), "streamcal 0.2.0", 50)
 
-    program = "import driftcal; c = driftcal.AutoCalibrator(); c.learn(.3, 1); c.calibrate(.3)"
-    first, *later = (seconds_to_run(program) for _ in range(6))
-    work = "Start Python, import, learn and forecast, from the second run on"
-    yield Result(work, float(np.median(later)), " s", at_most=1, detail=f"first {duration(first)}")
+    until_forecast, until_exit = np.median([start_up() for _ in range(8)][1:], axis=0)
+    work = "From launching Python to a trained `AutoCalibrator`'s forecast, after the first run"
+    yield Result(work, until_forecast, " s", at_most=1, detail=f"{duration(until_exit)} to exit")
 
 
-def seconds_to_run(program):
-    start = time.perf_counter()
+FIRST_FORECAST = """
+import time, driftcal
+calibrator = driftcal.AutoCalibrator()
+calibrator.learn(0.3, 1)
+calibrator.calibrate(0.3)
+print(time.time())
+"""
+
+
+def start_up():
+    """Seconds until a new process has made its forecast, and until it has ended."""
+    start = time.time()
     # -E ignores any setting that would stop Python from caching its own bytecode.
-    subprocess.run([sys.executable, "-E", "-c", program], check=True)
-    return time.perf_counter() - start
+    forecast_at = subprocess.check_output([sys.executable, "-E", "-c", FIRST_FORECAST])
+    return float(forecast_at) - start, time.time() - start

@@ -63,7 +63,7 @@ def speed(log: DataFrame) -> Iterator[Result]:
         return groups.agg(F.count("*"), F.sum("y"), F.sum("p")).toArrow()
 
     learning, grouping = race(
-        lambda: spark.learn(driftcal.AutoCalibrator(), log, **COLUMNS), bare_group_by, rounds=5
+        lambda: spark.learn(driftcal.AutoCalibrator(), log, **COLUMNS), bare_group_by, rounds=9
     )
     work = f"{ROWS:,} rows"
     yield costs(f"`spark.learn`, {work}, {STEPS} steps", learning, grouping, "a bare group-by", 1.5)

@@ -50,7 +50,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 1e-9:.3g} ns"
 
 
-def faster(work: str, ours: float, theirs: float, rival: str, at_least: float) -> Result:
+def faster(work: str, ours: float, theirs: float, rival: str, at_least: float | None) -> Result:
     """How many times faster than a rival, from seconds."""
     detail = f"{duration(ours)} against {duration(theirs)}"
     return Result(work, theirs / ours, f"× the speed of {rival}", at_least, None, detail)

@@ -1,5 +1,7 @@
 """Simulated scores and outcomes with a known truth."""
 
+import itertools
+
 import numpy as np
 from scipy.special import expit, logit
 
@@ -16,3 +18,11 @@ def multiclass_batch(rows, n_classes, seed=0):
     rng = np.random.default_rng(seed)
     truth = rng.normal(0, 2, (rows, n_classes))
     return 1.5 * truth, (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
+
+
+def streaming(calibrator, batches):
+    """Fresh rows on every call, after a warm-up: one batch over and over is unlike any real use."""
+    upcoming = itertools.cycle(batches)
+    for batch in batches:
+        calibrator.update(*batch)
+    return lambda: calibrator.update(*next(upcoming))
