@@ -29,7 +29,7 @@ def run():
         batches = [binary_batch(rows, seed) for seed in range(count)]
         pair = (streaming(package.MWUCalibrator(50), batches) for package in (driftcal, old))
         work = f"`MWUCalibrator.update`, {rows:,} row{'s' * (rows > 1)}, 50 buckets"
-        yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", target)
+        yield faster(work, *race(*pair, seconds=0.04), "streamcal 0.1.0's MWU", target)
 
     # The processor learns a repeated batch's branches, which helps streamcal's binary search.
     pair = (
