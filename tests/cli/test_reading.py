@@ -73,6 +73,8 @@ def test_spellings_of_a_table_agree(replay, text):
         ("LOG.CSV.GZ", gzip.compress(CLEAN.encode())),
         ("it's [a]* {log}?.csv", CLEAN),
     ],
+    # Not the content: gzip stamps it with the time, and parallel workers must agree on the ids.
+    ids=["jsonl", "windows ndjson", "loose types", "gzip", "glob characters"],
 )
 def test_other_formats_and_names(replay, name, content):
     assert raw_brier(replay(content, "--weight", "w", name=name)) == pytest.approx(BRIER)
