@@ -27,7 +27,7 @@ def test_keep_rate_corrects_the_first_forecast():
 def test_calibrated_streams_are_left_alone_whichever_outcome_comes_first(scenario):
     events = simulate(scenario, 0)
     assert excess_loss(events, simulation.live(scenario, events)) < 0.001
-    assert excess_loss(events, simulation.on_arrival(scenario, events)) > 0.002
+    assert excess_loss(events, simulation.on_arrival(scenario, events)) > 0.001
 
 
 @pytest.mark.parametrize("scenario", DELAYS)

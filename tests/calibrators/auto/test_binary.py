@@ -44,6 +44,18 @@ def test_it_does_no_harm_where_a_fixed_memory_does(centre, batch, delay):
     assert nats(y, forecasts_of(driftcal.PerBucketEMA(), p, y, batch, delay)) - nats(y, p) > 8
 
 
+def test_a_lucky_start_does_no_harm_while_outcomes_are_late():
+    """Most harm is done early, and its tail shows only over many streams."""
+
+    def harm(seed):
+        p, y, _ = stream(20_000, centre=0, seed=seed)
+        return nats(y, forecasts_of(AutoCalibrator(), p, y, 50, 20)) - nats(y, p)
+
+    harms = list(map(harm, range(100)))
+    assert max(harms) <= 8
+    assert np.mean(harms) < 0.5
+
+
 @pytest.mark.parametrize(
     "truth",
     [lambda z: z - 2, lambda z: 0.3 * z, lambda z: 2 * z + 1, lambda z: 2 * np.tanh(2 * z)],

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit
+from sklearn.metrics import log_loss
 
 from driftcal import Tally
 from driftcal.calibrators.auto import curves, drift, history, mixing
@@ -26,6 +27,18 @@ def test_the_shares_are_the_minimum_over_the_simplex(seed):
     on_simplex = {"type": "eq", "fun": lambda w: w.sum() - 1}
     oracle = minimize(loss, start, bounds=[(0, 1)] * 8, constraints=on_simplex, tol=1e-13)
     assert_allclose(mix.shares, oracle.x, atol=1e-5)
+
+
+def test_the_gain_is_close_to_the_log_loss_saved():
+    rng = np.random.default_rng(0)
+    q = expit(rng.normal(size=5000) + np.array([[0], [0.3], [-0.2]]))
+    y, mix = rng.random(5000) < q[1], mixing.new_mix(np.array([0.2, 0.7, 0.1]))
+    d, reference = q.copy(), np.empty(5000)
+    mixing.depart(mix, d, reference, 5000)
+    variance = reference * (1 - reference)
+    mixing.add_evidence(mix, d, 1 / variance, (y - reference) / variance, 5000)
+    saved = log_loss(y, q[0], normalize=False) - log_loss(y, mix.shares @ q, normalize=False)
+    assert mixing.gain(mix) == pytest.approx(saved, rel=0.05)
 
 
 @pytest.mark.parametrize("rows", [1, 30, 3000])

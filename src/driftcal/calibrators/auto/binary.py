@@ -158,7 +158,7 @@ def _learn_rows(
         issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
         past = recall(history, issued, lag)
         _step(experts, history, mix, hedge, sums, past, n_seen + row + (used > 0.0))
-    blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)
+    blend(hedge, mix, STEADY, n_seen - issued, n_seen + row)
 
 
 @kernel
@@ -183,7 +183,7 @@ def _learn_sums(
             for cell in range(N_CELLS):
                 part[column, cell] = sums[column, cell] * (size / whole)
         _step(experts, history, mix, hedge, part, recall(history, as_of, np.inf), rows_seen)
-    blend(hedge, mix.shares, STEADY, n_seen - as_of, rows_seen)
+    blend(hedge, mix, STEADY, n_seen - as_of, rows_seen)
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""Distrusting the fitted mix while outcomes are both late and bursty.
+"""Two reasons to distrust the fitted mix: it has shown no gain, or outcomes are late and bursty.
+
+Shares fitted to noise always seem to gain a nat or two, and with late outcomes they stay in use
+long after. So until the gain is more than chance explains, most of the forecast is the raw score.
 
 When outcomes come in runs, rows are far from independent, and a few delays' worth of them can make
 a poor expert look certain to win. So some of the forecast is handed to a fixed set of steady
@@ -11,9 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftcal.calibrators.auto.mixing import IDENTITY, Mix, gain
 from driftcal.core.jit import loop_kernel
 from driftcal.core.types import Floats
 
+_LUCKY_GAIN = 4.0  # In nats. Chance seldom gives more.
+_LEAST_TRUST = 0.2
 _RUN = 100.0  # Errors are summed over about this many events.
 _BURSTY = 3.0  # Run sums with less than this many times their expected square are taken as noise.
 _DELAYS_TO_TRUST = 12.0
@@ -47,12 +53,17 @@ def note_errors(hedge: Hedge, errors: Floats, variance: float, weight: float, ke
 
 
 @loop_kernel
-def blend(hedge: Hedge, fitted: Floats, steady: Floats, delay: float, rows_seen: int) -> None:
-    """issued = (1 - h)·fitted + h·steady, with h = burstiness × lateness, each from 0 to 1."""
+def blend(hedge: Hedge, mix: Mix, steady: Floats, delay: float, rows_seen: int) -> None:
+    """issued = (1 - h)·(trust·fitted + (1 - trust)·identity) + h·steady.
+
+    h is burstiness × lateness, each from 0 to 1, and trust rises to 1 with the mix's gain.
+    """
+    trust = 1.0 - (1.0 - _LEAST_TRUST) / (1.0 + (gain(mix) / _LUCKY_GAIN) ** 2)
     totals = hedge.totals[0]
     noise = _BURSTY * (totals["expected"] + 2 * _RUN)
     burstiness = 1.0 - noise / max(totals["observed"], noise)
     lateness = _DELAYS_TO_TRUST * delay / (_DELAYS_TO_TRUST * delay + rows_seen)
-    for expert in range(fitted.size):
-        doubt = burstiness * lateness
-        hedge.issued_shares[expert] = (1.0 - doubt) * fitted[expert] + doubt * steady[expert]
+    doubt = burstiness * lateness
+    for expert in range(steady.size):
+        trusted = trust * mix.shares[expert] + (1.0 - trust) * (expert == IDENTITY)
+        hedge.issued_shares[expert] = (1.0 - doubt) * trusted + doubt * steady[expert]

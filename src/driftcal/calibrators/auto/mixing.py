@@ -12,6 +12,9 @@ import numpy as np
 from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Ints
 
+IDENTITY = 0
+"""The expert that leaves the scores alone."""
+
 _RIDGE = 7.0
 _SMOOTHING = 0.1
 _MEMORY = 15_000.0
@@ -81,6 +84,20 @@ def add_evidence(mix: Mix, d: Floats, curvature: Floats, pull: Floats, n: int) -
         for row in range(n):
             total += pull[row] * d[expert, row]
         evidence[n_experts, expert] += total
+
+
+@loop_kernel
+def gain(mix: Mix) -> float:
+    """By how many nats the present shares beat the identity, over the rows in the evidence."""
+    shares, evidence = mix.shares, mix.evidence
+    saved = evidence[IDENTITY, IDENTITY] / 2 - evidence[-1, IDENTITY]
+    for expert in range(shares.size):
+        if shares[expert] > 0.0:
+            curved = 0.0
+            for other in range(shares.size):
+                curved += evidence[expert, other] * shares[other]
+            saved -= shares[expert] * (curved / 2 - evidence[-1, expert])
+    return max(float(saved), 0.0)
 
 
 @kernel

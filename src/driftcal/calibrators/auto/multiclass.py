@@ -14,6 +14,7 @@ from driftcal.calibrators.auto.history import (
     stamp_at,
 )
 from driftcal.calibrators.auto.mixing import (
+    IDENTITY,
     Mix,
     add_evidence,
     choose_shares,
@@ -165,10 +166,10 @@ def _learn_rows(
             past = recall(history, issued, lag)
             _judge(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
             remember(history, experts.means, n_seen + row + (used > 0.0), size)
-    blend(hedge, mix.shares, STEADY, n_seen - issued, n_seen + row)
+    blend(hedge, mix, STEADY, n_seen - issued, n_seen + row)
     for expert in range(N_EXPERTS):
         hedge.issued_shares[expert] *= 1.0 - _RAW_SHARE
-    hedge.issued_shares[0] += _RAW_SHARE
+    hedge.issued_shares[IDENTITY] += _RAW_SHARE
 
 
 @loop_kernel
