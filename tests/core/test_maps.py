@@ -38,6 +38,16 @@ def test_linear_maps_interpolate_and_never_fall(shape, seed):
     assert (np.diff(forecasts) >= 0).all()
 
 
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -5e-324, np.nextafter(1, 2)])
+@pytest.mark.parametrize("row", [0, 255, 256, 999])
+def test_the_grid_map_checks_every_score_as_it_goes(row, bad):
+    frozen, p = maps.GridMap(grid.EDGES, grid.EDGES), np.resize([-0.0, 0.0, 1.0], 1000)
+    assert_array_equal(frozen.calibrate(p), p)
+    p[row] = bad
+    with pytest.raises(ValueError, match=rf"p_raw\[{row}\] is"):
+        frozen.calibrate(p)
+
+
 def test_the_softmax_map_follows_its_formula():
     rng = np.random.default_rng(0)
     logits, biases, weights = rng.normal(0, 4, (50, 3)), rng.normal(size=(2, 3)), rng.random(3)

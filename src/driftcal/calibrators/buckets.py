@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from driftcal.core import checks, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import ROWS_IN_CACHE, kernel, loop_kernel, with_fixed_types
+from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
 from driftcal.core.maps import between
 from driftcal.core.mathematics import bucket_of, buckets_of, exp, scale_odds, weight_at
 from driftcal.core.types import Floats, Indices, Ints
 
 MAX_BUCKETS = 1_000_000
+_ROWS_IN_CACHE = 1024
 
 
 def _read_only(derived: Floats) -> Floats:
@@ -50,7 +51,7 @@ class _OddsMultipliers(_Bucketed):
         super().reset()
         self._multipliers: Floats = np.ones(self.n_buckets)
         self._sums = _Sums(
-            np.empty(self.n_buckets), np.empty(self.n_buckets), np.empty(ROWS_IN_CACHE, np.uint32)
+            np.empty(self.n_buckets), np.empty(self.n_buckets), np.empty(_ROWS_IN_CACHE, np.uint32)
         )
         self.t = 0
 

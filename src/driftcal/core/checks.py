@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
-from driftcal.core.mathematics import MASKED_BELOW
+from driftcal.core.mathematics import MASKED_BELOW, headroom
 from driftcal.core.types import Floats, Ints, Scale
 
 MAX_WEIGHT = 1e15
@@ -93,18 +93,19 @@ def is_number(values: ArrayLike) -> bool:
 
 @formula
 def _all_within(values: Floats, high: float) -> bool:
-    """Floats from +0 up are in the order of their bits, which are quicker to compare."""
-    limit, signs = np.float64(high).view(np.int64), 0
+    signs = 0
     for row in range(values.size):
-        bits = np.float64(values[row] + 0.0).view(np.int64)  # The sum turns -0 into +0.
-        signs |= int(bits | (limit - bits))
+        signs |= headroom(values[row], high)
     return signs >= 0
 
 
 @with_fixed_types
 @loop_kernel
 def _both_within_one(scores: Floats, outcomes: Floats) -> bool:
-    return _all_within(scores, 1.0) and _all_within(outcomes, 1.0)
+    signs = 0
+    for row in range(scores.size):
+        signs |= headroom(scores[row], 1.0) | headroom(outcomes[row], 1.0)
+    return signs >= 0
 
 
 def _require_within(values: Floats, high: float, name: str, advice: str) -> Floats:
@@ -116,10 +117,14 @@ def _require_within(values: Floats, high: float, name: str, advice: str) -> Floa
     return values
 
 
+def as_scores(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
+    """Scores of shape (n,), whose range is still to be checked."""
+    return as_column(values, name, _ADVICE["score"], rows)
+
+
 def check_scores(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
     """Probabilities of the positive class, shape (n,)."""
-    advice = _ADVICE["score"]
-    return _require_within(as_column(values, name, advice, rows), 1.0, name, advice)
+    return _require_within(as_scores(values, name, rows), 1.0, name, _ADVICE["score"])
 
 
 def check_outcomes(values: ArrayLike, name: str, rows: int | None = None) -> Floats:

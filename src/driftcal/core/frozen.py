@@ -97,8 +97,12 @@ class BinaryForecaster:
     def calibrate(self, p_raw: ArrayLike) -> Any: ...
     def calibrate(self, p_raw: ArrayLike) -> Any:
         """Forecast without learning. A number gives a float, and an array gives an array."""
-        forecasts = self._forecast(checks.check_scores(p_raw, "p_raw"))
+        forecasts = self._check_and_forecast(p_raw)
         return forecasts.item() if checks.is_number(p_raw) else forecasts
+
+    def _check_and_forecast(self, p_raw: ArrayLike) -> Floats:
+        """For maps that can do both in one pass through memory to override."""
+        return self._forecast(checks.check_scores(p_raw, "p_raw"))
 
 
 class MulticlassForecaster:

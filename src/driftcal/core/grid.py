@@ -7,7 +7,8 @@ score on an edge belongs to the cell nearer 1/2, and 1/2 itself to the cell abov
 
 import numpy as np
 
-from driftcal.core.jit import ROWS_IN_CACHE, formula, kernel
+from driftcal.core.jit import formula, kernel
+from driftcal.core.mathematics import headroom
 from driftcal.core.types import Floats, Indices
 
 LOWEST_EXPONENT = -24
@@ -27,6 +28,8 @@ _LOWEST = 2.0**LOWEST_EXPONENT
 _UNDER_LOWEST, _UNDER_HALF = np.nextafter([_LOWEST, 0.5], 0).tolist()
 _FIRST_PART = (1023 + LOWEST_EXPONENT) * PARTS - 1
 _OTHER_MASK, _BITS_OF_PARTS = np.uint64(2**50 - 1), np.float64(PARTS).view(np.uint64)
+
+_ROWS_AT_ONCE = 256  # So few that reading the next scores overlaps with the look-ups.
 
 
 @formula
@@ -54,22 +57,30 @@ def cells_of(scores: Floats) -> Indices:
 
 
 @kernel
-def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> None:
-    """Straight lines between a value at each edge: first the arithmetic, then the look-ups."""
-    rows, side = min(scores.size, ROWS_IN_CACHE), CELLS_PER_SIDE + 1
-    places, shares, lines = np.empty(rows, np.uint32), np.empty(rows), np.empty((2, 2 * side))
+def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> bool:
+    """Straight lines between a value at each edge: first the arithmetic, then the look-ups.
+
+    Returns False, unfinished, if a score is not from 0 to 1.
+    """
+    side = CELLS_PER_SIDE + 1
+    places, lines = np.empty(min(scores.size, _ROWS_AT_ONCE), np.uint64), np.empty((2, 2 * side))
     starts, rises = lines[0], lines[1]
     for depth in range(side):  # Both halves of the table run from their end towards 1/2.
         starts[depth], starts[side + depth] = values[depth], values[N_CELLS - depth]
     for place in range(2 * side - 1):
         rises[place] = starts[place + 1] - starts[place]
     rises[-1] = 0.0
-    for first in range(0, scores.size, ROWS_IN_CACHE):
-        some, out = scores[first : first + ROWS_IN_CACHE], forecasts[first:]
+    for first in range(0, scores.size, _ROWS_AT_ONCE):
+        some, out, signs = scores[first : first + _ROWS_AT_ONCE], forecasts[first:], 0
         for row in range(some.size):
-            s = min(some[row], 1.0 - some[row])
+            p = some[row]
+            s = min(p, 1.0 - p)
             # The cell that reaches down to 0 is squeezed into the part just under the others.
-            depth, shares[row] = _split(max(s, s / 8 + _LOWEST * 7 / 8))
-            places[row] = depth if some[row] < 0.5 else side + depth
+            depth, share = _split(max(s, s / 8 + _LOWEST * 7 / 8))
+            places[row], out[row] = depth if p < 0.5 else side + depth, share
+            signs |= headroom(p, 1.0)
+        if signs < 0:
+            return False
         for row in range(some.size):
-            out[row] = starts[places[row]] + shares[row] * rises[places[row]]
+            out[row] = starts[places[row]] + out[row] * rises[places[row]]
+    return True

@@ -13,9 +13,6 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-ROWS_IN_CACHE = 1024
-"""How many rows a kernel that makes several passes takes at a time."""
-
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
     """numba's disk cache, less the half second it spends importing a compiler it will not use."""

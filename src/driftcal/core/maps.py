@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from driftcal.core import checks, grid
 from driftcal.core.frozen import BinaryForecaster, FrozenMap, MulticlassForecaster
@@ -66,8 +67,12 @@ class GridMap(LinearMap, kind="grid_map"):
 
     def _forecast(self, scores: Floats) -> Floats:
         forecasts = np.empty(scores.size)
-        grid.interpolate_on_grid(forecasts, scores, self.values)
+        if not grid.interpolate_on_grid(forecasts, scores, self.values):
+            checks.check_scores(scores, "p_raw")
         return forecasts
+
+    def _check_and_forecast(self, p_raw: ArrayLike) -> Floats:
+        return self._forecast(checks.as_scores(p_raw, "p_raw"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -81,6 +81,16 @@ def buckets_of(scores: Floats, n_buckets: int) -> Indices:
 
 
 @formula
+def headroom(value: float, high: float) -> int:
+    """A number that is negative unless 0 ≤ value ≤ high, so that `|` gathers a batch's verdict.
+
+    Floats from +0 up are in the order of their bits, which are quicker to compare.
+    """
+    bits = np.float64(value + 0.0).view(np.int64)  # The sum turns -0 into +0.
+    return int(bits | (np.float64(high).view(np.int64) - bits))
+
+
+@formula
 def weight_at(weights: Floats, row: int) -> float:
     """A row's weight; an empty array stands for a weight of 1 on every row."""
     return weights[row] if weights.size else 1.0

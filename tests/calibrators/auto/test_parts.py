@@ -46,7 +46,7 @@ def test_the_filter_agrees_with_dense_laplace_approximation(rows):
     rng = np.random.default_rng(0)
     z = rng.normal(0, 3, rows)
     tally = Tally.of(expit(z), rng.random(rows) < expit(z / 2 + 1))
-    points = curves.new_points()
+    points = curves.new_points(tally.weight.size)
     n, weight = curves.take_points(
         points, np.stack([tally.weight, tally.positives, tally.score_sum])
     )

@@ -142,7 +142,7 @@ def _learn_rows(
     sums, cells, progress = np.zeros((3, N_CELLS)), cells_of(scores), history.progress[0]
     left = batch_weight = total_weight(weights, scores.size)
     lag = begin_batch(history, as_of, n_seen, batch_weight)
-    row, used, issued = 0, 0.0, n_seen
+    row, used, issued, points = 0, 0.0, n_seen, new_points(min(scores.size, N_CELLS))
     while row < scores.size:
         size = tapered_step(left, batch_weight, scores.size, progress["weight"])
         room, first_row = size if size < left else np.inf, row
@@ -157,7 +157,7 @@ def _learn_rows(
         left -= size
         issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
         past = recall(history, issued, lag)
-        _step(experts, history, mix, hedge, sums, past, n_seen + row + (used > 0.0))
+        _step(experts, history, mix, hedge, sums, points, past, n_seen + row + (used > 0.0))
     blend(hedge, mix, STEADY, n_seen - issued, n_seen + row)
 
 
@@ -173,7 +173,7 @@ def _learn_sums(
     rows_seen: int,
 ) -> None:
     """A tally that outweighs all before it is learned in growing parts, so the mix has evidence."""
-    part = np.empty(sums.shape)
+    part, points = np.empty(sums.shape), new_points(N_CELLS)
     left = whole = total_weight(sums[WEIGHT], N_CELLS)
     while left > 0.0:
         size = max(history.progress[0]["weight"], whole / 16)
@@ -182,7 +182,8 @@ def _learn_sums(
         for column in range(sums.shape[0]):
             for cell in range(N_CELLS):
                 part[column, cell] = sums[column, cell] * (size / whole)
-        _step(experts, history, mix, hedge, part, recall(history, as_of, np.inf), rows_seen)
+        past = recall(history, as_of, np.inf)
+        _step(experts, history, mix, hedge, part, points, past, rows_seen)
     blend(hedge, mix, STEADY, n_seen - as_of, rows_seen)
 
 
@@ -193,11 +194,12 @@ def _step(
     mix: Mix,
     hedge: Hedge,
     sums: Floats,
+    points: Points,
     past: int,
     rows_seen: int,
 ) -> None:
     """Judge the experts as they were in slot `past`, then teach them. Empties `sums`."""
-    points, progress = new_points(), history.progress[0]
+    progress = history.progress[0]
     n, weight = take_points(points, sums)
     if n == 0:
         return

@@ -37,9 +37,8 @@ class Points(NamedTuple):
 
 
 @kernel
-def new_points() -> Points:
-    """Room for every cell."""
-    n = grid.N_CELLS
+def new_points(n: int) -> Points:
+    """Room for n cells."""
     return Points(np.empty(n), np.empty(n), np.empty(n, np.uint32), np.empty(n))
 
 
@@ -98,8 +97,8 @@ def make_increasing(
 @kernel
 def tabulate(curves: Floats, shares: Floats, first: int, last: int) -> Floats:
     """The mix's forecast at each edge of the grid, filled in from edge `first` to edge `last`."""
-    values, one_expert = np.zeros(_EDGES.size), np.empty(_EDGES.size)
-    wanted, n = values[first:], last + 1 - first
+    values, n = np.zeros(_EDGES.size), last + 1 - first
+    wanted, one_expert = values[first:], np.empty(n)
     for expert in range(shares.size):
         if shares[expert] > 0.0:
             forecast_points(one_expert, curves[expert], _EDGE_KNOT[first:], _EDGE_SHARE[first:], n)
