@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -144,6 +145,21 @@ def test_one_bad_row_is_named_and_changes_nothing(make, argument, value, shown):
             verb(*(a.tolist() for a in arguments))
     assert calibrator.n_seen == 300
     assert_array_equal(future_of(calibrator), future_of(trained(make, 1)))
+
+
+@binary
+@pytest.mark.parametrize("rows", [1, 3000])
+@pytest.mark.parametrize("value", [np.nan, -1e-9, 1.5])
+@pytest.mark.parametrize(("argument", "name"), [(0, "p_raw"), (1, "y")])
+def test_a_bad_row_is_caught_in_arrays_that_need_no_conversion(make, argument, name, value, rows):
+    calibrator, arguments = trained(make, 1), [np.full(rows, 0.3), np.ones(rows)]
+    arguments[argument][-1] = value
+    for verb, weights in itertools.product(
+        (calibrator.learn, calibrator.update), (None, np.zeros(rows))
+    ):
+        with pytest.raises(ValueError, match=rf"{name}\[{rows - 1}\] is {value}"):
+            verb(*arguments, weights)
+    assert pickle.dumps(calibrator) == pickle.dumps(trained(make, 1))
 
 
 @every

@@ -10,7 +10,7 @@ from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
 from driftcal.core.maps import between
-from driftcal.core.mathematics import bucket_of, buckets_of, exp, scale_odds, weight_at
+from driftcal.core.mathematics import bucket_of, buckets_of, exp, headroom, scale_odds, weight_at
 from driftcal.core.types import Floats, Indices, Ints
 
 MAX_BUCKETS = 1_000_000
@@ -37,6 +37,7 @@ class _OddsMultipliers(_Bucketed):
     """MWU and SGD are one rule, written in c and in log c."""
 
     _learned = ("_multipliers", "t")
+    _checks_range = True
     diminishing_lr, mu = False, 1.0
 
     def __init__(self, n_buckets: int, eta: float, c_min: float, c_max: float) -> None:
@@ -74,10 +75,9 @@ class _OddsMultipliers(_Bucketed):
     def _forecast_and_learn(
         self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None
     ) -> Floats:
-        self.t += 1
-        rate = self.eta / (self.mu * self.t if self.diminishing_lr else 1.0)
+        rate = self.eta / (self.mu * (self.t + 1)) if self.diminishing_lr else self.eta
         forecasts = np.empty(len(scores))
-        _step_multipliers(
+        if not _step_multipliers(
             self._sums,
             self._multipliers,
             forecasts,
@@ -87,7 +87,9 @@ class _OddsMultipliers(_Bucketed):
             rate,
             self.c_min,
             self.c_max,
-        )
+        ):
+            checks.check_scores_and_outcomes(scores, outcomes)
+        self.t += 1
         return forecasts
 
 
@@ -171,15 +173,21 @@ def _bucket_errors(
     scores: Floats,
     outcomes: Floats,
     weights: Floats,
-) -> None:
-    """Write the forecasts, and each bucket's mean of forecast - outcome, and its weight."""
+) -> bool:
+    """Write the forecasts, and each bucket's mean of forecast - outcome, and its weight.
+
+    Returns False, unfinished, if a score or an outcome is not from 0 to 1.
+    """
     errors, totals, buckets = sums
     for bucket in range(errors.size):
         errors[bucket] = totals[bucket] = 0.0
     for start in range(np.uint64(0), np.uint64(scores.size), np.uint64(buckets.size)):
-        count = min(np.uint64(buckets.size), np.uint64(scores.size) - start)
+        count, signs = min(np.uint64(buckets.size), np.uint64(scores.size) - start), 0
         for i in range(count):  # In a loop of its own this vectorises.
             buckets[i] = bucket_of(scores[start + i], errors.size)
+            signs |= headroom(scores[start + i], 1.0) | headroom(outcomes[start + i], 1.0)
+        if signs < 0:
+            return False
         for i in range(count):
             row, bucket = start + i, buckets[i]
             forecast, weight = scale_odds(scores[row], multipliers[bucket]), weight_at(weights, row)
@@ -188,6 +196,7 @@ def _bucket_errors(
             forecasts[row] = forecast
     for bucket in range(errors.size):
         errors[bucket] = errors[bucket] / totals[bucket] if totals[bucket] > 0.0 else 0.0
+    return True
 
 
 @with_fixed_types
@@ -202,12 +211,14 @@ def _step_multipliers(
     rate: float,
     c_min: float,
     c_max: float,
-) -> None:
-    """c ← clip(c·exp(-rate·e), c_min, c_max)."""
-    _bucket_errors(sums, multipliers, forecasts, scores, outcomes, weights)
+) -> bool:
+    """c ← clip(c·exp(-rate·e), c_min, c_max), unless a row is out of range."""
+    if not _bucket_errors(sums, multipliers, forecasts, scores, outcomes, weights):
+        return False
     for bucket in range(multipliers.size):
         moved = multipliers[bucket] * exp(-rate * sums.errors[bucket])
         multipliers[bucket] = min(max(moved, c_min), c_max)
+    return True
 
 
 class PerBucketEMA(_Bucketed, kind="ema"):

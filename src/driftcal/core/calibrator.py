@@ -109,6 +109,9 @@ class Calibrator(Saveable):
 class BinaryCalibrator(BinaryForecaster, Calibrator):
     """A calibrator of one probability a row."""
 
+    _checks_range = False
+    """Whether `_forecast_and_learn` refuses rows out of range itself, which saves a pass."""
+
     @abstractmethod
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
         """Learn from checked rows that have some weight. `n_seen` does not count them yet."""
@@ -168,7 +171,8 @@ class BinaryCalibrator(BinaryForecaster, Calibrator):
         as_of: ArrayLike | None = None,
     ) -> Any:
         """`calibrate`, then `learn`: the forecasts never depend on these outcomes."""
-        scores, outcomes = check_scores_and_outcomes(p_raw, y)
+        trust_range = self._checks_range and sample_weight is None
+        scores, outcomes = check_scores_and_outcomes(p_raw, y, trust_range)
         rows = len(scores)
         weights = UNWEIGHTED if sample_weight is None else checks.check_weights(sample_weight, rows)
         stamps = None if as_of is None else checks.check_stamps(as_of, rows)

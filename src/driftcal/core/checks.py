@@ -133,13 +133,20 @@ def check_outcomes(values: ArrayLike, name: str, rows: int | None = None) -> Flo
     return _require_within(as_column(values, name, advice, rows), 1.0, name, advice)
 
 
-def check_scores_and_outcomes(p_raw: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
-    """`check_scores` and `check_outcomes` with a short cut for arrays that need no work."""
+def check_scores_and_outcomes(
+    p_raw: ArrayLike, y: ArrayLike, trust_range: bool = False
+) -> tuple[Floats, Floats]:
+    """`check_scores` and `check_outcomes` with a short cut for arrays that need no work.
+
+    With `trust_range`, the caller must see to it that they are from 0 to 1.
+    """
     if type(p_raw) is type(y) is _ARRAY and p_raw.dtype is _FLOAT64 and p_raw.ndim == y.ndim == 1:
         if y.dtype is not _FLOAT64 and y.dtype.kind in "ib":
             y = y.astype(_FLOAT64)
         rows = len(p_raw)
         if y.dtype is _FLOAT64 and len(y) == rows and p_raw.flags.carray and y.flags.carray:
+            if trust_range:
+                return p_raw, y
             if rows == 1:
                 if 0.0 <= p_raw.item() <= 1.0 and 0.0 <= y.item() <= 1.0:
                     return p_raw, y
