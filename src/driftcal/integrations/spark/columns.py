@@ -16,8 +16,11 @@ def type_of(df: DataFrame, given: ColumnOrName, argument: str) -> types.DataType
     """The type of the column that was passed as `argument`."""
     if not isinstance(given, Column | str):
         raise TypeError(f"{argument} is {given!r}: it must be a column or a column's name")
-    if isinstance(given, str) and given.lower() not in map(str.lower, df.columns):
-        raise ValueError(f"{argument} is {given!r}, but the columns are {df.columns}")
+    if isinstance(given, str):
+        if given in df.columns:  # The schema is cached, and a query takes a trip to the JVM.
+            return df.schema[given].dataType
+        if given.lower() not in map(str.lower, df.columns):
+            raise ValueError(f"{argument} is {given!r}, but the columns are {df.columns}")
     return df.select(column_of(given)).schema[0].dataType
 
 

@@ -78,19 +78,21 @@ def replay(
     for tally, as_of in waiting:
         calibrator.learn_tally(tally, as_of)
 
-    key, lows, slopes, p = (f"_driftcal_{name}" for name in ("step", "lows", "slopes", "score"))
+    key, intercepts, slopes, p = (
+        f"_driftcal_{name}" for name in ("step", "intercepts", "slopes", "score")
+    )
     doubles = types.ArrayType(types.DoubleType(), containsNull=False)
     offsets = np.arange(0, lines[0].size + 1, N_CELLS)
     columns = [steps.values, *(pa.ListArray.from_arrays(offsets, part.ravel()) for part in lines)]
     maps = df.sparkSession.createDataFrame(
-        pa.table(columns, names=[key, lows, slopes]),
-        types.StructType().add(key, steps.type).add(lows, doubles).add(slopes, doubles),
+        pa.table(columns, names=[key, intercepts, slopes]),
+        types.StructType().add(key, steps.type).add(intercepts, doubles).add(slopes, doubles),
     )
     return (
         df.withColumn(p, doubles_of(df, score, "score"))
         .join(broadcast(maps), step_column == col(key), "left")
-        .withColumn("calibrated", expr(spark_grid.interpolate(p, lows, slopes)))
-        .drop(key, lows, slopes, p)
+        .withColumn("calibrated", expr(spark_grid.interpolate(p, intercepts, slopes)))
+        .drop(key, intercepts, slopes, p)
     )
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.grid import EDGES, LOWEST_EXPONENT, N_CELLS, PARTS
 from driftcal.core.types import Floats
-from driftcal.integrations.sql.dialects import Spark
 
 
 def cell_of(p: str) -> str:
@@ -16,7 +15,7 @@ def cell_of(p: str) -> str:
     "unit in the first place"). The bits below that power count the doublings.
     """
     scale, lowest = 2**-LOWEST_EXPONENT, float(EDGES[1])
-    s = f"abs({p} - rint({p}))"
+    s = _from_nearer_end(p)
     a = f"{s} * {(2**52 + 1) * scale}D"
     power = f"({a} - {a} * {1 - 2**-53}D)"
     doublings = f"bit_count(floor({power}) - 1)"
@@ -30,13 +29,18 @@ def cell_of(p: str) -> str:
 
 
 def lines_on_grid(frozen: FrozenMap) -> tuple[Floats, Floats]:
-    """The map's value at the start of each cell, and its slope across it."""
-    values = frozen.calibrate(EDGES)
-    return values[:-1], np.diff(values) / np.diff(EDGES)
+    """Each cell's intercept and slope in s, which unlike p is never large beside the cell."""
+    values, s = frozen.calibrate(EDGES), np.minimum(EDGES, 1 - EDGES)
+    slopes = np.diff(values) / np.diff(s)
+    return values[:-1] - slopes * s[:-1], slopes
 
 
-def interpolate(p: str, lows: str, slopes: str) -> str:
+def interpolate(p: str, intercepts: str, slopes: str) -> str:
     """The forecast from two arrays that hold `lines_on_grid`, or NULL for an invalid score."""
-    # Outside any CASE, Spark sees that the three are one expression and works it out once.
+    # Outside any CASE, Spark sees that the two cells are one expression and works it out once.
     cell = cell_of(p)
-    return f"({lows}[{cell}] + {slopes}[{cell}] * ({p} - {Spark.array(EDGES)}[{cell}]))"
+    return f"({intercepts}[{cell}] + {slopes}[{cell}] * {_from_nearer_end(p)})"
+
+
+def _from_nearer_end(p: str) -> str:
+    return f"abs({p} - rint({p}))"
