@@ -162,6 +162,24 @@ def test_a_bad_row_is_caught_in_arrays_that_need_no_conversion(make, argument, n
     assert pickle.dumps(calibrator) == pickle.dumps(trained(make, 1))
 
 
+class NamedMWU(driftcal.MWUCalibrator):
+    def __init__(self, label):
+        super().__init__(n_buckets=7)
+        self.label = label
+
+
+def test_a_users_subclass_copies_whole_and_saves_as_its_base(tmp_path):
+    original = trained(lambda: NamedMWU("fraud"))
+    driftcal.save(original, tmp_path / "state")
+    twins = [copy.deepcopy(original), pickle.loads(pickle.dumps(original))]
+    assert [(type(twin), twin.label) for twin in twins] == [(NamedMWU, "fraud")] * 2
+    expected = future_of(original)
+    for twin in (*twins, driftcal.load(tmp_path / "state")):
+        assert_array_equal(future_of(twin), expected)
+    with pytest.raises(TypeError, match="cannot subclass"):
+        type("Mine", (driftcal.TemperatureScaling,), {})()
+
+
 @every
 def test_the_callers_arrays_are_neither_changed_nor_kept(make):
     calibrator, untouched = make(), make()

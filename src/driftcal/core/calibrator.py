@@ -82,8 +82,13 @@ class Calibrator(Saveable):
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
         return f"{type(self).__name__.lstrip('_')}({settings})"
 
+    def __reduce__(self) -> Any:
+        if type(self).__module__ == self._declarer.__module__:
+            return super().__reduce__()
+        return object.__new__, (type(self),), vars(self)  # A user's subclass may hold more.
+
     def _settings(self) -> dict[str, Any]:
-        parameters = list(inspect.signature(type(self).__init__).parameters)[1:]
+        parameters = list(inspect.signature(self._declarer.__init__).parameters)[1:]
         return {name: np.asarray(getattr(self, name)).item() for name in parameters}
 
     def _to_state(self) -> State:

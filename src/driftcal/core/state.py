@@ -55,12 +55,14 @@ class Saveable(ABC):
 
     __slots__ = ()
     _kind: ClassVar[str]
+    _declarer: ClassVar[type["Saveable"]]
+    """The class that named the kind. A user's subclass saves as that one."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__()
         if kind is not None:
             cls._kind = kind
-            _KINDS[kind] = cls
+            cls._declarer = _KINDS[kind] = cls
 
     @abstractmethod
     def _to_state(self) -> State: ...

@@ -33,6 +33,8 @@ class TemperatureScaling(Refitting, kind="temperature"):
     def __new__(cls, *args: Any, inputs: Inputs = "binary", **settings: Any) -> Self:
         # The two forms name their parameters differently, so each is a class of its own.
         form = _BinaryTemperature if inputs == "binary" else _MulticlassTemperature
+        if not issubclass(form, cls):
+            raise TypeError(f"{cls.__name__} cannot subclass TemperatureScaling: hold one instead")
         return cast(Self, super().__new__(form))
 
     def __init__(
