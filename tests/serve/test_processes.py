@@ -13,7 +13,7 @@ import numpy as np
 
 import driftcal
 from driftcal.cli import main
-from tests.serve.servers import as_bytes, eventually, forecasts
+from tests.serve.servers import as_bytes, eventually, forecasts, outcomes
 
 AUDIT = """
 CREATE TRIGGER audited AFTER INSERT ON calls BEGIN
@@ -110,6 +110,16 @@ def test_a_limit_on_file_size_is_survived(launch):
     server.stop()
     assert launch().status() == before
     assert (before["issued"], before["reissued"]) == (1000 * (step + 1), 0)
+
+
+def test_a_warning_is_logged_even_where_warnings_are_errors(launch, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "error::UserWarning")
+    server = launch()
+    server.create(window=0.1)
+    server.issue(forecasts(range(1000)))
+    eventually(lambda: server.status()["remembered"] == 0)
+    assert server.resolve(outcomes(range(1000)))["expired"] == 1000
+    assert "came too late" in server.log.read_text()
 
 
 def test_a_process_from_start_to_stop(launch, capsys):

@@ -3,6 +3,7 @@
 import gc
 import logging
 import signal
+import warnings
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
 from driftcal import __version__
+from driftcal.live import LateOutcomesWarning
 from driftcal.serve import pages, routes, starts
 from driftcal.serve.guard import TOKEN_VARIABLE, Guard, is_loopback
 from driftcal.serve.limits import Refusal
@@ -42,6 +44,8 @@ def run(folder: Path, host: str, port: int, token: str | None) -> None:
         raise ValueError(
             f"other machines could reach {host!r}, so it needs a bearer token: set {TOKEN_VARIABLE}"
         )
+    # It comes after a call has taken effect. Raised, as under -W error, it would undo requests.
+    warnings.simplefilter("default", LateOutcomesWarning)
     with closing(Store(folder)) as store:
         _log.info("loading %s; the first start also compiles kernels, for about a minute", folder)
         service = Service(store)
