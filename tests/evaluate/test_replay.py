@@ -198,7 +198,10 @@ def test_alarms_reach_the_record():
     [
         ({"outcome_time": [-1, 90]}, "before their own forecasts"),
         ({"outcome_time": [1, None]}, "never learned"),
-        ({"outcome_time": [None, 51], "unreported": "negative"}, "positives have no outcome time"),
+        (
+            {"outcome_time": [None, 51], "unreported": "negative"},
+            "positives with no outcome time: 1",
+        ),
         ({"window": "1h"}, "no window closes"),
         ({"window": 1, "sample_weight": [1, 2]}, "without weights"),
     ],

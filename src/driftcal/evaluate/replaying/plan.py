@@ -77,13 +77,13 @@ class Plan:
             )
         if log.early_outcomes:
             doubts.append(
-                f"{log.early_outcomes:,} outcomes are timed before their own forecasts: "
-                "each is held back until its forecast has been made"
+                f"outcomes timed before their own forecasts: {log.early_outcomes:,}. "
+                "Each is held back until its forecast has been made"
             )
         if self.unreported == "negative" and log.untimed_positives:
             doubts.append(
-                f"{log.untimed_positives:,} positives have no outcome time: "
-                "they are scored as positives, but learned as unreported negatives"
+                f"positives with no outcome time: {log.untimed_positives:,}. "
+                "They are scored as positives, but learned as unreported negatives"
             )
         if self.unreported == "ignore" and log.has_only_positives:
             doubts.append(
@@ -92,8 +92,8 @@ class Plan:
             )
         if self.unreported == "ignore" and log.untimed_outcomes:
             doubts.append(
-                f"{log.untimed_outcomes:,} outcomes have no outcome time, and are never learned: "
-                "if negatives go unreported, set unreported to negative"
+                f"outcomes with no outcome time, and so never learned: {log.untimed_outcomes:,}. "
+                "If negatives go unreported, set unreported to negative"
             )
         return doubts
 
