@@ -15,6 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -49,6 +50,21 @@ def redundant_features(n_classes=2):
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_sample_weights_list,
+        estimator_checks.check_sample_weights_not_an_array,
+        estimator_checks.check_sample_weights_not_overwritten,
+        estimator_checks.check_sample_weights_pandas_series,
+        estimator_checks.check_sample_weights_shape,
+    ],
+)
+def test_scikit_learns_checks_of_weights(check):
+    """It runs these only where `fit` names its weights. Repeats would fall in other folds."""
+    check("Calibrated", Calibrated(LogisticRegression()))
 
 
 def test_feature_names_are_kept_and_checked():
