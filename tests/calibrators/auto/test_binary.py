@@ -206,6 +206,22 @@ def test_grouped_counts_are_not_mistaken_for_a_change(counts):
     assert calibrator.n_seen == 10
 
 
+@pytest.mark.parametrize("days", [2, 3, 6, 365])
+def test_several_days_of_grouped_counts_are_interleaved_within_each_day(days):
+    p, y, counts = [0.05, 0.05, 0.4, 0.4], [0, 1, 0, 1], [4750, 250, 3000, 2000]
+    steady, changed = AutoCalibrator(), AutoCalibrator()
+    steady.learn(p * days, y * days, counts * days)
+    assert steady.calibrate([0.05, 0.4]) == pytest.approx([0.05, 0.4], rel=0.05)
+    changed.learn(p * 2 * days, y * 2 * days, counts * days + [4500, 500, 2000, 3000] * days)
+    assert changed.calibrate([0.05, 0.4]) == pytest.approx([0.1, 0.6], rel=0.1)
+
+
+def test_other_rows_do_not_hide_grouped_counts():
+    calibrator = AutoCalibrator()
+    calibrator.learn([0.7, 0.7, 0.3, 0.3], [0, 0, 0, 1], [1, 1, 9000, 1000])
+    assert calibrator.calibrate(0.3) == pytest.approx(0.1, abs=0.01)
+
+
 def test_one_heavy_row_moves_it_as_its_repeats_would():
     calibrator = AutoCalibrator()
     calibrator.learn(*stream(50_000)[:2])

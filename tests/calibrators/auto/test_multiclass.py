@@ -83,7 +83,8 @@ def test_it_recovers_from_a_spell_of_perfectly_bad_or_good_scores(spell):
     assert excess(calibrator, logits, classes, logits, 10_000) < 0.02
 
 
-def test_grouped_counts_are_not_mistaken_for_a_change():
-    calibrator = AutoMulticlassCalibrator()
-    calibrator.learn([[0, 0, 0]] * 3, [0, 1, 2], sample_weight=[6000, 3000, 1000])
+@pytest.mark.parametrize(("days", "size"), [(1, 1), (3, 1), (1, 1e3), (1, 1e10)])
+def test_grouped_counts_are_not_mistaken_for_a_change(days, size):
+    calibrator, counts = AutoMulticlassCalibrator(), size * np.tile([6000, 3000, 1000], days)
+    calibrator.learn([[0, 0, 0]] * 3 * days, [0, 1, 2] * days, sample_weight=counts)
     assert calibrator.calibrate([0, 0, 0]) == pytest.approx([0.6, 0.3, 0.1], abs=0.015)

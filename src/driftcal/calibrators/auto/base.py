@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.calibrators.auto.counts import rounds_to_deal
+from driftcal.calibrators.auto.counts import deal
 from driftcal.calibrators.auto.hedging import Hedge
 from driftcal.calibrators.auto.history import History
 from driftcal.calibrators.auto.mixing import Mix
@@ -36,13 +36,13 @@ class SelfTuning(Calibrator):
         weights: Floats,
         stamps: Ints,
     ) -> None:
-        rounds = rounds_to_deal(scores, outcomes, weights) if weights.size else 1
-        if rounds == 1:
+        dealt = deal(scores, outcomes, weights) if weights.size else None
+        if dealt is None:
             learn_rows(*self._parts(), scores, outcomes, weights, stamps, self._n_seen)
         else:
-            rows = np.tile(np.arange(len(scores)), rounds)
-            dealt = scores[rows], outcomes[rows], weights[rows] / rounds
-            learn_rows(*self._parts(), *dealt, stamps, self._n_seen)
+            rows, weights = dealt
+            stamps = stamps[rows] if stamps.size > 1 else stamps
+            learn_rows(*self._parts(), scores[rows], outcomes[rows], weights, stamps, self._n_seen)
             rows_at = self._history.rows_at  # Dealing made more rows than there really were.
             np.minimum(rows_at, self._n_seen + len(scores), out=rows_at, where=rows_at < np.inf)
         self._is_trained = True

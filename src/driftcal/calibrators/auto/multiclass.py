@@ -143,7 +143,7 @@ def _learn_rows(
     rows, progress, q = classes.size, history.progress[0], np.empty(logits.shape[1])
     left = batch_weight = total_weight(weights, rows)
     lag = begin_batch(history, as_of, n_seen, batch_weight)
-    fastest = fastest_drift(batch_weight)
+    fastest = fastest_drift(batch_weight, rows)
     row, used, issued = 0, 0.0, n_seen
     taken, taken_weight = np.empty(rows, np.int64), np.empty(rows)
     while row < rows:

@@ -7,6 +7,9 @@ from driftcal.core.jit import formula
 BLOCK = 2048.0
 """A batch heavier than this is learned as if it had come in equal batches of at most this."""
 
+HEAVY = 8.0
+"""Rows whose mean weight is over this are no longer learned exactly as their repeats would be."""
+
 _FIRST = 8.0
 _LAST = 16.0
 _TAPER = 4.0
@@ -39,10 +42,12 @@ def tapered_step(left: float, batch_weight: float, rows: int, learned: float) ->
 
 
 @formula
-def fastest_drift(batch_weight: float) -> float:
+def fastest_drift(batch_weight: float, rows: int) -> float:
     """A limit on the drift rate of row-by-row experts, for a memory of about an eighth of a batch.
 
     An expert is judged once a batch. With a memory of a few rows it would be judged on a few lucky
-    or unlucky states, and then forecast the whole next batch from another.
+    or unlucky states, and then forecast the whole next batch from another. So a heavy row counts as
+    one, however many events it stands for.
     """
-    return 10.0 / (min(batch_weight, BLOCK) / 8 + 1.0) ** 2
+    row_weight = batch_weight / rows if batch_weight > HEAVY * rows else 1.0
+    return 10.0 / (min(batch_weight, BLOCK * row_weight) / 8 + 1.0) ** 2
