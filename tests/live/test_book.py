@@ -159,7 +159,7 @@ def test_ids_are_the_same_in_any_container(ids, container):
         ("issue", {"segment": "s" * 257}, "segment has 257 characters"),
         ("issue", {"segment": ["a", "b", "c"]}, "segment has shape"),
         ("issue", {"model": ["new", {}]}, r"model\[1\] is {}"),
-        ("issue", {"model": ["x", "y"], "max_models": 1}, "max_models is 1"),
+        ("issue", {"model": ["x", "y"], "max_models": 1}, "at most 1 are kept"),
         ("resolve", {"y": [1, 2]}, r"y\[1\] is 2"),
         ("resolve", {"y": 1}, "1 values for 2 ids"),
         ("resolve", {"time": T0 * 1000}, "milliseconds"),

@@ -202,6 +202,18 @@ def test_a_late_outcome_teaches_only_the_version_that_issued_it():
     assert live.calibrate(0.2, model="new") == live.calibrate(0.2) == 0.2
 
 
+def test_no_model_means_the_version_used_last_unless_one_is_unnamed():
+    named, unnamed = LiveCalibrator(10), LiveCalibrator(10)
+    for live, model in ((named, "v1"), (unnamed, None)):
+        live.issue(range(500), np.full(500, 0.2), time=0, model=model)
+        live.resolve(range(500), np.arange(500) % 2, time=1)
+        live.advance(20)
+    unnamed.issue("new", 0.2, time=20, model="v2")
+    for live in (named, unnamed):
+        assert live.calibrate(0.2) == live.issue("stray", 0.2, time=20) > 0.4
+    assert [set(live.status().models) for live in (named, unnamed)] == [{"v1"}, {"", "v2"}]
+
+
 def test_past_max_models_the_least_recently_used_is_retired():
     live = LiveCalibrator(10, max_models=2, unreported="negative")
     for event, model in enumerate("abacb"):

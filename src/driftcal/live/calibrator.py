@@ -156,7 +156,8 @@ class LiveCalibrator(Saveable, kind="live"):
             time: A datetime or seconds since 1970, or one a row; now by default. Every row is
                 forecast from what was known at the earliest.
             segment: A string or an integer, or one a row.
-            model: The version that made the scores, named in the same way.
+            model: The version that made the scores, named in the same way. If all versions so far
+                have names, the default is the one used last.
 
         Warns:
             LateOutcomesWarning: The times span more than a window, so some close at once.
@@ -267,10 +268,7 @@ class LiveCalibrator(Saveable, kind="live"):
             self._stream = self._stream.restarted(self._start, settings)
 
     def calibrate(self, p: ArrayLike, *, segment: Any = None, model: Any = None) -> Any:
-        """What `issue` would return at the present clock. Nothing is recorded.
-
-        With no `model`, and no forecasts issued without one, it uses the version used last.
-        """
+        """What `issue` would return at the present clock. Nothing is recorded."""
         with self._lock:
             scores = self._check_scores(p)
             forecasts = scores.copy()

@@ -57,16 +57,24 @@ class Learner(Part):
     def group(self, labels: list[Any]) -> list[Group]:
         """Sort a call's rows by their model version."""
         if len(labels) == 1:
-            return [(name_of(labels[0], "model"), ALL)]
-        names = names_of(labels, "model")
+            return [(self._meant_by(name_of(labels[0], "model")), ALL)]
+        names = {label: self._meant_by(name) for label, name in names_of(labels, "model").items()}
         distinct = {name: code for code, name in enumerate(dict.fromkeys(names.values()))}
         if len(distinct) == 1:
             return [(next(iter(distinct)), ALL)]
         if len(distinct) > self._settings.max_models:
             limit = self._settings.max_models
-            raise ValueError(f"model names {len(distinct)} versions: max_models is {limit}")
+            raise ValueError(
+                f"model names {len(distinct)} versions at once: at most {limit} are kept"
+            )
         codes = np.array([distinct[names[label]] for label in labels])
         return [(name, codes == code) for name, code in distinct.items()]
+
+    def _meant_by(self, name: str) -> str:
+        """If no version is unnamed, no name means the one used last."""
+        if name == UNNAMED and self.versions and name not in self.versions:
+            return next(reversed(self.versions))
+        return name
 
     def use(self, groups: list[Group]) -> list[Version]:
         """The groups' versions. A new one may retire the least recently used."""
@@ -80,9 +88,7 @@ class Learner(Part):
         return [self.versions[name] for name, _ in groups]
 
     def peek(self, name: str) -> Version:
-        """A version, without using it. If none is unnamed, no name means the one used last."""
-        if name == UNNAMED and self.versions and name not in self.versions:
-            name = next(reversed(self.versions))
+        """A version, without using it."""
         return self.versions.get(name) or self._new_version()
 
     def _new_version(self) -> Version:
