@@ -211,6 +211,15 @@ def test_misleading_settings_warn(settings, doubt):
         driftcal.replay([0.2, 0.4], [1, 0], time=[0, 50], **settings)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_window_that_holds_back_most_outcomes_warns():
+    times = np.arange(1000).astype("M8[h]")
+    log = {"p_raw": [0.2] * 1000, "y": [None, *[1, 0, 0] * 333], "time": times}
+    driftcal.replay(**log, outcome_time=times + 1, window="2d")
+    with pytest.warns(UserWarning, match="only 0 of 999 outcomes"):
+        driftcal.replay(**log, outcome_time=times + 1, window="100d")
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

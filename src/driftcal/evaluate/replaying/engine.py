@@ -71,7 +71,8 @@ class Replay:
             yield events, forecasts
         for player in self._players.values():
             player.finish()
-        if self._plan.is_live(self._log):
+        if isinstance(first := self._players[record.headline], LivePlayer):
+            first.warn_if_little_was_learned()
             self._note_alarms(played)
         record.add_map(headline.freeze(), played)
         record.settings["pending rows"] = self.n_pending or None

@@ -1,5 +1,6 @@
 """Playing a log to a `LiveCalibrator`, with outcomes that wait for their time to come."""
 
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -66,6 +67,18 @@ class LivePlayer:
         self.calibrator.advance(self._log_end if self._has_outcome_times else all_closed)
         if self._counts_batches:
             self.calibrator.restart()  # That clock would mean nothing to its next user.
+
+    def warn_if_little_was_learned(self) -> None:
+        """A window about as long as the log would make calibration look useless."""
+        status = self.calibrator.status()
+        learned = self.calibrator.summaries()["raw"].n_rows
+        if status.pending and 2 * learned < status.resolved:
+            warnings.warn(
+                f"only {learned:,} of {status.resolved:,} outcomes were learned in full. The rest "
+                "wait for earlier forecasts that have none, and whose windows outlast the log: "
+                "shorten the window if the delays allow",
+                stacklevel=1,
+            )
 
     def _queue_reports(self, events: Events, rows: Ints, times: Floats) -> None:
         reports, deadlines = np.empty(len(events), _REPORT), times + self._window
