@@ -97,6 +97,11 @@ def test_live_flags_match_python_and_save_the_live_calibrator(run, log):
     assert "--segment" in run("apply", "state", "log.parquet", "--score", "p").err
     assert run("inspect", "state", "--json").json["status"]["resolved"] == 2000
     assert "log.parquet" in Path("r.html").read_text(encoding="utf-8")
+    assert run("apply", "state", "log.parquet").err == ""
+    Path("new.csv").write_text("p,shop,version\n0.5,,2.0\n0.5,moon,2.0\n0.5,,\n")
+    of_segments, of_models = run("apply", "state", "new.csv").err.splitlines()
+    assert of_segments.endswith("1, such as 'moon'")
+    assert of_models.endswith("2, such as '2.0'")
 
 
 @pytest.mark.parametrize(

@@ -324,3 +324,8 @@ def test_quoted_tsv_is_read_as_pandas_wrote_it(replay, note, columns):
     text = pd.DataFrame({"p": [0.2, 0.3], "y": [1, 0], "note": note})[columns].to_csv(sep="\t")
     assert replay(text, "--out", "out.parquet", name="log.tsv").json["rows"] == 2
     assert pq.read_table("out.parquet")["note"].to_pylist() == [note, note]
+
+
+def test_a_mistyped_positive_label_is_suspected(replay):
+    run = replay("p,y\n0.2,fraud\n0.4,ok\n", "--positive", "Fruad")
+    assert run.refused("no outcome so far is 'Fruad'")

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections import Counter
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,10 +71,16 @@ def apply(
         options.drafts({"the state": state, "the input": file}, {"--out": out}) as drafts,
         Output(log.table, out, out_column, source.score) as output,
     ):
+        segments, models = Counter[str | None](), Counter[str | None]()
         with display.progress("Calibrating") as advance:
             for events in log.in_file_order():
                 output.add_forecasts(events.rows, _forecast(calibrator, events, inputs))
+                segments.update(events.segments)
+                models.update(events.models)
                 advance(len(events))
+        if isinstance(calibrator, LiveCalibrator):
+            _warn_of_new(segments, calibrator.segments(), "segment, so with no correction for it")
+            _warn_of_new(models, calibrator.status().models, "model version, so starting afresh")
         if log.n_skipped:
             warnings.warn(
                 f"rows with no score, and so no forecast: {log.n_skipped:,}", stacklevel=1
@@ -99,6 +107,13 @@ def _check_fit(calibrator: Any, source: Source, state: Path) -> None:
         raise ValueError(
             f"{state} has no segments or model versions: leave out --segment and --model"
         )
+
+
+def _warn_of_new(rows_by_name: Counter[str | None], known: Container[str], what: str) -> None:
+    """A name may only be spelt differently, as when pandas writes 2 as 2.0."""
+    if new := [name for name in rows_by_name if name and name not in known]:
+        rows = sum(rows_by_name[name] for name in new)
+        warnings.warn(f"rows of an unknown {what}: {rows:,}, such as {new[0]!r}", stacklevel=1)
 
 
 def _forecast(calibrator: Any, events: Events, inputs: Inputs) -> Floats:

@@ -91,9 +91,12 @@ class NamedPositives(OutcomeReader):
         positives, negatives = (
             _listed(sorted(s, key=str)) for s in (self._positives, self._negatives)
         )
+        typo = "".join(
+            f"no outcome so far is {text!r}: check it; " for text in self._unseen.values()
+        )
         return (
             f"it is neither the positive label ({positives}) nor the negative one ({negatives}); "
-            "if there are more, name each with --positive or --negative"
+            f"{typo}if there are more, name each with --positive or --negative"
         )
 
     def warn_of_doubts(self) -> None:
