@@ -141,6 +141,8 @@ def test_a_stream_starts_from_a_replay(api, start, tmp_path, options):
 
     assert (seed(file).status_code, seed(file).status_code) == (201, 200)
     assert seed(file, "s").status_code == 409
+    refused = api.http.put("/v1/streams/other/state?window=100&keep_rate=0.1", content=file)
+    assert (refused.status_code, "keep_rate" in refused.text) == (422, True)
     assert api.http.put("/v1/streams/seeded", json={"window": 100}).status_code == 200
     assert api.status("seeded")["remembered"] == 0
     assert api.issue(forecasts("a"), "seeded") == pytest.approx([0.2], abs=0.05)

@@ -100,7 +100,7 @@ def test_a_full_disk_changes_nothing_and_recovers(api, start, tmp_path):
         assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
         assert "disk is full" in reply.json()["detail"]
     assert api.http.put("/v1/streams/t", json={"window": 5}).status_code == 503
-    assert api.http.get("/healthz").status_code == 503
+    assert api.http.get("/healthz").status_code == api.http.head("/healthz").status_code == 503
     assert "being refused" in api.http.get("/").text
     assert as_bytes(api.live()) == before
     limit_pages(10**6)

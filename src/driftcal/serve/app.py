@@ -76,6 +76,7 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
     app.add_middleware(Guard, token=token)
     app.add_middleware(Timer, durations=metrics.durations)
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", responses=refusals(503))
     async def get_health() -> Health:
         """Whether the service takes writes. It needs no token."""

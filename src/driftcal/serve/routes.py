@@ -122,6 +122,9 @@ async def put_state(
     unreported: Unreported | None = None,
 ) -> Response:
     """Create a stream from a saved state, such as that of `driftcal replay --save`."""
+    if others := sorted(request.query_params.keys() - {"window", "unreported"}):
+        advice = "only window and unreported can differ from the state's"
+        raise Refusal(422, f"{others[0][:100]} is not a known parameter: {advice}")
     file = await _read(request, MAX_STATE_BYTES)
     seed = await asyncio.to_thread(lambda: hashlib.sha256(file).hexdigest())
     return await _create(request, name, lambda: starts.seeded(file, window, unreported), seed)
