@@ -232,3 +232,16 @@ def test_scores_must_have_a_column_for_each_class():
     fitted.classes_ = np.arange(4)
     with pytest.raises(ValueError, match=r"shape \(150, 3\), and there are 4 classes"):
         Calibrated(FrozenEstimator(fitted)).partial_fit(X, y)
+
+
+def test_too_few_classes_to_split_leave_the_calibrator_untaught():
+    X, y = load_iris(return_X_y=True)
+    model = Calibrated(LinearSVC()).fit(X[:101], y[:101])
+    assert (model.calibrator_.n_seen, model.predict_proba(X).shape) == (0, (150, 3))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_estimator_that_gives_nan_is_named():
+    model = Calibrated(GaussianNB()).partial_fit([[1.0]], [0], classes=[0, 1])
+    with pytest.raises(ValueError, match=r"estimator gives NaN for X\[0\]"):
+        model.predict_proba([[1.0]])

@@ -120,7 +120,12 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             calibrator = self.calibrator_
         else:
             calibrator = class_scores.start_calibrator(self.calibrator, len(self.classes_))
-        return class_scores.calibrate_table(calibrator, _probabilities(self._scorer, X))
+        scores = _probabilities(self._scorer, X)
+        if (unscored := np.isnan(scores).any(axis=1)).any():
+            raise ValueError(
+                f"the estimator gives NaN for X[{unscored.argmax()}]: it may need more rows"
+            )
+        return class_scores.calibrate_table(calibrator, scores)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label after calibration, which may not be the estimator's own choice."""
@@ -265,9 +270,12 @@ def _probabilities(estimator: Any, X: Any) -> Floats:
 def _out_of_fold(
     estimator: Any, method: str, X: Any, labels: NDArray[Any], fit_params: dict[str, Any]
 ) -> Floats | None:
-    """Each row's scores from a fit without it, or None if no split leaves two classes to fit."""
+    """Each row's scores from a fit without it, or None if no split leaves enough classes to fit.
+
+    That is two, or three where multiclass decision values are needed.
+    """
     counts = np.sort(np.unique_counts(labels).counts)
-    if counts[-2] < 2:
+    if counts[-3 if method == "decision_function" and counts.size > 2 else -2] < 2:
         return None
     folds = StratifiedKFold(min(_FOLDS, counts[-2]), shuffle=True, random_state=0)
     response = cross_val_predict(estimator, X, labels, cv=folds, method=method, params=fit_params)
