@@ -8,7 +8,7 @@ from benchmarks.evidence import logs, pictures, published, scenarios
 STUDIES = {
     "published": lambda args: published.last_batch(args.seeds),
     "scenarios": lambda args: scenarios.six_drifts(args.seeds),
-    "harm": lambda args: scenarios.harm(args.seeds),
+    "harm": lambda args: scenarios.harm(5 * args.seeds),  # Its worst case is rare.
     "logs": lambda args: logs.real_logs(args.logs),
     "pictures": lambda args: pictures.draw_all(args.out, args.seeds),
 }
