@@ -36,7 +36,7 @@ def run():
         streaming(package.MWUCalibrator(50), [binary_batch(2000)]) for package in (driftcal, old)
     )
     work = "`MWUCalibrator.update`, the same 2,000 rows over and over"
-    yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", None)
+    yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", 12)
 
     batches = [binary_batch(2000, seed) for seed in range(20)]
 
