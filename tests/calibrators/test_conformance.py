@@ -180,6 +180,23 @@ def test_a_users_subclass_copies_whole_and_saves_as_its_base(tmp_path):
         type("Mine", (driftcal.TemperatureScaling,), {})()
 
 
+class Constant(driftcal.Calibrator):
+    inputs = "binary"
+    learn = update = freeze = None
+
+    def __init__(self, rate):
+        self.rate = rate
+        self.reset()
+
+    def calibrate(self, p):
+        return np.full(np.shape(p), self.rate)
+
+
+def test_a_users_own_calibrator_prints_and_copies():
+    assert repr(Constant(0.25)) == "Constant(rate=0.25)"
+    assert driftcal.LiveCalibrator(10, calibrator=Constant(0.25)).issue("a", 0.9) == 0.25
+
+
 @every
 def test_the_callers_arrays_are_neither_changed_nor_kept(make):
     calibrator, untouched = make(), make()

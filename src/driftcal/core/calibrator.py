@@ -83,7 +83,7 @@ class Calibrator(Saveable):
         return f"{type(self).__name__.lstrip('_')}({settings})"
 
     def __reduce__(self) -> Any:
-        if type(self).__module__ == self._declarer.__module__:
+        if type(self).__module__.startswith("driftcal."):
             return super().__reduce__()
         return object.__new__, (type(self),), vars(self)  # A user's subclass may hold more.
 

@@ -56,13 +56,15 @@ class Saveable(ABC):
     __slots__ = ()
     _kind: ClassVar[str]
     _declarer: ClassVar[type["Saveable"]]
-    """The class that named the kind. A user's subclass saves as that one."""
+    """The class that named the kind, if any did. A user's subclass saves as that one."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__()
+        if kind is not None or not hasattr(cls, "_kind"):
+            cls._declarer = cls
         if kind is not None:
             cls._kind = kind
-            cls._declarer = _KINDS[kind] = cls
+            _KINDS[kind] = cls
 
     @abstractmethod
     def _to_state(self) -> State: ...
