@@ -92,13 +92,13 @@ def peak_megabytes(pending: int, segments: int) -> float:
     return peak / 1e6
 
 
-def single_event() -> Callable[[], None]:
+def single_event(segment: str | None = None) -> Callable[[], None]:
     """One issue and one resolve, with a string id and a named model."""
     live, events = driftcal.LiveCalibrator(100), itertools.count()
 
     def step() -> None:
         event = next(events)
-        live.issue(f"id{event}", 0.1, time=event / 100, model="v7")
+        live.issue(f"id{event}", 0.1, time=event / 100, segment=segment, model="v7")
         live.resolve(f"id{max(event - 500, 0)}", event % 10 == 0, time=event / 100)
 
     for _ in range(20_000):
@@ -132,5 +132,11 @@ def run() -> Iterator[Result]:
         yield Result(f"{work}, at peak", peak_megabytes(10**6, segments), " MB", at_most=200)
 
     mwu, p, y = streamcal("0.1.0").MWUCalibrator(50), np.array([0.1]), np.array([0.0])
-    times = race(single_event(), lambda: mwu.update(p, y), rounds=15, seconds=0.1)
-    yield costs("One issue and one resolve", *times, "one row of streamcal 0.1.0's MWU", 1)
+    plain, segmented, rival = race(
+        single_event(), single_event("fr"), lambda: mwu.update(p, y), rounds=15, seconds=0.1
+    )
+    for work, ours in (
+        ("One issue and one resolve", plain),
+        ("The same with a segment", segmented),
+    ):
+        yield costs(work, ours, rival, "one row of streamcal 0.1.0's MWU", 1)

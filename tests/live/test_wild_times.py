@@ -81,3 +81,45 @@ def test_a_doubted_forecast_keeps_its_window_and_an_outage_stays_unlearned(live)
     assert live.resolve("x", 1, time=5025).expired == 1
     live.advance(5001, learn=False)
     assert live.status().skipped == 2500
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [(3999, 0.9, WILD, None)],  # A retry whose score has changed.
+        [(3999, 0.9, 5000, "challenger")],
+        [("x", 0.1, WILD, None), ("y", 0.1, WILD + 1, None)],
+    ],
+)
+def test_weak_signs_of_a_gap_confirm_nothing(live, calls):
+    before = live.status()
+    for one_id, p, time, model in calls:
+        with pytest.warns(RuntimeWarning, match="far ahead"):
+            live.issue(one_id, p, time=time, model=model)
+    assert (live.status().clock, live.status().unreported) == (39, before.unreported)
+
+
+def test_a_wild_time_is_doubted_however_long_the_window_and_young_the_stream():
+    live = LiveCalibrator("730d")
+    live.issue("a", 0.5, time=1.7e9)
+    with pytest.warns(RuntimeWarning, match="until advance"):
+        live.issue("b", 0.5, time=WILD)
+    assert live.status().clock == 1.7e9
+
+
+def test_a_wild_first_time_loses_nothing():
+    live, twin = LiveCalibrator(100), LiveCalibrator(100)
+    for each, time in ((live, WILD), (twin, 1000)):
+        each.issue(["a", "b", "c"], [0.2, 0.4, 0.6], time=time, segment="fr", window=[50, 60, 70])
+        each.issue("a", 0.9, time=time, model="challenger")
+        each.decide("b", observed=False)
+        each.resolve("c", 1, time=time)
+    with pytest.warns(RuntimeWarning, match="first time was decades ahead"):
+        live.issue("d", 0.3, time=1000)
+    twin.issue("d", 0.3, time=1000)
+    assert live.next_close == 1050
+    for each in (live, twin):
+        assert each.resolve(["a", "d"], [0, 1], time=1010).accepted == 2
+        each.advance(2000)
+    assert live.status().to_dict() == twin.status().to_dict()
+    assert live.calibrate(0.3, segment="fr") == twin.calibrate(0.3, segment="fr")

@@ -64,7 +64,7 @@ def by_version(names: Labels, meant_by: Callable[[str], str]) -> dict[str, Any]:
 def serials(groups: dict[str, Any], versions: list[Version], rows: int) -> Ints:
     """The versions' numbers: one for all rows, or one a row."""
     if len(versions) == 1:
-        return np.array([versions[0].serial])
+        return versions[0].serials
     numbers = np.empty(rows, np.int64)
     for own, version in zip(groups.values(), versions, strict=True):
         numbers[own] = version.serial

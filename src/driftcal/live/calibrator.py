@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.context import MODEL, SEGMENT, Kind, Values, read_context
-from driftcal.core.context_map import ContextMap, with_segment
+from driftcal.core.context import MODEL, SEGMENT, Kind, Values
+from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.names import UNNAMED, as_names
 from driftcal.core.state import Saveable, State, restore, state_of
@@ -37,10 +37,12 @@ from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts
 from driftcal.live.locking import fork_safe_lock
 from driftcal.live.model.freezing import describe_segments, freeze
+from driftcal.live.model.model import UNNOTED
 from driftcal.live.model.versions import Version
 from driftcal.live.monitor.questions import Questions
 from driftcal.live.settings import Settings, Unreported
-from driftcal.live.signs import warn_of
+from driftcal.live.signs import Sign, warn_of
+from driftcal.live.single import Single
 from driftcal.live.status import (
     VERDICTS,
     LiveStatus,
@@ -117,7 +119,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
         if columns is not None and (columns != known if known else columns == 1):
             raise ValueError(f"{start!r} does not take scores with {columns} columns")
         self._stream = Stream(self._start, settings, known or columns or _UNKNOWN_COLUMNS)
-        self._lock = fork_safe_lock()
+        self._lock, self._single = fork_safe_lock(), Single()
 
     @property
     def window(self) -> timedelta:
@@ -205,6 +207,12 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
             LateOutcomesWarning: The times span more than a window, so some close at once.
             RuntimeWarning: A time is wild, or a limit was met.
         """
+        if self._binary and window is sample_weight is sampling_weight is served is None:
+            with self._lock:
+                done = self._single.issue(self._stream, ids, p, time, segment, model, context)
+            if done:
+                warn_of(done[1], self._stream)
+                return done[0]
         keys, lone = as_keys(ids)
         rows = len(keys)
         names = as_names(model, MODEL, rows)
@@ -221,18 +229,20 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
             given = (
                 None if served is None else self._check_forecasts(served, "served", rows, scores)
             )
-            self._require_within_horizon(times)
-            stream = self._stream_for(scores)
+            stream, signs = self._stream_for(scores), []
+            if stream.ledger.clock.began_wild(times.earliest):
+                stream, signs = recording.begun_again(stream, times.earliest), [Sign.WILD_START]
+            self._require_within_horizon(stream, times)
             stream.vocabulary.require_room(columns)
             groups = arguments.by_version(names, stream.model.versions.meant_by)
             stream.ledger.reserve(rows)  # The last check. What follows changes the stream.
             self._stream = stream
-            believed = recording.prepare_clock(stream, keys, scores, times, time is None)
+            known = arguments.serials(groups, list(map(stream.model.versions.peek, groups)), rows)
+            believed = recording.prepare_clock(stream, keys, known, scores, times, time is None)
             table = stream.encode(columns, rows)
             versions = stream.model.versions.use(list(groups), stream.ledger.clock.now)
-            forecasts = (
-                self._forecast(stream, scores, table, groups, versions) if given is None else given
-            )
+            made = self._forecast(stream, scores, table, groups, versions, stream.ledger.table.end)
+            forecasts = made if given is None else given
             new = Forecasts(
                 keys,
                 times.each,
@@ -245,7 +255,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 repeats,
                 sampling,
             )
-            signs = recording.record_forecasts(stream, new, times, believed)
+            signs += recording.record_forecasts(stream, new, times, believed)
         warn_of(signs, stream, times)
         return self._shaped(forecasts, lone)
 
@@ -267,6 +277,12 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 are reported. `issue` and `advance` may give the second warning too.
             RuntimeWarning: A time is wild.
         """
+        if self._binary:
+            with self._lock:
+                done = self._single.resolve(self._stream, ids, y, time, bool(revise))
+            if done:
+                warn_of(done[1], self._stream)
+                return done[0]
         keys, _ = as_keys(ids)
         with self._lock:
             if self._binary:
@@ -278,7 +294,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 raise ValueError(f"y has {outcomes.size} values for {len(keys)} ids")
             times = self._check_times(time, len(keys))
             if not len(keys) or self._stream.columns == _UNKNOWN_COLUMNS:
-                self._stream.ledger.counts["unknown"] += len(keys)
+                self._stream.ledger.count.unknown += len(keys)
                 return Resolution.of(np.full(len(keys), VERDICTS.index("unknown"), np.uint8))
             verdicts, counts, signs = recording.record_outcomes(
                 self._stream, keys, outcomes, times, bool(revise), time is None
@@ -344,6 +360,8 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 unreported=self.unreported if unreported is None else unreported,
             )
             settings.require_suits(self.inputs)
+            if self._stream.ledger.clock.time is not None:
+                self._stream.refresh(flush=True)
             self._stream = self._stream.restarted(settings)
 
     def calibrate(
@@ -429,17 +447,18 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
         return table.copy()
 
     def _check_times(self, time: Any, rows: int) -> Times:
-        if time is None:  # The system's clock may be set back, and now is never in the past.
-            time = max(wall_clock(), (self._stream.ledger.clock.time or 0) / SECOND)
+        if time is None:
+            now = self._stream.ledger.clock.present()
+            return Times(np.full(rows, now), now, now)
         return as_instants(time, rows)
 
     def _read(self, context: Any, segment: Any, rows: int) -> dict[str, Values]:
-        columns = read_context(context, rows, self._stream.vocabulary.kinds)
-        return with_segment(columns, segment, rows)
+        return self._stream.vocabulary.read(context, segment, rows)
 
-    def _require_within_horizon(self, times: Times) -> None:
-        clock = self._stream.ledger.clock.now
-        if times.earliest < (horizon := clock - self._stream.settings.window):
+    @staticmethod
+    def _require_within_horizon(stream: Stream, times: Times) -> None:
+        clock = stream.ledger.clock.now
+        if times.earliest < (horizon := clock - stream.settings.window):
             advice = (
                 f"it is over a window behind the clock, {in_seconds(clock)}; "
                 f"the horizon is {in_seconds(horizon)}. If the clock is wrong, call restart()"
@@ -453,12 +472,16 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
         context: Floats,
         groups: dict[str, Any],
         versions: list[Version],
+        first: int | None = None,
     ) -> Floats:
+        """With `first`, the model notes how it made them in the spare ledger rows from there on."""
         if len(versions) == 1:
-            return stream.model.forecast(versions[0], scores, context)
+            noted = UNNOTED if first is None else slice(first, first + len(scores))
+            return stream.model.forecast(versions[0], scores, context, noted)
         forecasts = np.empty(scores.shape)
         for rows, version in zip(groups.values(), versions, strict=True):
-            forecasts[rows] = stream.model.forecast(version, scores[rows], context[rows])
+            noted = UNNOTED if first is None else first + rows
+            forecasts[rows] = stream.model.forecast(version, scores[rows], context[rows], noted)
         return forecasts
 
     def _warn_if_retired(self, names: Any) -> None:

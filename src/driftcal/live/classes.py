@@ -11,6 +11,8 @@ from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import scale_odds
 from driftcal.core.types import Floats
 
+_OF_POSITIVES = np.array([0.0, 1.0])
+
 
 @formula
 def chance_of(k: int, forecasts: Floats, row: int) -> float:
@@ -28,16 +30,15 @@ def share_of(k: int, outcome: float) -> float:
 
 @with_fixed_types
 @loop_kernel
-def _shift_into(result: Floats, forecasts: Floats, shifts: Floats) -> None:
-    """Add a shift to the log of each class's probability, and renormalise."""
+def _shift_into(result: Floats, forecasts: Floats, shifts: Floats, sign: float) -> None:
     if forecasts.shape[1] == 1:
-        odds = math.exp(shifts[1] - shifts[0])
+        odds = math.exp(sign * (shifts[1] - shifts[0]))
         for row in range(len(forecasts)):
             p = forecasts[row, 0]
             result[row, 0] = p if odds == 1.0 else scale_odds(p, odds)
         return
     for k in range(forecasts.shape[1]):
-        weight = math.exp(shifts[k])
+        weight = math.exp(sign * shifts[k])
         for row in range(len(forecasts)):
             result[row, k] = forecasts[row, k] * weight
     for row in range(len(forecasts)):
@@ -48,13 +49,13 @@ def _shift_into(result: Floats, forecasts: Floats, shifts: Floats) -> None:
             result[row, k] /= total
 
 
-def shifted(forecasts: Floats, shifts: Floats) -> Floats:
-    """A new table, by `_shift_into`."""
+def shifted(forecasts: Floats, shifts: Floats, sign: float = 1.0) -> Floats:
+    """A new table, with a shift added to the log of each class's probability, or taken from it."""
     result = np.empty(forecasts.shape)
-    _shift_into(result, forecasts, shifts)
+    _shift_into(result, forecasts, shifts, sign)
     return result
 
 
 def with_odds_scaled(scores: Floats, factor: float) -> Floats:
     """A one-column table with its odds multiplied. A factor of 1 returns the table itself."""
-    return scores if factor == 1.0 else shifted(scores, np.log([1.0, factor]))
+    return scores if factor == 1.0 else shifted(scores, _OF_POSITIVES, math.log(factor))

@@ -19,6 +19,7 @@ MICROSECOND = timedelta(microseconds=1)
 Duration = timedelta | np.timedelta64 | float | str
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NUMBERS = (float, int, np.floating, np.integer)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _ADVICE = (
     "a time must be a datetime or seconds since 1970, within the years 1654 to 2285; "
@@ -80,12 +81,12 @@ def in_seconds(instant: int | None) -> float | None:
 def as_instant(time: Any, name: str = "time") -> int:
     """One time. A time with no zone is UTC."""
     instant = math.inf
-    if isinstance(time, np.datetime64):
-        instant = as_instant(time.astype("datetime64[us]").item() or math.nan, name)
-    elif isinstance(time, (float, int, np.floating, np.integer)) and not isinstance(time, bool):
+    if isinstance(time, _NUMBERS) and not isinstance(time, bool):
         if -MAX_SECONDS < time < MAX_SECONDS:
-            whole, fraction = divmod(float(time), 1)
-            instant = int(whole) * SECOND + round(fraction * SECOND)
+            whole = math.floor(time)
+            return whole * SECOND + round((float(time) - whole) * SECOND)
+    elif isinstance(time, np.datetime64):
+        instant = as_instant(time.astype("datetime64[us]").item() or math.nan, name)
     elif not isinstance(time, date):
         raise TypeError(f"{name} is {time!r}: {_ADVICE}")
     elif time == time:  # pandas' NaT is a datetime that is not equal to itself.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.types import Ints
-from driftcal.live.siphash import digests
+from driftcal.live.siphash import digest_into, digests
 
 MAX_ID_LENGTH = 1024
 
@@ -16,10 +16,11 @@ def as_keys(ids: Any) -> tuple[Ints, bool]:
 
     A 64-bit integer is its own key. Any other id is keyed by its digest.
     """
-    if _is_own_key(ids):
-        return np.array([[ids, 0]], np.int64), True
-    if isinstance(ids, (str, int)):
-        return digests([_as_bytes(ids, None)]), True
+    if isinstance(ids, (str, int, np.integer)):
+        keys = np.empty((1, 2), np.int64)
+        if not write_key(keys, ids):
+            digest_into(keys, _as_bytes(ids, None))
+        return keys, True
     if isinstance(ids, (list, tuple, range)):  # NumPy would turn [1, "a"] into ["1", "a"].
         array = np.array(ids) if set(map(type, ids)) == {int} else None
         if array is None or array.dtype.kind != "i":
@@ -36,6 +37,17 @@ def as_keys(ids: Any) -> tuple[Ints, bool]:
     keys = np.zeros((array.size, 2), np.int64)
     keys[:, 0] = array
     return keys, False
+
+
+def write_key(keys: Ints, one_id: Any) -> bool:
+    """Write the key of an ordinary id. Returns whether it was one."""
+    if isinstance(one_id, str) and len(one_id) <= MAX_ID_LENGTH:
+        digest_into(keys, one_id.encode("utf-8", "surrogatepass"))
+    elif _is_own_key(one_id):
+        keys[0, 0], keys[0, 1] = one_id, 0
+    else:
+        return False
+    return True
 
 
 def _is_own_key(one_id: Any) -> bool:

@@ -6,6 +6,7 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.clock import Times
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts, Verdicts
+from driftcal.live.ledger.rows import SETTLED, SILENT
 from driftcal.live.signs import Sign
 from driftcal.live.status import ACCEPTED, REVISED, UNKNOWN
 from driftcal.live.stream import Stream
@@ -14,20 +15,22 @@ _NO_TIMES: Ints = np.empty(0, np.int64)
 
 
 def prepare_clock(
-    stream: Stream, keys: Ints, scores: Floats, times: Times, is_trusted: bool
+    stream: Stream, keys: Ints, serials: Ints, scores: Floats, times: Times, is_trusted: bool
 ) -> int:
     """Move the clock to the earliest of some forecasts. Returns the latest time to believe.
 
-    A leap is real if a second forecast makes it too, or if it brings new scores for open ids.
+    A leap is real if a second forecast makes it too, or if a version has new scores for its open
+    ids. `serials` are the versions', or any unused number for a new one.
     """
     ledger, clock, believed = stream.ledger, stream.ledger.clock, times.latest
-    if clock.leap != UNSET or times.latest - clock.now > clock.longest_leap:
-        rows = ledger.find(keys, ANY_VERSION)
-        if times.latest != clock.leap or (rows < 0).any():  # A retry settles nothing.
+    if clock.leap != UNSET or clock.is_leap(times.latest):
+        # A retry or a shadow settles nothing.
+        if times.latest != clock.leap or (ledger.find(keys, ANY_VERSION) < 0).any():
             settle_doubt(stream, times.earliest, times.latest)
-            rows = ledger.find(keys, ANY_VERSION)
+        rows = ledger.find(keys, serials)
         is_earlier = (rows >= 0) & (rows < ledger.table.end - clock.doubted.size)
-        if not is_trusted and (ledger.scores[rows[is_earlier]] == scores[is_earlier]).all():
+        is_rescored = (ledger.scores[rows[is_earlier]] != scores[is_earlier]).any()
+        if not is_trusted and (not is_rescored or clock.is_incredible(times.latest)):
             believed = clock.latest_believed(times.each)
         elif clock.leap != UNSET:
             settle_doubt(stream, times.earliest, times.latest)
@@ -35,11 +38,43 @@ def prepare_clock(
     return believed
 
 
+def begun_again(stream: Stream, time: int) -> Stream:
+    """A stream whose first time was wild, with its forecasts and outcomes moved to this time."""
+    old, new = stream.ledger, stream.restarted(stream.settings)
+    facts, ledger = old.rows[: old.table.end].copy(), new.ledger
+    ledger.reserve(len(facts))
+    new.advance(time)
+    keys, context = np.column_stack([facts["low"], facts["high"]]), old.context[: len(facts)]
+    ledger.add(
+        Forecasts(
+            keys,
+            np.array([time]),
+            facts["deadline"] - facts["time"],
+            facts["version"].astype(np.int64),
+            True,
+            old.scores[: len(facts)],
+            context,
+            old.served[: len(facts)].copy(),
+            facts["repeats"],
+            facts["sampling_weight"],
+        )
+    )
+    ledger.decide(keys, facts["propensity"].astype(float))
+    has_outcome = facts["outcome"] != SILENT
+    ledger.resolve(keys[has_outcome], facts["outcome"][has_outcome], np.array([time]), False)
+    ledger.rows["flags"][: len(facts)] |= facts["flags"] & SETTLED
+    ledger.counts[:] = old.counts
+    new.model.note(slice(0, len(facts)))
+    new.monitor.lateness.has_closed_any = False
+    return new
+
+
 def settle_doubt(stream: Stream, earliest: int, latest: int, learn: bool = True) -> None:
     """Believe a leap if these later times go on from it. If not, it was wild."""
     clock, window = stream.ledger.clock, stream.settings.window
     leap, move = clock.leap, stream.advance if learn else stream.skip
-    if leap != UNSET and earliest > clock.now + window and leap - window <= latest:
+    goes_on = leap != UNSET and earliest > clock.now + window and leap - window <= latest
+    if goes_on and not clock.is_incredible(leap):
         stream.ledger.restamp_doubted()
         move(int(clock.doubted.min(initial=leap)))
         clock.doubted = _NO_TIMES
@@ -49,14 +84,16 @@ def settle_doubt(stream: Stream, earliest: int, latest: int, learn: bool = True)
 
 def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int) -> list[Sign]:
     """Enter forecasts in time order. Each retry gets its first forecast in `new.served`."""
-    ledger, signs, n_untracked = stream.ledger, [], stream.ledger.counts[0]["untracked"]
+    ledger, signs, n_untracked = stream.ledger, [], stream.ledger.count.untracked
     order = None if times.earliest == times.latest else times.each.argsort(kind="stable")
     in_order = new if order is None else new.take(order)
     if believed < times.latest:
         signs.append(Sign.WILD_TIME)
         true_times = np.broadcast_to(in_order.times, len(new.keys))
         in_order = in_order._replace(times=np.minimum(true_times, believed))
-    entered = ledger.add(in_order)
+    first, entered = ledger.table.end, ledger.add(in_order)
+    if order is not None or ledger.table.end - first < entered.size:
+        stream.model.move_notes(first, np.flatnonzero(entered) if order is None else order[entered])
     if signs:
         doubted = true_times[entered & (true_times > believed)]
         ledger.clock.leap = times.latest
@@ -71,7 +108,7 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
         n_early = early.size
     if order is not None or n_early:
         stream.advance(believed, n_early)
-    if ledger.counts[0]["untracked"] > n_untracked:
+    if ledger.count.untracked > n_untracked:
         signs.append(Sign.UNTRACKED)
     if stream.model.versions.retire_idle(ledger.clock.now):
         signs.append(Sign.CUT_SHORT)
@@ -85,7 +122,7 @@ def record_outcomes(
 ) -> tuple[Verdicts, list[int], list[Sign]]:
     """Enter outcomes, and then move the clock. Returns the verdicts and the count of each."""
     ledger, clock, signs = stream.ledger, stream.ledger.clock, []
-    n_amended = ledger.counts[0]["amended"]
+    n_amended = ledger.count.amended
     verdicts, counts = ledger.resolve(keys, outcomes, times.each, revise)
     if counts[REVISED]:
         signs += _amend(stream, n_amended)
@@ -94,7 +131,7 @@ def record_outcomes(
         is_unknown = verdicts == UNKNOWN
         known_times = np.broadcast_to(times.each, len(keys))[~is_unknown]
         latest = int(known_times.max(initial=UNSET))
-    if not is_trusted and latest - clock.now > clock.longest_leap:
+    if not is_trusted and clock.is_leap(latest):
         believed = clock.latest_believed(known_times)
         signs += [Sign.WILD_TIME] * (believed < latest and clock.leap == UNSET)
         latest = believed
@@ -106,7 +143,8 @@ def record_outcomes(
         heard = max(clock.now, clock.latest_believed(times.each))
         ledger.overtaking.hold(keys[is_unknown], outcomes[is_unknown], heard, revise)
     lateness = stream.monitor.lateness
-    lateness.has_closed_any = lateness.has_closed_any or ledger.has_closed_any
+    if not lateness.has_closed_any:
+        lateness.has_closed_any = ledger.has_closed_any
     if lateness.has_begun(outcomes, verdicts):
         signs.append(Sign.TOO_LATE)
     return verdicts, counts, signs
@@ -116,7 +154,7 @@ def record_decisions(
     stream: Stream, keys: Ints, propensities: Floats
 ) -> tuple[Verdicts, list[Sign]]:
     """Enter each outcome's chance of being seen, or 0 if it will not be."""
-    n_amended = stream.ledger.counts[0]["amended"]
+    n_amended = stream.ledger.count.amended
     verdicts = stream.ledger.decide(keys, propensities)
     is_blind = stream.monitor.blind_spot.has_begun(stream.ledger)
     return verdicts, _amend(stream, n_amended) + [Sign.BLIND_SPOT] * is_blind
@@ -124,5 +162,5 @@ def record_decisions(
 
 def _amend(stream: Stream, n_before: int) -> list[Sign]:
     """If rows have changed that were learned early, take that back or else say so."""
-    has_changed = stream.ledger.counts[0]["amended"] > n_before
+    has_changed = stream.ledger.count.amended > n_before
     return [Sign.AMENDED] if has_changed and not stream.unlearn() else []

@@ -14,6 +14,7 @@ class Sign(Enum):
     """Something that the caller should know."""
 
     WILD_TIME = auto()
+    WILD_START = auto()
     UNTRACKED = auto()
     CUT_SHORT = auto()
     BLIND_SPOT = auto()
@@ -40,11 +41,14 @@ def _message(sign: Sign, stream: Stream, times: Times | None) -> str:
     match sign:
         case Sign.WILD_TIME:
             assert times
+            is_incredible = stream.ledger.clock.is_incredible(times.latest)
+            by = "advance()" if is_incredible else "another forecast or advance()"
             return (
                 f"the time {times.latest / SECOND:.0f} is far ahead of the clock, which stays at "
-                f"{stream.ledger.clock.now / SECOND:.0f} until another forecast or advance() "
-                "confirms it"
+                f"{stream.ledger.clock.now / SECOND:.0f} until {by} confirms it"
             )
+        case Sign.WILD_START:
+            return "the stream's first time was decades ahead, so its events were moved to this one"
         case Sign.UNTRACKED:
             limit = f"{stream.settings.max_pending:,} windows are open"
             return f"{limit}, so new forecasts go unrecorded: raise max_pending"

@@ -3,10 +3,12 @@
 It is part of the state format. Its key is the one in the algorithm's test vectors.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Ints
 
 Word = np.uint64
@@ -20,26 +22,58 @@ def digests(messages: list[bytes]) -> Ints:
     """The two halves of each message's digest."""
     lengths = np.fromiter(map(len, messages), np.int64, len(messages))
     halves = np.empty((len(messages), 2), np.int64)
-    _digest_each(halves, np.frombuffer(b"".join(messages), np.uint8), lengths)
+    _digest_each(halves, b"".join(messages), lengths)
     return halves
 
 
+def digests_of_texts(texts: NDArray[np.str_]) -> Ints:
+    """The same for an array of text, as four bytes a character and without its padding."""
+    halves = np.empty((texts.size, 2), np.int64)
+    characters = np.require(texts, requirements=["C", "W", "A"]).view(np.uint32)
+    _digest_texts(halves, characters, texts.itemsize // 4)
+    return halves
+
+
+@with_fixed_types
 @loop_kernel
-def _digest_each(halves: Ints, data: NDArray[np.uint8], lengths: Ints) -> None:
+def _digest_texts(halves: Ints, characters: NDArray[np.uint32], width: int) -> None:
+    for row in range(len(halves)):
+        own, length = characters[row * width :], 0
+        for place in range(width):
+            length = max(length, (place + 1) * (own[place] > 0))
+        halves[row, 0], halves[row, 1] = _digest(own, 0, length, 4)
+
+
+@with_fixed_types
+@loop_kernel
+def digest_into(halves: Ints, message: bytes) -> None:
+    """The same for one message."""
+    halves[0, 0], halves[0, 1] = _digest(message, 0, len(message), 1)
+
+
+@with_fixed_types
+@loop_kernel
+def _digest_each(halves: Ints, data: bytes, lengths: Ints) -> None:
     start = 0
     for row in range(lengths.size):
-        v, stop = (_START[0], _START[1] ^ Word(0xEE), _START[2], _START[3]), start + lengths[row]
-        for block in range(start, stop + 1, 8):
-            word = Word(lengths[row]) << Word(56) if block + 8 > stop else Word(0)
-            for byte in range(min(8, stop - block)):
-                word |= Word(data[block + byte]) << Word(8 * byte)
-            v = _rounds((v[0], v[1], v[2], v[3] ^ word), 2)
-            v = (v[0] ^ word, v[1], v[2], v[3])
-        v = _rounds((v[0], v[1], v[2] ^ Word(0xEE), v[3]), 4)
-        halves[row, 0] = np.int64(v[0] ^ v[1] ^ v[2] ^ v[3])
-        v = _rounds((v[0], v[1] ^ Word(0xDD), v[2], v[3]), 4)
-        halves[row, 1] = np.int64(v[0] ^ v[1] ^ v[2] ^ v[3])
-        start = stop
+        halves[row, 0], halves[row, 1] = _digest(data, start, start + lengths[row], 1)
+        start += lengths[row]
+
+
+@formula
+def _digest(data: Any, start: int, stop: int, size: int) -> tuple[np.int64, np.int64]:
+    """Of some items of `size` bytes."""
+    v, step = (_START[0], _START[1] ^ Word(0xEE), _START[2], _START[3]), 8 // size
+    for block in range(start, stop + 1, step):
+        word = Word((stop - start) * size) << Word(56) if block + step > stop else Word(0)
+        for item in range(min(step, stop - block)):
+            word |= Word(data[block + item]) << Word(8 * size * item)
+        v = _rounds((v[0], v[1], v[2], v[3] ^ word), 2)
+        v = (v[0] ^ word, v[1], v[2], v[3])
+    v = _rounds((v[0], v[1], v[2] ^ Word(0xEE), v[3]), 4)
+    low = np.int64(v[0] ^ v[1] ^ v[2] ^ v[3])
+    v = _rounds((v[0], v[1] ^ Word(0xDD), v[2], v[3]), 4)
+    return low, np.int64(v[0] ^ v[1] ^ v[2] ^ v[3])
 
 
 @formula

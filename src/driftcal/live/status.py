@@ -59,6 +59,10 @@ class Resolution(_Record):
         return np.array(VERDICTS)[self._codes]
 
 
+LONE_RESOLUTIONS = [Resolution.of(np.array([code], np.uint8)) for code in range(len(VERDICTS))]
+"""Of one outcome, by its verdict."""
+
+
 @dataclass(frozen=True, eq=False)
 class AlarmStatus(_Record):
     """True while the alarm is active. The last three fields describe the latest time it fired."""

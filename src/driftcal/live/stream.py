@@ -41,7 +41,7 @@ _SMALLEST_LESSON, _LARGEST_LESSON = 32, 16_384
 _LONGEST_WAIT = 1 / 16  # In windows.
 _MOST_AT_ONCE = 2**18
 _MOST_UNCOUNTED = 2**14
-_NEWS_WORTH_HEARING = 1 / 256  # New reports, as a share of those in open windows.
+_NEWS_WORTH_HEARING = 1 / 128  # New reports, as a share of those in open windows.
 
 
 class Stream(Stored):
@@ -69,6 +69,7 @@ class Stream(Stored):
         )
         self.survey = Survey(sources, self.monitor, settings)
         self.refreshed = self.taught = UNSET
+        self.longest_window = np.array([settings.window])
         self.n_reports, self.enough_reports, self._period = 0, 1, settings.period
 
     def encode(self, context: Mapping[str, Values], rows: int) -> Floats:
@@ -125,8 +126,7 @@ class Stream(Stored):
             model.context.centre(model.on_curves)
         if has_read or is_due or self.n_reports or flush:
             model.revise_levels(now)
-        heard = self.cohorts.records["rows"].sum() - self.cohorts.records["silent"].sum()
-        self.enough_reports = max(int(heard * _NEWS_WORTH_HEARING), 1)
+        self.enough_reports = max(int(self.cohorts.n_heard * _NEWS_WORTH_HEARING), 1)
         self.survey.refresh(now, self.n_reports, flush)
         self.refreshed, self.n_reports = now, 0
 
@@ -144,16 +144,15 @@ class Stream(Stored):
     def recount(self) -> None:
         """Start the evidence and the levels from a ledger that was filled from elsewhere."""
         now, model = self.ledger.clock.now, self.model
-        news = self._count()
-        self.ledger.mark_counted(news)
+        if (rows := self.ledger.news().rows).stop > rows.start:
+            model.note(rows)
+        self.ledger.mark_counted(self._count())
         model.feed.update(now, model.readings().expected, is_final=False)
         model.revise_levels(now)
         self.refreshed = self.taught = now
 
     def restarted(self, settings: Settings) -> "Stream":
         """A new stream that takes over what this one has learned."""
-        if self.ledger.clock.now != UNSET:
-            self.refresh(flush=True)
         stream = Stream(self.start, settings, self.columns)
         stream.vocabulary.restore(self.vocabulary.to_state())
         stream._add_columns()
@@ -219,7 +218,6 @@ class Stream(Stored):
         if n_new:
             if self.instalments:
                 self.instalments.enrol(news.rows, self.cells.n_rows)
-            model.note(news.rows)
             self.cohorts.place(news.rows)
         if n_new or news.changes.size:
             self.cohorts.count(news, self.raw_of, model.expected)
@@ -263,7 +261,7 @@ class Stream(Stored):
             rows = settled[start : start + _MOST_AT_ONCE]
             is_unheard = model.feed.is_unheard[cohorts.slot_of[rows]]
             lesson = lesson_of(ledger, rows, is_unheard, is_negative)
-            ledger.counts["skipped"] += lesson.skipped.size
+            ledger.count.skipped += lesson.skipped.size
             model.feed.is_unheard[cohorts.slot_of[lesson.skipped]] = True
             raw = self.raw_of(lesson.rows)
             self.monitor.add(lesson, raw)

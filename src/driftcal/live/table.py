@@ -1,6 +1,6 @@
 """Columns that grow and move together, so that each part can keep its own notes on a shared row."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,16 +11,31 @@ from driftcal.live.stored import Stored, require
 Records = NDArray[np.void]
 
 
+class Fields(Protocol):
+    """Integers by name."""
+
+    def __getattr__(self, name: str) -> int: ...
+    def __setattr__(self, name: str, value: Any) -> None: ...
+
+
+def fields_of(record: Any) -> Fields:
+    """An array of one record, as attributes that Python reads far quicker than NumPy's fields."""
+    fields: Fields = np.ctypeslib.as_ctypes_type(record.dtype).from_buffer(record)
+    return fields
+
+
 class Table(Stored):
     """Named arrays with one entry a row, of which rows `start` to `end` are in use.
 
     Arrays are resized in place, so a large table is never held twice and owners may keep them. A
-    view of one must not outlive the call that took it. Spare rows are zero.
+    view of one must not outlive the call that took it. Spare rows are zero, unless their
+    column is written whole for each new row.
     """
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.start, self.end = capacity, 0, 0
         self._columns: dict[str, NDArray[Any]] = {}
+        self._unsaved: set[str] = set()
 
     def column(self, name: str, dtype: DTypeLike, *shape: int, fill: float = 0) -> NDArray[Any]:
         """Add a column, or widen one along its last axis with `fill`."""
@@ -31,6 +46,11 @@ class Table(Stored):
             array[: self.end, ..., old.shape[-1] :] = fill
         self._columns[name] = array
         return array
+
+    def marks(self, name: str) -> NDArray[np.bool_]:
+        """Add a column of rows worth a look. It is not saved: after a load, they all are."""
+        self._unsaved.add(name)
+        return self.column(name, np.bool_)
 
     def resize(self, capacity: int) -> None:
         """Change the room. If memory runs out part way, every column still has room for all."""
@@ -63,12 +83,14 @@ class Table(Stored):
 
     def to_state(self) -> State:
         used = slice(self.start, self.end)
-        return State("part", {}, {name: a[used].copy() for name, a in self._columns.items()})
+        saved = {n: a[used].copy() for n, a in self._columns.items() if n not in self._unsaved}
+        return State("part", {}, saved)
 
     def restore(self, state: State) -> None:
-        lengths = {len(state.arrays[name]) for name in self._columns}
+        lengths = {len(state.arrays[name]) for name in self._columns.keys() - self._unsaved}
         require(len(lengths) == 1, "the columns of a table differ in length")
         self.start, self.end = 0, lengths.pop()
         self.resize(max(self.capacity, self.end))
         for name, array in self._columns.items():
-            array[: self.end] = state.array(name, array.dtype, (self.end, *array.shape[1:]))
+            shape = self.end, *array.shape[1:]
+            array[: self.end] = name in self._unsaved or state.array(name, array.dtype, shape)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.context import MISSING_NUMBER, bins_of
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.index import SALT
@@ -29,6 +29,7 @@ _MAX_NUMBERS = 2**20  # Cells times classes.
 
 _FINE, _COARSE = 16, 4
 _SAMPLE, _FEWEST_TO_CUT = 4096, 32
+_AT_ONCE = 256  # Rows whose codes stay in the cache.
 _BITS = 27  # Of a value's code in a key.
 
 AXIS = np.dtype(
@@ -100,39 +101,34 @@ class Cells(Stored):
 
         `groups` may be a copy of the groups in which fewer are on.
         """
-        found, table, row = np.empty((len(context), len(self.groups)), np.int32), self.table, 0
-        codes = np.empty(len(self.axes), np.int64)
-        while True:
-            row, table.end = _find(
-                found,
-                codes,
-                self._index,
-                self.keys,
-                self.axes,
-                self.groups if groups is None else groups,
-                context,
-                versions,
-                row,
-                table.end,
-                admit,
-                SALT,
-            )
-            if row == len(context):
-                return found
-            admit = table.capacity < self._limit  # If not, `review` will make room.
-            if admit:
-                wanted = min(2 * table.capacity + len(self.groups), self._limit)
-                self._index = _index_for(self.keys[: table.end], wanted)
-                table.resize(wanted)
+        groups = self.groups if groups is None else groups
+        found = np.empty((len(context), len(groups)), np.int32)
+        n_absent = _find(found, self._index, self.keys, self.axes, groups, context, versions, SALT)
+        if admit and n_absent:
+            self._admit(found, groups, context, versions)
+        return found
 
-    def of(self, rows: Any, admit: bool = False) -> CellsOfRows:
+    def _admit(self, found: CellsOfRows, groups: Records, context: Floats, versions: Ints) -> None:
+        """Make cells for the rows that found none, while there is room. `review` makes more."""
+        table, row = self.table, 0
+        while True:
+            given = self._index, self.keys, self.axes, groups, context, versions
+            is_last = table.capacity >= self._limit
+            row, table.end = _admit(found, *given, row, table.end, is_last, SALT)
+            if row == len(context):
+                return
+            wanted = min(2 * table.capacity + len(groups), self._limit)
+            self._index = _index_for(self.keys[: table.end], wanted)
+            table.resize(wanted)
+
+    def of(self, rows: Ints, admit: bool = False) -> CellsOfRows:
         """`find` for rows of the ledger."""
         versions = self._ledger.rows["version"][rows].astype(np.int64)
-        return self.find(self._ledger.context[rows], versions, admit)
+        return self.find(self._ledger.context.take(rows, axis=0), versions, admit)
 
-    def count(self, cells: CellsOfRows, events: Floats) -> None:
-        """Add each row's events to its cells."""
-        _count(self.events, cells, events)
+    def count(self, cells: CellsOfRows, rows: Ints, events: Floats) -> None:
+        """Add some ledger rows' events to their cells, unless their outcomes are hidden."""
+        _count(self.events, cells, self._ledger.rows, rows, events)
 
     def parts_of(self, cells: Any) -> tuple[Ints, Ints, Ints]:
         """Each cell's group, and its code on each axis: a value, a bin or a version's serial."""
@@ -234,7 +230,8 @@ def _recut(values: Floats, n_bins: int, edges: Floats, is_cut: bool) -> Floats |
 
 
 def _index_for(keys: Ints, capacity: int) -> CellsOfRows:
-    index = np.zeros(1 << (2 * capacity - 1).bit_length(), np.int32)
+    """At most a quarter full, since each collision is a branch that cannot be foreseen."""
+    index = np.zeros(1 << (4 * capacity - 1).bit_length(), np.int32)
     _enter_all(index, keys, SALT)
     return index
 
@@ -256,16 +253,22 @@ def _enter_all(index: CellsOfRows, keys: Ints, salt: int) -> None:
         index[_entry_of(index, keys, keys[cell], salt)] = cell
 
 
+@with_fixed_types
 @loop_kernel
-def _count(totals: Floats, cells: CellsOfRows, events: Floats) -> None:
-    for row in range(len(cells)):
-        for cell in cells[row]:
-            totals[cell] += events[row]
+def _count(totals: Floats, cells: CellsOfRows, facts: Records, rows: Ints, events: Floats) -> None:
+    for i, row in enumerate(rows):
+        if facts[row]["propensity"]:
+            for cell in cells[i]:
+                if cell != NO_CELL:
+                    totals[cell] += events[i]
 
 
 @formula
-def _code_of(axis: np.void, value: float) -> int:
-    """A value's code on an axis, or -1."""
+def _code_of(axis: np.void, context: Floats, versions: Ints, row: int) -> int:
+    """A row's code on an axis, or -1."""
+    if axis["column"] < 0:
+        return int(versions[min(row, versions.size - 1)] & ((1 << _BITS) - 1))
+    value = context[row, axis["column"]]
     if value == NOT_GIVEN or axis["n_edges"] < 0:
         return -1
     if not axis["n_bins"]:
@@ -276,11 +279,47 @@ def _code_of(axis: np.void, value: float) -> int:
     return code
 
 
+@formula
+def _key_of(group: int, first: int, second: int) -> int:
+    """Negative if either code is."""
+    return (group << _BITS | first) << _BITS | second
+
+
 @with_fixed_types
-@loop_kernel
+@kernel
 def _find(
     found: CellsOfRows,
-    codes: Ints,
+    index: CellsOfRows,
+    keys: Ints,
+    axes: Records,
+    groups: Records,
+    context: Floats,
+    versions: Ints,
+    salt: int,
+) -> int:
+    """Returns how many cells are absent. Group by group, so that look-ups overlap."""
+    codes = np.zeros((axes.size + 1, min(len(context), _AT_ONCE)), np.int64)  # The last is no axis.
+    n_absent = 0
+    for start in range(0, len(context), _AT_ONCE):
+        n_rows = min(len(context) - start, _AT_ONCE)
+        for axis in range(axes.size):
+            for i in range(n_rows):
+                codes[axis, i] = _code_of(axes[axis], context, versions, start + i)
+        for g in range(groups.size):
+            first, second, is_on = groups[g]["first"], groups[g]["second"], groups[g]["is_on"]
+            for i in range(n_rows):
+                cell, key = NO_CELL, _key_of(g, codes[first, i], codes[second, i])
+                if is_on and key >= 0:
+                    cell = index[_entry_of(index, keys, key, salt)]
+                    n_absent += cell == NO_CELL
+                found[start + i, g] = cell
+    return n_absent
+
+
+@with_fixed_types
+@loop_kernel
+def _admit(
+    found: CellsOfRows,
     index: CellsOfRows,
     keys: Ints,
     axes: Records,
@@ -289,27 +328,23 @@ def _find(
     versions: Ints,
     first_row: int,
     n_cells: int,
-    admit: bool,
+    is_last: bool,
     salt: int,
 ) -> tuple[int, int]:
-    """Returns the row at which room ran out, or else the end, and how many cells there are."""
+    """Returns the row that needs more room, or else the end, and how many cells there are."""
     for row in range(first_row, len(context)):
-        codes[VERSION] = versions[min(row, versions.size - 1)] & ((1 << _BITS) - 1)
-        for axis in range(VERSION + 1, axes.size):
-            codes[axis] = _code_of(axes[axis], context[row, axes[axis]["column"]])
-        for g in range(groups.size):
-            group, found[row, g] = groups[g], NO_CELL
-            first, second = (
-                codes[group["first"]],
-                codes[group["second"]] if group["second"] >= 0 else 0,
-            )
-            if not group["is_on"] or first < 0 or second < 0:
+        for g, group in enumerate(groups):
+            if found[row, g] != NO_CELL or not group["is_on"]:
                 continue
-            key = (g << _BITS | first) << _BITS | second
+            second = group["second"]
+            second = _code_of(axes[second], context, versions, row) if second >= 0 else 0
+            key = _key_of(g, _code_of(axes[group["first"]], context, versions, row), second)
+            if key < 0:
+                continue
             entry = _entry_of(index, keys, key, salt)
-            if admit and index[entry] == NO_CELL:
-                if n_cells == keys.size:
-                    return row, n_cells
+            if index[entry] == NO_CELL and n_cells < keys.size:
                 index[entry], keys[n_cells], n_cells = n_cells, key, n_cells + 1
+            elif index[entry] == NO_CELL and not is_last:
+                return row, n_cells
             found[row, g] = index[entry]
     return len(context), n_cells

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import chance_of, share_of
@@ -120,7 +120,7 @@ class Cohorts(Stored):
             add(decided["row"], decided["propensity"], -1)
             add(decided["row"], ledger.rows["propensity"][decided["row"]], 1)
         if is_new:
-            self._sort()
+            self.active = _sorted_slots(self.records, self.active)
 
     def settle(self, is_ripe: NDArray[np.bool_]) -> Ints:
         """Take the rows that have closed, and those of ripe slots that have their outcomes."""
@@ -141,22 +141,21 @@ class Cohorts(Stored):
 
     def finished(self, now: int) -> Ints:
         """The slots whose rows are all closed and settled."""
-        records = self.records[self.active]
-        finished: Ints = self.active[(records["unsettled"] == 0) & (records["deadline"] < now)]
-        return finished
+        return _finished(self.records, self.active, now)
 
     def release(self, slots: Ints) -> None:
         """Free slots, and whatever other parts have noted in them."""
         self.table.clear(slots)
-        self.active = self.active[self.records["rows"][self.active] > 0]
+        self.active = _sorted_slots(self.records, self.active)
 
-    def _sort(self) -> None:
-        used = np.flatnonzero(self.records["rows"])
-        self.active = used[self.records["start"][used].argsort(kind="stable")]
+    @property
+    def n_heard(self) -> int:
+        """How many rows have an outcome, or can have none."""
+        return _n_heard(self.records)
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._sort()
+        self.active = _sorted_slots(self.records, self.active[:0])
         slots = self.slot_of[self._ledger.in_play]
         require_between(slots, 0, self.table.end - 1, "a cohort")
 
@@ -177,6 +176,42 @@ def window_of(cohort: np.void) -> float:
 def worth_of(cohort: np.void) -> float:
     """How many independent events one unit of a cohort's weight is worth (Kish, 1965)."""
     return float(min(cohort["information"] / cohort["noise"], 1.0)) if cohort["noise"] > 0 else 1.0
+
+
+@with_fixed_types
+@loop_kernel
+def _n_heard(cohorts: Records) -> int:
+    total = 0
+    for cohort in cohorts:
+        total += cohort["rows"] - cohort["silent"]
+    return total
+
+
+@with_fixed_types
+@kernel
+def _sorted_slots(cohorts: Records, before: Ints) -> Ints:
+    """The slots that have rows, by start and then by slot. Most are in order in `before`."""
+    slots, is_placed, n = np.empty(cohorts.size, np.int64), np.zeros(cohorts.size, np.int64), 0
+    for slot in before:
+        if cohorts[slot]["rows"]:
+            slots[n], is_placed[slot], n = slot, 1, n + 1
+    for slot in range(cohorts.size):
+        if cohorts[slot]["rows"] and not is_placed[slot]:
+            place, start, n = n, cohorts[slot]["start"], n + 1
+            while place and (cohorts[slots[place - 1]]["start"], slots[place - 1]) > (start, slot):
+                slots[place], place = slots[place - 1], place - 1
+            slots[place] = slot
+    return slots[:n]
+
+
+@with_fixed_types
+@kernel
+def _finished(cohorts: Records, active: Ints, now: int) -> Ints:
+    slots, n = np.empty(active.size, np.int64), 0
+    for slot in active:
+        if not cohorts[slot]["unsettled"] and cohorts[slot]["deadline"] < now:
+            slots[n], n = slot, n + 1
+    return slots[:n]
 
 
 @formula

@@ -10,6 +10,7 @@ Where every class is reported, a row is paid whole: when its outcome comes if al
 promptly, and otherwise when it settles, since the first to come would be a biased sample for long.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -56,21 +57,18 @@ class Instalments(Stored):
 
     def enrol(self, rows: slice, n_before: int) -> None:
         """Draw the new rows' ages. `n_before` is how many rows the stream had before them."""
-        turns = np.arange(n_before, n_before + rows.stop - rows.start)
-        self._paid["due_at"][rows] = turns * _GOLDEN % _STEPS
+        _enrol(self._paid, rows.start, rows.stop, n_before)
 
     @property
     def run_in(self) -> float:
         """How many windows it takes a new flow of outcomes to show the classes in proportion."""
-        n_outcomes, delays = self.arrivals.sum(axis=0)
-        return float(_DELAYS_TO_RUN_IN * delays / n_outcomes) if n_outcomes else 0.0
+        n_outcomes, delays = map(math.fsum, self.arrivals.T.tolist())
+        return _DELAYS_TO_RUN_IN * delays / n_outcomes if n_outcomes else 0.0
 
     def on_arrival(self, news: News, life: float) -> Instalment:
         """The outcomes that have just come, if all classes come promptly. `life` is in windows."""
-        cohorts = self._cohorts
         rows = np.concatenate([news.changes["row"], np.arange(news.rows.start, news.rows.stop)])
-        expected = cohorts.sums[:, :, EXPECTED].sum(axis=0)
-        is_prompt = _is_prompt(self.arrivals, self._ledger.rows, rows, expected)
+        is_prompt = _is_prompt(self.arrivals, self._ledger.rows, rows, self._cohorts.sums)
         return self.in_full(rows if is_prompt and life >= self.run_in else rows[:0])
 
     def in_full(self, rows: Ints) -> Instalment:
@@ -103,7 +101,14 @@ class Instalments(Stored):
 
 @with_fixed_types
 @loop_kernel
-def _is_prompt(arrivals: Floats, rows: Records, positions: Ints, expected: Floats) -> bool:
+def _enrol(paid: Records, first: int, stop: int, n_before: int) -> None:
+    for turn in range(stop - first):
+        paid[first + turn]["due_at"] = (n_before + turn) * _GOLDEN % _STEPS
+
+
+@with_fixed_types
+@loop_kernel
+def _is_prompt(arrivals: Floats, rows: Records, positions: Ints, sums: Floats) -> bool:
     """Add arrivals. Returns whether the classes that come promptly are nearly all of those due."""
     for position in positions:
         row = rows[position]
@@ -112,10 +117,13 @@ def _is_prompt(arrivals: Floats, rows: Records, positions: Ints, expected: Float
             own[0] = _KEPT * own[0] + 1.0
             own[1] = _KEPT * own[1] + 1e6 * row["delay"] / (row["deadline"] - row["time"])
     prompt = total = n_prompt = 0.0
-    for k in range(expected.size):
-        total += expected[k]
+    for k in range(len(arrivals)):
+        expected = 0.0
+        for slot in range(len(sums)):
+            expected += sums[slot, k, EXPECTED]
+        total += expected
         if arrivals[k, 0] >= _FEWEST and arrivals[k, 1] <= _PROMPT * arrivals[k, 0]:
-            prompt, n_prompt = prompt + expected[k], n_prompt + 1
+            prompt, n_prompt = prompt + expected, n_prompt + 1
     return n_prompt >= 2 and prompt >= _NEARLY_ALL * total
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.checks import UNWEIGHTED
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.evidence.cohorts import Cohorts
 from driftcal.live.ledger.ledger import Ledger
@@ -63,16 +63,18 @@ def _sort_out(
     return n, n_skipped, n_dropped, is_weighted
 
 
-def weights_of(facts: Any) -> Floats:
-    """`weight_of` for many rows."""
-    propensities, weights = facts["propensity"], np.zeros(len(facts))
-    weight = facts["repeats"] * facts["sampling_weight"]
-    np.divide(weight, propensities, out=weights, where=propensities > 0)
-    return weights
-
-
 def worth_of_all(cohorts: Cohorts) -> float:
     """`worth_of` for all the cohorts together."""
-    noise = cohorts.records["noise"][cohorts.active].sum()
-    information = cohorts.records["information"][cohorts.active].sum()
-    return float(min(information / noise, 1.0)) if noise > 0 else 1.0
+    return _worth_of_all(cohorts.records, cohorts.active)
+
+
+@with_fixed_types
+@formula
+def _worth_of_all(cohorts: Records, active: Ints) -> float:
+    information = noise = 0.0
+    for slot in active:
+        information, noise = (
+            information + cohorts[slot]["information"],
+            noise + cohorts[slot]["noise"],
+        )
+    return min(information / noise, 1.0) if noise > 0 else 1.0

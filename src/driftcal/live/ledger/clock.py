@@ -1,5 +1,7 @@
 """A stream's clock, which does not believe a great leap until it is confirmed."""
 
+from time import time_ns
+
 import numpy as np
 
 from driftcal.core.state import State
@@ -12,6 +14,7 @@ UNSET = -NEVER
 
 _MOVES_TO_KNOW = 20  # Until the clock has moved this often, its usual gaps are unknown,
 _UNKNOWN_GAP = 100  # and a gap of up to this many windows is believed.
+_FAR_FUTURE = 20 * 365 * 86_400 * SECOND  # Beyond the system's time.
 
 
 class Clock(Stored):
@@ -41,17 +44,37 @@ class Clock(Stored):
         windows = 1 if self.moves >= _MOVES_TO_KNOW else _UNKNOWN_GAP
         return max(windows * self._window, 2 * self.longest_gap)
 
+    def is_leap(self, time: int) -> bool:
+        """Whether a time is further ahead than that."""
+        gap = time - self.now
+        return gap > self._window and (gap > self.longest_leap or self.is_incredible(time))
+
+    def is_incredible(self, time: int) -> bool:
+        """Whether a time would take the clock decades into the real future."""
+        return UNSET < self.now < _far_future() < time
+
+    def began_wild(self, time: int) -> bool:
+        """Whether the only time so far was decades into the real future, and this one is not."""
+        return not self.moves and time + self._window < self.now > _far_future() > time
+
+    def present(self) -> int:
+        """The system's time. That may be set back, but the present is never before the clock."""
+        return max(time_ns() // 1000, self.now)
+
     def latest_believed(self, times: Ints) -> int:
         """The latest of these times that the clock reaches with no great leap; else the clock."""
         steps = np.sort(times if self.now == UNSET else np.append(times, self.now))
-        leaps = (np.diff(steps) > self.longest_leap) & (steps[:-1] >= self.now)
+        gaps, far = np.diff(steps), _far_future()
+        is_incredible = (gaps > self._window) & (steps[:-1] < far) & (steps[1:] > far)
+        leaps = ((gaps > self.longest_leap) | is_incredible) & (steps[:-1] >= self.now)
         return int(steps[leaps.argmax() if leaps.any() else -1])
 
     def move_to(self, time: int) -> None:
         """Believe a later time."""
         if self.now != UNSET:
             self.moves += 1
-            self.longest_gap = max(self.longest_gap, time - self.now)
+            if time - self.now > self.longest_gap:
+                self.longest_gap = time - self.now
         self.now = time
 
     def to_state(self) -> State:
@@ -63,3 +86,7 @@ class Clock(Stored):
         super().restore(state)
         self.doubted, limit = state.array("doubted", np.int64, (None,)), MAX_SECONDS * SECOND
         require_between(np.append(self.doubted, self.time or 0), -limit, limit, "the clock")
+
+
+def _far_future() -> int:
+    return time_ns() // 1000 + _FAR_FUTURE

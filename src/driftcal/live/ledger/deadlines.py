@@ -31,7 +31,8 @@ class Deadlines:
         self._size, self._latest, earliest = _add(
             self._heap, self._size, self._latest, rows, start, end
         )
-        self.next = min(self.next, earliest)
+        if earliest < self.next:
+            self.next = earliest
 
     def shift(self, distance: int) -> None:
         """Follow the rows, which have moved this far towards the front."""

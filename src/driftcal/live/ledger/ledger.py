@@ -18,11 +18,11 @@ from driftcal.live.ledger.clock import Clock
 from driftcal.live.ledger.deadlines import Deadlines
 from driftcal.live.ledger.index import ABSENT, SALT, empty_index, enter_all
 from driftcal.live.ledger.overtaking import Overtaking
-from driftcal.live.ledger.rows import CHANGE, CHANGED, CLOSED, COUNTS, CURSORS, ROW, SILENT
+from driftcal.live.ledger.rows import CHANGE, CLOSED, COUNTS, CURSORS, ROW, SILENT
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.status import VERDICTS
 from driftcal.live.stored import Stored, require, require_between
-from driftcal.live.table import Records, Table
+from driftcal.live.table import Fields, Records, Table, fields_of
 
 ANY_VERSION: Ints = np.full(1, -1)
 
@@ -68,6 +68,7 @@ class Ledger(Stored):
     """Remembers each forecast and its outcome until its window has closed.
 
     Attributes:
+        count: `counts`, by attribute.
         settled: Every row before this one is closed and settled.
     """
 
@@ -83,35 +84,36 @@ class Ledger(Stored):
         self.context: Floats = self.table.column("context", float, 0)
         self.counts: Records = np.zeros(1, COUNTS)
         self.cursors: Records = np.zeros(1, CURSORS)
-        self.settled = 0
+        self.settled, self._totals = 0, np.zeros(len(VERDICTS), np.int64)
         self._journal: Records = np.zeros(_MIN_CAPACITY, CHANGE)
         self._index, self.deadlines = empty_index(_MIN_CAPACITY), Deadlines()
-        self._cursors = self.cursors[0]
+        self._cursors: Fields = fields_of(self.cursors)
+        self.count: Fields = fields_of(self.counts)
 
     @property
     def n_open(self) -> int:
         """How many rows have an open window."""
-        return int(self._cursors["open"])
+        return self._cursors.open
 
     @property
     def has_closed_any(self) -> bool:
         """Whether any window has closed yet."""
-        return bool(self.counts[0]["issued"] > self._cursors["open"])
+        return bool(self.count.issued > self._cursors.open)
 
     @property
     def n_due(self) -> int:
         """How many rows are closed but not settled."""
-        return int(self._cursors["due"])
+        return self._cursors.due
 
     @property
     def n_uncounted(self) -> int:
         """How many rows and changes the evidence has not yet seen."""
-        return int(self.table.end - self._cursors["counted"] + self._cursors["changes"])
+        return self.table.end - self._cursors.counted + self._cursors.changes
 
     @property
     def in_play(self) -> slice:
         """The counted rows, from the first that is open or is not yet settled."""
-        return slice(self.settled, int(self._cursors["counted"]))
+        return slice(self.settled, self._cursors.counted)
 
     def sample(self, most: int, turn: int = 0, rows: slice | None = None) -> Ints:
         """Rows spread over a run, or over all that is remembered. Each `turn` takes others."""
@@ -148,10 +150,8 @@ class Ledger(Stored):
     def add(self, new: Forecasts) -> NDArray[np.bool_]:
         """Enter new rows while there is room, and give each retry its first forecast in `served`.
 
-        Returns which rows were entered.
+        They must have been reserved. Returns which rows were entered.
         """
-        room = min(len(new.keys), self._limit - self.n_open)
-        self.reserve(room)
         table, entered = self.table, np.empty(len(new.keys), np.bool_)
         start = table.end
         table.end = end = loops.enter_forecasts(
@@ -163,7 +163,7 @@ class Ledger(Stored):
             self.counts,
             table.start,
             start,
-            room,
+            self._limit,
             new.keys,
             new.times,
             new.windows,
@@ -175,13 +175,13 @@ class Ledger(Stored):
             SALT,
         )
         self.deadlines.add(self.rows, start, end)
-        own = slice(None) if end - start == entered.size else entered
+        is_whole = end - start == len(entered)
         if new.context.size:
-            self.context[start:end] = new.context[own]
+            self.context[start:end] = new.context if is_whole else new.context[entered]
         if new.repeats.size:
-            self.rows["repeats"][start:end] = new.repeats[own]
+            self.rows["repeats"][start:end] = new.repeats[entered]
         if new.sampling_weights.size:
-            self.rows["sampling_weight"][start:end] = new.sampling_weights[own]
+            self.rows["sampling_weight"][start:end] = new.sampling_weights[entered]
         return entered
 
     def apply_overtaking(self, keys: Ints) -> Floats:
@@ -190,7 +190,7 @@ class Ledger(Stored):
         if outcomes.size:
             self.resolve(keys, outcomes, np.array([self.clock.now]), False)
             self.rows["flags"][self.find(keys, ANY_VERSION)] |= loops.OVERTAKEN
-            self.counts["overtaken"] += outcomes.size
+            self.count.overtaken += outcomes.size
         return outcomes
 
     def resolve(
@@ -198,7 +198,7 @@ class Ledger(Stored):
     ) -> tuple[Verdicts, list[int]]:
         """Enter outcomes, for every version that forecast them. Returns verdicts and counts."""
         self._reserve_changes(len(keys))
-        verdicts, totals = np.empty(len(keys), np.uint8), np.zeros(len(VERDICTS), np.int64)
+        verdicts, totals = np.empty(len(keys), np.uint8), self._totals
         loops.enter_outcomes(
             self._index,
             self.rows,
@@ -244,8 +244,7 @@ class Ledger(Stored):
 
     def close(self, skip: bool = False) -> None:
         """Close the windows that the clock has passed. With `skip`, they will teach nothing."""
-        if self.deadlines.next < self.clock.now:
-            now = self.clock.now
+        if self.deadlines.next < (now := self.clock.now):
             self.deadlines.close(self.rows, self.table.end, self.cursors, self.counts, now, skip)
 
     def restamp_doubted(self) -> None:
@@ -258,42 +257,41 @@ class Ledger(Stored):
     def news(self) -> News:
         """What has happened since `mark_counted`."""
         end = self.table.end - self.clock.doubted.size
-        changes = self._journal[: self._cursors["changes"]]
-        return News(slice(int(self._cursors["counted"]), end), changes)
+        changes = self._journal[: self._cursors.changes]
+        return News(slice(self._cursors.counted, end), changes)
 
     def mark_counted(self, news: News) -> None:
         """Empty the journal."""
-        if news.changes.size:
-            self.rows["flags"][news.changes["row"]] &= 255 - CHANGED
-        self._cursors["counted"], self._cursors["changes"] = news.rows.stop, 0
+        loops.unmark(self.rows, news.changes)
+        self._cursors.counted, self._cursors.changes = news.rows.stop, 0
 
     def unsettle(self) -> None:
         """Take back every row that has settled. None may have closed."""
         self.rows["flags"][: self.table.end] &= 255 - loops.SETTLED
-        self._cursors["unsettled"] = 0
+        self._cursors.unsettled = 0
 
     def forget(self) -> None:
         """Let go of old rows. A late outcome is still recognised for the latest of them."""
-        self.settled = min(int(self._cursors["closed"]), int(self._cursors["counted"]))
+        self.settled = min(self._cursors.closed, self._cursors.counted)
         recognised = max(_MIN_RECOGNISED, self.n_open // 4)
         self.table.start = max(self.table.start, self.settled - recognised)
 
     def _reserve_changes(self, n_keys: int) -> None:
         cursors = self._cursors
-        needed = int(cursors["changes"]) + n_keys * (1 + int(cursors["most_shadows"]))
+        needed = cursors.changes + n_keys * (1 + cursors.most_shadows)
         if needed > self._journal.size:
             self._journal = np.resize(self._journal, 2 * min(needed, self.table.end + 1))
 
     def _shift(self, distance: int) -> None:
-        self._cursors["closed"] -= distance
-        self._cursors["unsettled"] = max(self._cursors["unsettled"] - distance, 0)
-        self._cursors["counted"] -= distance
-        self._journal["row"][: self._cursors["changes"]] -= distance
+        self._cursors.closed -= distance
+        self._cursors.unsettled = max(self._cursors.unsettled - distance, 0)
+        self._cursors.counted -= distance
+        self._journal["row"][: self._cursors.changes] -= distance
         self.deadlines.shift(distance)
         self.settled -= distance
 
     def _watch_deadlines(self) -> None:
-        deadlines, closed = Deadlines(), int(self._cursors["closed"])
+        deadlines, closed = Deadlines(), self._cursors.closed
         deadlines.reserve(self.table.end - closed)
         deadlines.add(self.rows, closed, self.table.end)
         self.deadlines = deadlines
@@ -302,28 +300,28 @@ class Ledger(Stored):
         state, start = super().to_state(), self.table.start
         state.arrays["journal"] = self.news().changes.copy()
         state.arrays["journal"]["row"] -= start
-        state.arrays["cursors"] = np.array([self.settled, self._cursors["counted"]]) - start
-        state.arrays["most_shadows"] = np.array(self._cursors["most_shadows"])
+        state.arrays["cursors"] = np.array([self.settled, self._cursors.counted]) - start
+        state.arrays["most_shadows"] = np.array(self._cursors.most_shadows)
         return state
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        end, cursors = self.table.end, self._cursors
+        end, cursors, self.count = self.table.end, self._cursors, fields_of(self.counts)
         rows = self.rows[:end]
         self.settled, counted = state.array("cursors", np.int64, (2,)).tolist()
         journal = state.array("journal", CHANGE, (None,))
         self._check(rows, journal, counted)
         is_open = rows["flags"] & CLOSED == 0
-        cursors["closed"] = is_open.argmax() if is_open.any() else end
-        cursors["counted"], cursors["open"], cursors["changes"] = (
+        cursors.closed = is_open.argmax() if is_open.any() else end
+        cursors.counted, cursors.open, cursors.changes = (
             counted,
             is_open.sum(),
             len(journal),
         )
-        cursors["due"] = np.count_nonzero(rows["flags"] & (CLOSED | loops.SETTLED) == CLOSED)
-        cursors["most_shadows"] = state.array("most_shadows", np.int64, ())
-        require(cursors["open"] <= self._limit, "the ledger is over its limit")
-        require_between(cursors["most_shadows"], bool(rows["earlier"].any()), 2**31, "a shadow")
+        cursors.due = np.count_nonzero(rows["flags"] & (CLOSED | loops.SETTLED) == CLOSED)
+        cursors.most_shadows = state.array("most_shadows", np.int64, ()).item()
+        require(cursors.open <= self._limit, "the ledger is over its limit")
+        require_between(cursors.most_shadows, bool(rows["earlier"].any()), 2**31, "a shadow")
         self._journal = np.resize(journal, len(journal) + _MIN_CAPACITY)
         self._index = empty_index(self.table.capacity)
         enter_all(self._index, self.rows, end, SALT)

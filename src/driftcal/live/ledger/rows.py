@@ -110,6 +110,14 @@ def _will_change(rows: Records, position: int, journal: Records, cursors: np.voi
 
 @with_fixed_types
 @loop_kernel
+def unmark(rows: Records, journal: Records) -> None:
+    """Note that these rows are no longer in the journal."""
+    for change in journal:
+        rows[change["row"]]["flags"] &= 255 - CHANGED
+
+
+@with_fixed_types
+@loop_kernel
 def enter_forecasts(
     index: Index,
     rows: Records,
@@ -119,7 +127,7 @@ def enter_forecasts(
     all_counts: Records,
     start: int,
     end: int,
-    room: int,
+    limit: int,
     keys: Ints,
     times: Ints,
     windows: Ints,
@@ -131,7 +139,8 @@ def enter_forecasts(
     salt: int,
 ) -> int:
     """See `Ledger.add`. Returns the new end of the rows."""
-    cursors, counts, full = all_cursors[0], all_counts[0], end + room
+    cursors, counts = all_cursors[0], all_counts[0]
+    full = end + limit - cursors["open"]
     for i in range(len(keys)):
         entry, version = entry_of(index, rows, keys[i, 0], keys[i, 1], salt), versions[0]
         if versions.size > 1:
@@ -203,6 +212,8 @@ def enter_outcomes(
 ) -> None:
     """See `Ledger.resolve`. The true times of the last rows may still be `doubted`."""
     cursors, counts = all_cursors[0], all_counts[0]
+    for verdict in range(totals.size):
+        totals[verdict] = 0
     for i in range(len(keys)):
         position, best = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)], UNKNOWN
         while position >= start:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
-from driftcal.core.context import MISSING, SEGMENT, Kind, Labels, Values
+from driftcal.core.context import MISSING, SEGMENT, Kind, Labels, Values, read_context
+from driftcal.core.context_map import with_segment
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
+from driftcal.live.ledger.lookup import LabelArray, Lookup, is_label_array, keys_of
 from driftcal.live.stored import Stored, require
 
 MAX_COLUMNS = 32
@@ -19,27 +22,38 @@ class Category:
     """The values of one column. `names` has None where a code is free."""
 
     def __init__(self, names: list[str | None]) -> None:
-        self.names = names
+        self.names, self._lookup = names, Lookup()
         self._free = [code for code, name in enumerate(names) if name is None][::-1]
         self._codes: dict[str | int, float] = {n: c for c, n in enumerate(names) if n is not None}
 
     def __len__(self) -> int:
         return len(self.names) - len(self._free)
 
-    def encode(self, labels: Labels, room: int, is_segment: bool) -> Floats:
-        """The labels' codes. Up to `room` new values get one."""
-        codes = np.fromiter(map(self._codes.get, labels, repeat(-1.0)), float, len(labels))
-        if codes.min() >= 0:
+    def encode(self, labels: Labels | LabelArray, limit: int, is_segment: bool) -> Floats:
+        """`code_of` for each label."""
+        if isinstance(labels, list):
+            codes = np.fromiter(map(self._codes.get, labels, repeat(-1.0)), float, len(labels))
+            for row in np.flatnonzero(codes < 0).tolist() if codes.min() < 0 else ():
+                codes[row] = self.code_of(labels[row], limit, is_segment)
             return codes
-        for row in np.flatnonzero(codes < 0).tolist():
-            name = str(labels[row])
-            code = self._codes.get(name)
-            if code is None and room > 0 and not (is_segment and name == MISSING):
-                code, room = self._admit(name), room - 1
-            if code is not None:
-                self._codes[labels[row]] = code  # An integer is next found as it is.
-            codes[row] = NOT_GIVEN if code is None else code
+        codes = self._lookup.find(keys := keys_of(labels))
+        if codes.min() < 0:
+            rows = np.flatnonzero(codes < 0)
+            codes[rows] = self.encode(labels[rows].tolist(), limit, is_segment)
+            rows = rows[codes[rows] != NOT_GIVEN]
+            self._lookup.remember(keys[rows], codes[rows])
         return codes
+
+    def code_of(self, label: str | int, limit: int, is_segment: bool) -> float:
+        """One label's code. A new value gets one if there are fewer than `limit`."""
+        code = self._codes.get(name := str(label))
+        if code is None:
+            if len(self) >= limit or (is_segment and name == MISSING):
+                return NOT_GIVEN
+            code = self._admit(name)
+        if label is not name:
+            self._codes[label] = code  # An integer is next found as it is.
+        return code
 
     def _admit(self, name: str) -> int:
         if not self._free:
@@ -69,6 +83,17 @@ class Vocabulary(Stored):
         self.kinds: dict[str, Kind] = {}
         self.categories: dict[str, Category] = {}
 
+    def read(self, context: Any, segment: Any, rows: int) -> dict[str, Values]:
+        """Checked context. A known category that came in a plain array stays in it."""
+        ready, known = {}, self.categories
+        if type(context) is dict:
+            ready = {n: v for n, v in context.items() if n in known and is_label_array(v, rows)}
+            context = {name: values for name, values in context.items() if name not in ready}
+        columns = read_context(context, rows, self.kinds) | ready
+        if SEGMENT in known and SEGMENT not in columns and is_label_array(segment, rows):
+            return columns | {SEGMENT: segment}
+        return with_segment(columns, segment, rows)
+
     def add_columns(self, context: Mapping[str, Values]) -> None:
         """Take on the columns that are new."""
         for name in [name for name in context if name not in self.kinds]:
@@ -89,13 +114,20 @@ class Vocabulary(Stored):
             values = context.get(name)
             if values is None:
                 table[:, place] = NOT_GIVEN
-            elif isinstance(values, np.ndarray):
+            elif name not in self.categories:
                 table[:, place] = values
             else:
-                category = self.categories[name]
-                room = self.max_values - len(category) if admit else 0
-                table[:, place] = category.encode(values, room, name == SEGMENT)
+                limit = self.max_values if admit else 0
+                table[:, place] = self.categories[name].encode(values, limit, name == SEGMENT)
         return table
+
+    def encode_row(self, row: Mapping[str, str | float], table: Floats) -> None:
+        """The same for one row, written in a table. New values get a code."""
+        for place, name in enumerate(self.kinds):
+            value = row.get(name, NOT_GIVEN)
+            if isinstance(value, str):
+                value = self.categories[name].code_of(value, self.max_values, name == SEGMENT)
+            table[0, place] = value
 
     def full_columns(self) -> list[str]:
         """The categories that have no room for another value."""

@@ -1,39 +1,31 @@
 """What context adds to a forecast: the cells' effects, weighed by the stack and centred."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from driftcal.core.context_map import MAX_SPAN
+from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import LOGIT_CLIP
 from driftcal.core.types import Floats, Ints
 from driftcal.live.evidence.cells import NO_CELL, VERSION, Cells, CellsOfRows
 from driftcal.live.evidence.instalments import Instalment
-from driftcal.live.evidence.lessons import weights_of
 from driftcal.live.ledger.ledger import GOLDEN_RATIO, Ledger
+from driftcal.live.ledger.rows import weight_of
 from driftcal.live.model import effects
-from driftcal.live.model.effects import CENTRE, MEMORIES, N_MEMORIES, N_SUMS, PRIOR
+from driftcal.live.model.effects import CENTRE, MEMORIES, N_MEMORIES, N_SUMS, PRIOR, Terms
 from driftcal.live.model.stacking import Stack
 from driftcal.live.stored import Stored
 from driftcal.live.table import Records
 
 _FIRST_VARIANCE = {"single": 0.015, "slope": 1e-3, "pair": 1e-3}
 _MAX_CLASSES_WITH_RECENT = 16
-_UNIT = 1 / 4096  # Features are kept with each open forecast, in two bytes each.
 _REBASE_AFTER = 2.0  # Windows.
 _WHOLE_MEMORY = 0.08  # Windows: short, or a burst would pass for an effect of every cell. But
 _LEAST_WHOLE = 3.0  # it keeps at least this much information.
 _CENTRING_SAMPLE, _CENTRE_EVERY, _NEWTON_STEPS = 1024, 16_384, 3
-
-
-class Terms(NamedTuple):
-    """What some rows' cells hold. See `effects.find_features`."""
-
-    features: Floats
-    slopes: Floats
-    known: Floats
 
 
 class ContextModel(Stored):
@@ -83,23 +75,22 @@ class ContextModel(Stored):
 
     def terms_of(self, cells: CellsOfRows, priors: Records) -> Terms:
         """What these cells hold now."""
-        shape = len(cells), self._columns
-        terms = Terms(
-            np.zeros((*shape, self.stack.weights.size)), np.zeros(len(cells)), np.zeros(shape)
-        )
-        effects.find_features(*terms, cells, self.sums, priors, np.exp(self.age / -MEMORIES))
-        return terms
+        return effects.terms_of(cells, self.sums, priors, self.age, self.stack.weights.size)
 
-    def apply(self, forecasts: Floats, level: Floats, cells: CellsOfRows) -> tuple[Floats, Floats]:
-        """Add a level and the effects to a curve's forecasts. Returns their base and features."""
-        base, terms = np.empty(forecasts.shape), self.terms_of(cells, self.priors)
-        effects.apply(forecasts, base, *terms, level, self.stack.weights, self.centring)
-        return base, terms.features
+    def apply(self, forecasts: Floats, level: Floats, cells: CellsOfRows, rows: Any) -> None:
+        """Add a level and the effects to a curve's forecasts.
 
-    def note(self, rows: Any, base: Floats, features: Floats) -> None:
-        """Keep what forecasts were made from, for their outcomes to judge."""
-        self._base[rows] = base
-        self._features[rows] = np.clip(features * (1 / _UNIT), -32_767, 32_767, out=features)
+        What they were made from is noted in these ledger rows, for their outcomes to judge.
+        """
+        base, features = self._base[rows], self._features[rows]
+        state = self.sums, self.priors, self.age, level, self.stack.weights, self.centring
+        effects.apply(forecasts, base, features, cells, *state)
+        if type(rows) is not slice:
+            self._base[rows], self._features[rows] = base, features
+
+    def move_notes(self, target: slice, source: Ints) -> None:
+        """Follow rows that were entered in another order than they were forecast."""
+        self._base[target], self._features[target] = self._base[source], self._features[source]
 
     def let_pass(self, windows: float) -> None:
         """Let time pass."""
@@ -107,9 +98,7 @@ class ContextModel(Stored):
         if self.age > _REBASE_AFTER:
             fades, self.age = np.exp(self.age / -MEMORIES), 0.0
             self.sums[: self._cells.table.end, :, effects.RECENT_SUMS :] *= np.tile(fades, 2)
-        kept = math.exp(-windows / min(_WHOLE_MEMORY, self.life / 4))
-        information = self.whole[:, effects.INFORMATION, None]
-        self.whole *= np.maximum(kept, _LEAST_WHOLE / np.maximum(information, _LEAST_WHOLE))
+        _fade_whole(self.whole, math.exp(-windows / min(_WHOLE_MEMORY, self.life / 4)))
 
     def learn(
         self,
@@ -125,23 +114,12 @@ class ContextModel(Stored):
         """
         if not paid.rows.size:
             return
-        # Callers sort rows by anything, even by outcome. This order is far from any such.
-        order = (np.arange(paid.rows.size) * GOLDEN_RATIO % 1).argsort()
-        rows, outcomes, shares = paid.rows[order], paid.outcomes[order], paid.shares[order]
-        facts, cells = self._ledger.rows.take(rows), self._cells.of(rows, admit=True)
-        if young:
-            cells[
-                np.ix_(np.isin(facts["version"], young), self._cells.groups["second"] == VERSION)
-            ] = NO_CELL
-        if (is_shadow := facts["earlier"] > 0).any():  # Its context has been counted already.
-            cells[np.ix_(is_shadow, self._cells.groups["second"] != VERSION)] = NO_CELL
-        weights, base = (
-            worth * weights_of(facts) * cells.any(axis=1),
-            self._base[rows].astype(float),
-        )
-        spans = self._spans(base)
+        paid, ledger = _shuffled(paid), self._ledger
+        cells = self._cells.of(paid.rows, admit=True)
+        _leave_out(cells, self._cells.groups, ledger.rows, paid.rows, np.array(young, np.int64))
         if is_lasting:
-            self._cells.count(cells, shares * (facts["propensity"] > 0))
+            self._cells.count(cells, paid.rows, paid.shares)
+        base, spans, weights = _as_issued(ledger.rows, self._base, self.centring, paid.rows, worth)
         effects.learn(
             self.sums,
             self.whole,
@@ -150,19 +128,13 @@ class ContextModel(Stored):
             cells,
             base,
             spans,
-            outcomes,
-            shares,
+            paid.outcomes,
+            paid.shares,
             weights,
             is_lasting,
             is_recent,
         )
-        self.n_learned += rows.size * is_lasting
-
-    def _spans(self, base: Floats) -> Floats:
-        if self._columns > 1:
-            return np.zeros(len(base))
-        spans: Floats = np.clip(base[:, 0] - self.centring[CENTRE], -MAX_SPAN, MAX_SPAN)
-        return spans
+        self.n_learned += paid.rows.size * is_lasting
 
     def judge(self, paid: Instalment, worth: float, is_settled: bool) -> None:
         """Let outcomes weigh the effects that their forecasts were made with.
@@ -174,27 +146,10 @@ class ContextModel(Stored):
         self.has_settled |= is_settled and bool(paid.rows.size)
         if not paid.rows.size or is_settled != self.has_settled:
             return
-        rows, outcomes = paid.rows, paid.outcomes
-        weights = worth * weights_of(self._ledger.rows.take(rows)) * paid.shares
-        base = self._base.take(rows, axis=0).astype(float)
-        spans = self._spans(base)
-        features = self._features.take(rows, axis=0) * _UNIT
-        shared = self.whole[:, ::2] / (self.whole[:, 1::2] + 1 / effects.WHOLE_VARIANCE)
-        q = _chances(
-            base + shared[:, 0] + spans[:, None] * shared[:, 1] + features @ self.stack.weights
-        )
-        truth = (
-            outcomes[:, None]
-            if self._columns == 1
-            else outcomes[:, None] == np.arange(self._columns)
-        )
-        self.stack.learn(
-            features.reshape(q.size, -1),
-            (weights[:, None] * (truth - q)).reshape(-1),
-            (weights[:, None] * q * (1 - q)).reshape(-1),
-            rows.size / max(self._ledger.n_open, rows.size),
-            prior=float(self.has_settled),
-        )
+        issued = _as_issued(self._ledger.rows, self._base, self.centring, paid.rows, worth)
+        errors = effects.errors_of(*paid, *issued, self._features, self.whole, self.stack.weights)
+        windows = paid.rows.size / max(self._ledger.n_open, paid.rows.size)
+        self.stack.learn(*errors, windows, prior=float(self.has_settled))
 
     def centre(self, on_curves: Callable[[Ints], Floats]) -> None:
         """Now and then, offset the lasting effects so that they leave the curves right on average.
@@ -218,7 +173,7 @@ class ContextModel(Stored):
         if self._columns == 1:
             information = (weights * target * (1 - target))[:, 0]
             self.centring[CENTRE] = information @ base[:, 0] / information.sum()
-        spans, offsets = self._spans(base), self.centring[:CENTRE]
+        spans, offsets = effects.spans_of(base, self.centring), self.centring[:CENTRE]
         base += trust * (terms.features[:, :, 0] + (terms.slopes * spans)[:, None])
         known, before = trust * terms.known, offsets.copy()
         for _ in range(_NEWTON_STEPS):
@@ -235,6 +190,52 @@ class ContextModel(Stored):
             offsets += np.clip(step, -0.5, 0.5)
         # Small moves are mostly the luck of the sample.
         offsets -= np.clip((offsets - before) / 2, -0.03, 0.03)
+
+
+@with_fixed_types
+@loop_kernel
+def _fade_whole(whole: Floats, kept: float) -> None:
+    for own in whole:
+        share = max(kept, _LEAST_WHOLE / max(own[effects.INFORMATION], _LEAST_WHOLE))
+        for column in range(own.size):
+            own[column] *= share
+
+
+def _shuffled(paid: Instalment) -> Instalment:
+    """Callers sort rows by anything, even by outcome. This order is far from any such."""
+    n = paid.rows.size
+    stride = next(s for s in itertools.count(round(n * GOLDEN_RATIO)) if math.gcd(s, n) == 1)
+    order = np.arange(0, n * stride, stride) % n
+    return Instalment(paid.rows[order], paid.outcomes[order], paid.shares[order])
+
+
+@with_fixed_types
+@loop_kernel
+def _leave_out(
+    cells: CellsOfRows, groups: Records, facts: Records, rows: Ints, young: Ints
+) -> None:
+    """Drop young versions' cells, and a shadow's others, which have been counted already."""
+    for i, row in enumerate(rows):
+        is_shadow, is_young = facts[row]["earlier"] > 0, False
+        for serial in young:
+            is_young |= facts[row]["version"] == serial
+        for g in range(groups.size if is_shadow or is_young else 0):
+            if is_young if groups[g]["second"] == VERSION else is_shadow:
+                cells[i, g] = NO_CELL
+
+
+@with_fixed_types
+@kernel
+def _as_issued(
+    facts: Records, noted: Floats, centring: Floats, rows: Ints, worth: float
+) -> tuple[Floats, Floats, Floats]:
+    """Some ledger rows' log-odds before any effect, their spans, and their weights as evidence."""
+    base, weights = np.empty((rows.size, noted.shape[1])), np.empty(rows.size)
+    for i, row in enumerate(rows):
+        weights[i] = worth * weight_of(facts[row], facts[row]["propensity"])
+        for k in range(noted.shape[1]):
+            base[i, k] = noted[row, k]
+    return base, effects.spans_of(base, centring), weights
 
 
 def _chances(z: Floats) -> Floats:

@@ -34,6 +34,7 @@ class Delays(Stored):
     """The delays of each channel.
 
     Attributes:
+        triangle: By slot, channel and age, the reports so far.
         shares: F for each channel, for `share_by` to read.
         known: How many outcomes each channel's F rests on.
         experience: How many windows' worth of cohorts have closed.
@@ -44,7 +45,7 @@ class Delays(Stored):
     def __init__(self, cohorts: Cohorts, n_classes: int, is_negative: bool) -> None:
         self._cohorts, self.is_negative = cohorts, is_negative
         self.n_channels = n_classes if n_classes <= _MAX_CHANNELS else 1
-        self._triangle = cohorts.table.column("triangle", np.float32, self.n_channels, _BINS, 2)
+        self.triangle = cohorts.table.column("triangle", np.float32, self.n_channels, _BINS, 2)
         self.forget()
 
     def forget(self) -> None:
@@ -63,11 +64,6 @@ class Delays(Stored):
         """A new table with a column for each channel, from one with a column for each class."""
         return by_class.copy() if self.n_channels > 1 else by_class.sum(axis=1, keepdims=True)
 
-    def record(self, channel: int, slots: Ints, reported: Floats, now: int) -> None:
-        """Enter what these cohorts had reported at a time when the feed had caught up."""
-        records = self._cohorts.records
-        _record(self._triangle, self.run_off[channel], records, slots, reported, channel, now)
-
     def learn(self, slots: Ints, can_fall: bool) -> None:
         """Learn from cohorts that have closed, and were heard out.
 
@@ -85,7 +81,7 @@ class Delays(Stored):
         for channel in self.channels:
             self.known[channel] = _fold(
                 self.run_off[channel],
-                self._triangle,
+                self.triangle,
                 cohorts.records,
                 slots,
                 final,
@@ -120,25 +116,25 @@ def share_by(shares: Floats, age: float) -> float:
     return float(shares[below] + (place - below) * (shares[below + 1] - shares[below]))
 
 
-@with_fixed_types
-@loop_kernel
-def _record(
-    triangle: Floats,
-    run_off: Floats,
-    cohorts: Records,
-    slots: Ints,
-    reported: Floats,
-    channel: int,
-    now: int,
-) -> None:
-    for slot in slots:
-        age = max((now - time_of(cohorts[slot])) / window_of(cohorts[slot]), 0.0)
-        if age < 1.0:
-            place = int(_BINS * math.sqrt(age))
-            triangle[slot, channel, place, _SO_FAR] += reported[slot, channel]
-            triangle[slot, channel, place, _ROWS] += cohorts[slot]["rows"]
-            run_off[place, _AGE] += age
-            run_off[place, _LOOKS] += 1.0
+@formula
+def of_channel(by_class: Floats, channel: int, n_channels: int) -> float:
+    """A channel's part of some sums."""
+    total = 0.0
+    for k in range(channel, channel + 1 if n_channels > 1 else by_class.size):
+        total += by_class[k]
+    return total
+
+
+@formula
+def record(triangle: Floats, run_off: Floats, cohort: np.void, reported: float, now: int) -> None:
+    """Enter what a cohort had reported on one channel, at a time when the feed had caught up."""
+    age = max((now - time_of(cohort)) / window_of(cohort), 0.0)
+    if age < 1.0:
+        place = int(_BINS * math.sqrt(age))
+        triangle[place, _SO_FAR] += reported
+        triangle[place, _ROWS] += cohort["rows"]
+        run_off[place, _AGE] += age
+        run_off[place, _LOOKS] += 1.0
 
 
 @with_fixed_types
@@ -168,6 +164,7 @@ def _fold(
     return kept * known + added
 
 
+@with_fixed_types
 @kernel
 def _tabulate(shares: Floats, run_off: Floats, coverage: float, can_fall: bool) -> None:
     """Straight lines through the isotonic fit of early / final, from 0 at first to 1 at the end."""

@@ -16,13 +16,15 @@ The same sums, fading at a few memories, give what the cell has lately done beyo
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftcal.core.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN
 from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import LOGIT_CLIP, exp, logit, scale_odds, sigmoid
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import share_of
 from driftcal.live.evidence.cells import NO_CELL, CellsOfRows
 from driftcal.live.table import Records
@@ -56,7 +58,16 @@ NEGLIGIBLE = 3e-4  # A group with less variance than this is left out of forecas
 _LEAST_CURVATURE = 0.6
 _PLAIN = 16.0  # A squared z-score.
 _MEMORY = 1500.0  # In information: about that many rare positives.
-WHOLE_VARIANCE = np.array([1.0, 0.1])
+_WHOLE_VARIANCE = np.array([1.0, 0.1])
+UNIT = 1 / 4096  # Features are kept with each open forecast, in two bytes each.
+
+
+class Terms(NamedTuple):
+    """What some rows' cells add up to."""
+
+    features: Floats  # By class: the lasting effect, then the recent ones.
+    slopes: Floats
+    known: Floats  # By class: how well the row's cells are known, from 0 to 1.
 
 
 @formula
@@ -66,99 +77,174 @@ def _gain(sums: Floats, term: int, variance: float) -> float:
 
 
 @formula
-def _variance_of(sums: Floats, prior: np.void, term: int) -> float:
+def _variance_of(sums: Floats, prior: np.void) -> float:
     """A group's τ, and more for a cell that is plainly unlike the rest: one bad merchant, say."""
-    if term or not prior["feature"]:
-        return float(prior["variance"][term])
-    excess = sums[SUM] * sums[SUM] - _PLAIN * (sums[INFORMATION] + 1.0)
-    return float(
-        prior["variance"][0] + (excess / (sums[INFORMATION] + 2.0) ** 2 if excess > 0 else 0)
-    )
+    variance = float(prior["variance"][0])
+    if prior["feature"]:
+        excess = sums[SUM] * sums[SUM] - _PLAIN * (sums[INFORMATION] + 1.0)
+        if excess > 0:
+            variance += excess / (sums[INFORMATION] + 2.0) ** 2
+    return variance
+
+
+@formula
+def _write_fades(fades: Floats, sums: Floats, age: float) -> None:
+    """Row 0 is each memory's fade. Then for each class, the recent error that all cells share."""
+    for m in range(N_MEMORIES):
+        fades[0, m] = exp(-age / MEMORIES[m])
+        for k in range(sums.shape[1]):
+            information = sums[NO_CELL, k, RECENT_INFORMATION + m] + 1 / fades[0, m]
+            fades[1 + k, m] = _IS_RELATIVE[m] * sums[NO_CELL, k, RECENT_SUMS + m] / information
+
+
+@loop_kernel
+def _add_terms(
+    terms: Terms, cells: CellsOfRows, sums: Floats, priors: Records, fades: Floats
+) -> None:
+    """Group by group, so that reading one row's cell overlaps with the next's."""
+    for g, prior in enumerate(priors):
+        first = prior["feature"]
+        if not first and prior["variance"][0] <= NEGLIGIBLE:
+            continue
+        for row in range(len(cells)):
+            cell = cells[row, g]
+            for k in range(sums.shape[1] if cell != NO_CELL else 0):
+                own = sums[cell, k]
+                variance = _variance_of(own, prior)
+                gain = _gain(own, 0, variance)
+                effect = gain * own[SUM]
+                if variance > NEGLIGIBLE:
+                    terms.features[row, k, 0] += effect
+                    terms.known[row, k] += prior["share"] * gain * own[INFORMATION]
+                for m in range(N_MEMORIES if first else 0):
+                    information = fades[0, m] * own[RECENT_INFORMATION + m]
+                    usual = information * (effect + fades[1 + k, m])
+                    surprise = fades[0, m] * own[RECENT_SUMS + m] - usual
+                    terms.features[row, k, first + m] += surprise / (information + _LAMBDAS[m])
+    for g, prior in enumerate(priors):
+        for row in range(len(cells) if prior["variance"][1] > NEGLIGIBLE else 0):
+            if cells[row, g] != NO_CELL:
+                own = sums[cells[row, g], 0]
+                terms.slopes[row] += own[SLOPE_SUM] * _gain(own, 1, prior["variance"][1])
 
 
 @with_fixed_types
 @kernel
-def find_features(
-    features: Floats,
-    slopes: Floats,
-    known: Floats,
-    cells: CellsOfRows,
-    sums: Floats,
-    priors: Records,
-    fades: Floats,
-) -> None:
-    """Add each row's lasting and recent effects, its slope, and how well it is known (0 to 1)."""
-    shared = np.zeros((sums.shape[1], N_MEMORIES))
-    for k, whole in enumerate(sums[NO_CELL]):
-        for m in range(N_MEMORIES):
-            if _IS_RELATIVE[m]:
-                shared[k, m] = whole[RECENT_SUMS + m] / (
-                    whole[RECENT_INFORMATION + m] + 1 / fades[m]
-                )
-    for row in range(len(cells)):
-        for g in range(priors.size):
-            cell, prior = cells[row, g], priors[g]
-            if cell == NO_CELL:
-                continue
-            first = prior["feature"]
-            for k in range(sums.shape[1]):
-                own = sums[cell, k]
-                variance = _variance_of(own, prior, 0)
-                gain = _gain(own, 0, variance)
-                effect = gain * own[SUM]
-                if variance > NEGLIGIBLE:
-                    features[row, k, 0] += effect
-                    known[row, k] += prior["share"] * gain * own[INFORMATION]
-                if first:
-                    for m in range(N_MEMORIES):
-                        information = fades[m] * own[RECENT_INFORMATION + m]
-                        surprise = fades[m] * own[RECENT_SUMS + m] - information * (
-                            effect + shared[k, m]
-                        )
-                        features[row, k, first + m] += surprise / (information + _LAMBDAS[m])
-            if prior["variance"][1] > NEGLIGIBLE:
-                own = sums[cell, 0]
-                slopes[row] += own[SLOPE_SUM] * _gain(own, 1, prior["variance"][1])
+def terms_of(
+    cells: CellsOfRows, sums: Floats, priors: Records, age: float, n_features: int
+) -> Terms:
+    """What some rows' cells hold, when the recent sums have grown for `age` windows."""
+    n_rows, n_classes = len(cells), sums.shape[1]
+    features = np.zeros((n_rows, n_classes, n_features))
+    terms = Terms(features, np.zeros(n_rows), np.zeros((n_rows, n_classes)))
+    fades = np.empty((1 + n_classes, N_MEMORIES))
+    _write_fades(fades, sums, age)
+    _add_terms(terms, cells, sums, priors, fades)
+    return terms
 
 
 @with_fixed_types
-@loop_kernel
+@kernel
 def apply(
     forecasts: Floats,
     base: Floats,
-    features: Floats,
-    slopes: Floats,
-    known: Floats,
+    kept: NDArray[np.int16],
+    cells: CellsOfRows,
+    sums: Floats,
+    priors: Records,
+    age: float,
     level: Floats,
     weights: Floats,
     centring: Floats,
 ) -> None:
     """Turn the curve's forecasts into the final ones, as `ContextMap` does.
 
-    Also writes `base`, and completes each row's lasting effect with its slope and centring.
+    Unless they are empty, `base` gets each one's log-odds before any effect, and `kept` its
+    features in `UNIT`s. The first feature is the whole lasting effect, with slope and centring.
     """
     n_classes = forecasts.shape[1]
+    features, slopes, known = terms_of(cells, sums, priors, age, weights.size)
     for row in range(len(forecasts)):
         total = 0.0
         for k in range(n_classes):
             q, own = forecasts[row, k], features[row, k]
             own[0] += known[row, k] * centring[k]
+            shift = level[1] - level[0] if n_classes == 1 else level[k]
+            z = shift + (logit(q) if n_classes == 1 else math.log(max(q, LOGIT_CLIP)))
             if n_classes == 1:
-                shift = level[1] - level[0]
-                base[row, 0] = logit(q) + shift
-                span = min(max(base[row, 0] - centring[CENTRE], -MAX_SPAN), MAX_SPAN)
                 slope = slopes[row] + known[row, 0] * centring[TILT]
-                own[0] += span * max(slope, LEAST_SLOPE / max(weights[0], 1e-9))
-            else:
-                shift = level[k]
-                base[row, k] = math.log(max(q, LOGIT_CLIP)) + shift
-            for feature in range(weights.size):
-                shift += weights[feature] * own[feature]
+                own[0] += _span_of(z, centring) * max(slope, LEAST_SLOPE / max(weights[0], 1e-9))
+            shift += _weigh(own, weights)
             odds = exp(min(max(shift, -MAX_SHIFT), MAX_SHIFT))
             forecasts[row, k] = q * odds if n_classes > 1 else scale_odds(q, odds) if shift else q
             total += forecasts[row, k]
+            if len(base):
+                base[row, k] = z
+                for i in range(own.size):
+                    kept[row, k, i] = min(max(own[i] * (1 / UNIT), -32_767.0), 32_767.0)
         for k in range(n_classes if n_classes > 1 else 0):
             forecasts[row, k] /= total
+
+
+@loop_kernel
+def _weigh(features: NDArray[Any], weights: Floats) -> float:
+    total = 0.0
+    for i in range(weights.size):
+        total += weights[i] * features[i]
+    return total
+
+
+@formula
+def _span_of(z: float, centring: Floats) -> float:
+    """What slopes multiply, for a binary forecast's log-odds."""
+    return float(min(max(z - centring[CENTRE], -MAX_SPAN), MAX_SPAN))
+
+
+@with_fixed_types
+@kernel
+def spans_of(base: Floats, centring: Floats) -> Floats:
+    """The same for a table. A multiclass stream has no slopes."""
+    spans = np.zeros(len(base))
+    for row in range(len(base) if base.shape[1] == 1 else 0):
+        spans[row] = _span_of(base[row, 0], centring)
+    return spans
+
+
+@with_fixed_types
+@kernel
+def errors_of(
+    rows: Ints,
+    outcomes: Floats,
+    shares: Floats,
+    base: Floats,
+    spans: Floats,
+    weights: Floats,
+    kept: NDArray[np.int16],
+    whole: Floats,
+    stack: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """For each row and class: its `kept` features, and its residual and variance under a stack."""
+    n_classes = base.shape[1]
+    features, q = np.empty((stack.size, rows.size * n_classes)), np.empty(n_classes)
+    residuals, variances = np.empty(features.shape[1]), np.empty(features.shape[1])
+    for i, row in enumerate(rows):
+        for k in range(n_classes):
+            for feature in range(stack.size):
+                features[feature, i * n_classes + k] = kept[row, k, feature] * UNIT
+            q[k] = base[i, k] + UNIT * _weigh(kept[row, k], stack)
+            q[k] += _shared(whole[k], 0) + spans[i] * _shared(whole[k], 1)
+        _to_chances(q)
+        for k in range(n_classes):
+            outcome = outcomes[i] if n_classes == 1 else share_of(k, outcomes[i])
+            residuals[i * n_classes + k] = weights[i] * shares[i] * (outcome - q[k])
+            variances[i * n_classes + k] = weights[i] * shares[i] * q[k] * (1.0 - q[k])
+    return features, residuals, variances
+
+
+@formula
+def _shared(whole: Floats, term: int) -> float:
+    """The error in level (term 0) or slope (term 1) that all cells share."""
+    return float(whole[2 * term] * _gain(whole, term, _WHOLE_VARIANCE[term]))
 
 
 @formula
@@ -200,49 +286,96 @@ def learn(
     """
     n_classes = base.shape[1]
     q, doubt = np.empty(n_classes), np.empty(n_classes)
-    gains = np.empty((priors.size, n_classes, 2))
+    gains = np.empty((n_classes, priors.size, 2))
     for row in range(len(cells)):
-        x = (1.0, spans[row])
+        own, x, n_cells = cells[row], spans[row], 0
+        for cell in own:
+            n_cells += cell != NO_CELL
+        if not n_cells:
+            continue
         for k in range(n_classes):
-            q[k], doubt[k] = base[row, k], 0.0
-            for term in range(2 if is_lasting else 0):
-                gain = _gain(whole[k], term, WHOLE_VARIANCE[term]) * x[term]
-                q[k] += gain * whole[k, 2 * term]
-                doubt[k] += gain * x[term]
-            for g in range(priors.size):
-                if cells[row, g] != NO_CELL:
-                    own = sums[cells[row, g], k]
-                    for term in range(1 + (priors[g]["variance"][1] > 0.0)):
-                        gains[g, k, term] = gain = _gain(
-                            own, term, _variance_of(own, priors[g], term)
-                        )
-                        q[k] += gain * own[2 * term] * x[term]
-                        doubt[k] += gain * x[term] * x[term]
+            z, doubt[k] = _effects_of(gains[k], own, sums, k, priors, x)
+            q[k] = base[row, k] + z
+            for term, scale in enumerate((1.0, x) if is_lasting else (0.0, 0.0)):
+                q[k] += scale * _shared(whole[k], term)
+                doubt[k] += scale * scale * _gain(whole[k], term, _WHOLE_VARIANCE[term])
         _to_chances(q)
         for k in range(n_classes):
             outcome = outcomes[row] if n_classes == 1 else share_of(k, outcomes[row])
             residual = weights[row] * (outcome - shares[row] * q[k])
             variance = weights[row] * shares[row] * q[k] * (1.0 - q[k])
             damping = 1.0 / (1.0 + variance * doubt[k])  # The terms share one row between them.
-            for term in range(2 if is_lasting else 0):
-                effect = whole[k, 2 * term] * _gain(whole[k], term, WHOLE_VARIANCE[term])
-                _observe(whole[k], term, effect, damping * x[term], residual, variance * x[term])
             if is_recent:
-                _add_recent(sums[NO_CELL, k], growth, residual, variance)
-            for g in range(priors.size):
-                if cells[row, g] == NO_CELL:
-                    continue
-                own, prior = sums[cells[row, g], k], priors[g]
-                if is_recent and prior["feature"]:
-                    _add_recent(
-                        own, growth, residual + variance * gains[g, k, 0] * own[SUM], variance
-                    )
-                for term in range(1 + (prior["variance"][1] > 0.0) if is_lasting else 0):
-                    effect = gains[g, k, term] * own[2 * term]
-                    # The derivative of the forecast's log-odds in log τ.
-                    pull = x[term] * effect * (1.0 - gains[g, k, term] * own[2 * term + 1])
-                    _tune(prior, term, damping * residual * pull, damping * variance * pull * pull)
-                    _observe(own, term, effect, damping * x[term], residual, variance * x[term])
+                _learn_recent(sums, k, own, priors, gains[k], growth, residual, variance)
+            if is_lasting:
+                residual, variance = damping * residual, damping * variance
+                _observe(whole[k], 0, _shared(whole[k], 0), residual, variance)
+                _observe(whole[k], 1, _shared(whole[k], 1), x * residual, x * x * variance)
+                _learn_lasting(sums, k, own, priors, gains[k], x, residual, variance)
+
+
+@loop_kernel
+def _effects_of(
+    gains: Floats, cells: CellsOfRows, sums: Floats, k: int, priors: Records, x: float
+) -> tuple[float, float]:
+    """The sum of one row's lasting effects, and its variance. Writes each term's own."""
+    total = doubt = 0.0
+    for g, prior in enumerate(priors):
+        if cells[g] != NO_CELL:
+            own = sums[cells[g], k]
+            gains[g, 0] = gain = _gain(own, 0, _variance_of(own, prior))
+            total, doubt = total + gain * own[SUM], doubt + gain
+            if prior["variance"][1]:
+                gains[g, 1] = gain = _gain(own, 1, prior["variance"][1])
+                total, doubt = total + gain * own[SLOPE_SUM] * x, doubt + gain * x * x
+    return total, doubt
+
+
+@loop_kernel
+def _learn_recent(
+    sums: Floats,
+    k: int,
+    cells: CellsOfRows,
+    priors: Records,
+    gains: Floats,
+    growth: Floats,
+    residual: float,
+    variance: float,
+) -> None:
+    _add_recent(sums[NO_CELL, k], growth, residual, variance)
+    for g, prior in enumerate(priors):
+        if prior["feature"] and cells[g] != NO_CELL:
+            own = sums[cells[g], k]
+            _add_recent(own, growth, residual + variance * gains[g, 0] * own[SUM], variance)
+
+
+@loop_kernel
+def _learn_lasting(
+    sums: Floats,
+    k: int,
+    cells: CellsOfRows,
+    priors: Records,
+    gains: Floats,
+    x: float,
+    residual: float,
+    variance: float,
+) -> None:
+    for g, prior in enumerate(priors):
+        if cells[g] != NO_CELL:
+            own = sums[cells[g], k]
+            _learn_term(own, prior, 0, gains[g, 0], residual, variance)
+            if prior["variance"][1]:
+                _learn_term(own, prior, 1, gains[g, 1], x * residual, x * x * variance)
+
+
+@formula
+def _learn_term(
+    sums: Floats, prior: np.void, term: int, gain: float, residual: float, variance: float
+) -> None:
+    effect = gain * sums[2 * term]
+    pull = effect * (1.0 - gain * sums[2 * term + 1])  # The effect's derivative in log τ.
+    _tune(prior, term, residual * pull, variance * pull * pull)
+    _observe(sums, term, effect, residual, variance)
 
 
 @formula
@@ -253,13 +386,11 @@ def _add_recent(sums: Floats, growth: Floats, response: float, variance: float) 
 
 
 @formula
-def _observe(
-    sums: Floats, term: int, effect: float, scale: float, residual: float, variance: float
-) -> None:
+def _observe(sums: Floats, term: int, effect: float, residual: float, variance: float) -> None:
     """Add a row to a term's S and I."""
-    kept = max(1.0 - scale * variance * (1.0 / _MEMORY), 0.0)
-    sums[2 * term] = kept * sums[2 * term] + scale * (residual + variance * effect)
-    sums[2 * term + 1] = kept * sums[2 * term + 1] + scale * variance
+    kept = max(1.0 - variance * (1.0 / _MEMORY), 0.0)
+    sums[2 * term] = kept * sums[2 * term] + residual + variance * effect
+    sums[2 * term + 1] = kept * sums[2 * term + 1] + variance
 
 
 @formula

@@ -10,12 +10,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, kernel, with_fixed_types
+from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.evidence.cohorts import REPORTED, Cohorts, time_of, window_of, worth_of
 from driftcal.live.ledger.clock import UNSET
-from driftcal.live.model.delays import MIN_KNOWN, Delays, share_by
+from driftcal.live.model.delays import MIN_KNOWN, Delays, of_channel, record, share_by
 from driftcal.live.model.watermark import (
     BACKLOG,
     HYPOTHESIS,
@@ -76,7 +76,13 @@ class Feed(Stored):
     @property
     def latest_report(self) -> int:
         """When a report last came."""
-        return int(self.channels["reported"].max())
+        return int(max(self.channels["reported"].tolist()))
+
+    def known_by_class(self, most: float) -> Floats:
+        """How many outcomes each class's delays rested on at its last reading, up to `most`."""
+        known = [min(n, most) for n in self.channels["known"].tolist()]
+        known[0] = known[self._delays.channels.start]
+        return np.array(known * (self.trusted.shape[1] // len(known)))
 
     def behind(self) -> tuple[float, float] | None:
         """If a channel is surely behind: by how long, and since when."""
@@ -89,58 +95,37 @@ class Feed(Stored):
 
     def commit(self, now: int) -> None:
         """Before later reports are counted: accept the last step, since no more can join it."""
-        reported = None
-        for number in self._delays.channels:
-            channel = self.channels[number]
-            if channel["then"] == channel["now"] or channel["now"] == now:
-                continue
-            if reported is None:
-                reported = self._delays.by_channel(self._cohorts.sums[:, :, REPORTED])
-            regular = np.flatnonzero(self._is_regular[:, number])
-            self._delays.record(number, regular, reported, int(channel["now"]))
-            self._before[:, number], self._is_regular[:, number] = reported[:, number], False
-            channel["prior"], channel["then"] = channel["posterior"], channel["now"]
-            channel["noise"][0] = channel["noise"][1]
+        cohorts, delays = self._cohorts, self._delays
+        notes = self._before, self._is_regular, delays.triangle, delays.run_off
+        _commit(self.channels, cohorts.records, cohorts.sums, *notes, delays.channels.start, now)
 
     def update(self, now: int, expected: Floats, is_final: bool) -> bool:
         """Take in the cohorts as they are now. Returns whether any reading has changed.
 
         The first silence is passed over unless `is_final`, since reports may be in the next call.
         """
-        cohorts, delays, has_changed = self._cohorts, self._delays, False
-        reported = delays.by_channel(cohorts.sums[:, :, REPORTED])
-        is_fresh = (reported != self._before).any(axis=0)
-        for number in delays.channels:
-            channel = self.channels[number]
-            if is_fresh[number] or is_final or channel["reported"] < self.updated < now:
-                has_changed |= is_fresh[number]
-                _update(
-                    channel["posterior"],
-                    channel["prior"],
-                    channel["noise"],
-                    cohorts.records,
-                    cohorts.active,
-                    delays.by_channel(expected),
-                    self._before,
-                    reported,
-                    cohorts.sums,
-                    self.trusted,
-                    self.due,
-                    self._is_regular,
-                    self.is_unheard,
-                    delays.shares[number],
-                    delays.known[number],
-                    number,
-                    is_fresh[number],
-                    channel["then"],
-                    now,
-                    self._window,
-                )
-                channel["now"] = now
-                if is_fresh[number]:
-                    channel["reported"], channel["known"] = now, delays.known[number]
+        cohorts, delays = self._cohorts, self._delays
+        has_changed = _update(
+            self.channels,
+            cohorts.records,
+            cohorts.active,
+            cohorts.sums,
+            expected,
+            self._before,
+            self.trusted,
+            self.due,
+            self._is_regular,
+            self.is_unheard,
+            delays.shares,
+            delays.known,
+            delays.channels.start,
+            is_final,
+            self.updated,
+            now,
+            self._window,
+        )
         self.updated = now
-        return bool(has_changed)
+        return has_changed
 
     def restore(self, state: State) -> None:
         super().restore(state)
@@ -150,47 +135,102 @@ class Feed(Stored):
 
 
 @with_fixed_types
+@loop_kernel
+def _commit(
+    channels: Records,
+    cohorts: Records,
+    sums: Floats,
+    before: Floats,
+    is_regular: NDArray[np.bool_],
+    triangle: Floats,
+    run_off: Floats,
+    first: int,
+    now: int,
+) -> None:
+    for number in range(first, channels.size):
+        channel = channels[number]
+        if channel["then"] == channel["now"] or channel["now"] == now:
+            continue
+        for slot in range(cohorts.size):
+            before[slot, number] = of_channel(sums[slot, :, REPORTED], number, channels.size)
+            if is_regular[slot, number]:
+                own, reported = triangle[slot, number], before[slot, number]
+                record(own, run_off[number], cohorts[slot], reported, channel["now"])
+            is_regular[slot, number] = False
+        for i in range(N_HYPOTHESES):
+            channel["prior"][i] = channel["posterior"][i]
+        channel["then"], channel["noise"][0] = channel["now"], channel["noise"][1]
+
+
+@with_fixed_types
 @kernel
 def _update(
-    posterior: Records,
-    prior: Records,
-    noise: Records,
+    channels: Records,
     cohorts: Records,
     active: Ints,
+    sums: Floats,
     expected: Floats,
     before: Floats,
-    reported: Floats,
-    sums: Floats,
     trusted: Floats,
     due: Floats,
     is_regular: NDArray[np.bool_],
     is_unheard: NDArray[np.bool_],
     shares: Floats,
-    known: float,
-    channel: int,
-    is_fresh: bool,
-    then: int,
+    known: Floats,
+    first: int,
+    is_final: bool,
+    updated: int,
     now: int,
     window: int,
-) -> None:
-    """Follow one channel. Mark the cohorts that it has failed, and read those that it has not."""
-    table = np.empty((5, active.size))
+) -> bool:
+    """Follow each channel that has reports, or has been silent for two steps."""
+    table, has_changed = np.empty((5, active.size)), False
     arrivals = Arrivals(table[0], table[1], table[2], table[3], table[4])
-    for c, slot in enumerate(active):
-        worth = worth_of(cohorts[slot])
-        arrivals.time[c], arrivals.window[c] = time_of(cohorts[slot]), window_of(cohorts[slot])
-        arrivals.expected[c] = worth * max(expected[slot, channel], 0.0)
-        arrivals.before[c] = worth * before[slot, channel]
-        arrivals.after[c] = worth * reported[slot, channel]
-    if known < MIN_KNOWN or then == UNSET:
-        _start_on_time(posterior, now)
-    else:
-        follow(posterior, prior, noise, arrivals, shares, known, then, now, window)
-    feed, is_behind, was_behind = (
-        posterior[0],
-        _is_surely_behind(posterior),
-        _is_surely_behind(prior),
-    )
+    for number in range(first, channels.size):
+        channel, is_fresh = channels[number], False
+        for c, slot in enumerate(active):
+            worth = worth_of(cohorts[slot])
+            reported = of_channel(sums[slot, :, REPORTED], number, channels.size)
+            arrivals.time[c], arrivals.window[c] = time_of(cohorts[slot]), window_of(cohorts[slot])
+            arrivals.expected[c] = worth * of_channel(expected[slot], number, channels.size)
+            arrivals.before[c], arrivals.after[c] = worth * before[slot, number], worth * reported
+            is_fresh |= reported != before[slot, number]
+        if not (is_fresh or is_final or channel["reported"] < updated < now):
+            continue
+        prior, posterior, noise = channel["prior"], channel["posterior"], channel["noise"]
+        own, then = shares[number], channel["then"]
+        if known[number] < MIN_KNOWN or then == UNSET:
+            _start_on_time(posterior, now)
+        else:
+            follow(posterior, prior, noise, arrivals, own, known[number], then, now, window)
+        channel["now"] = now
+        if is_fresh:
+            channel["reported"], channel["known"], has_changed = now, known[number], True
+        notes = trusted, due, is_regular, is_unheard
+        _read(channel, number, cohorts, active, sums, *notes, arrivals, own, is_fresh, window)
+    return has_changed
+
+
+@formula
+def _read(
+    channel: np.void,
+    number: int,
+    cohorts: Records,
+    active: Ints,
+    sums: Floats,
+    trusted: Floats,
+    due: Floats,
+    is_regular: NDArray[np.bool_],
+    is_unheard: NDArray[np.bool_],
+    arrivals: Arrivals,
+    shares: Floats,
+    is_fresh: bool,
+    window: int,
+) -> None:
+    """Mark the cohorts that a channel has failed, and read those that it has not."""
+    prior, posterior = channel["prior"], channel["posterior"]
+    then, now, feed = channel["then"], channel["now"], posterior[0]
+    is_behind, was_behind = _is_surely_behind(posterior), _is_surely_behind(prior)
     for hypothesis in posterior:
         if is_behind and hypothesis["aftermath"] == UNSURE:
             hypothesis["aftermath"] = BACKLOG
@@ -210,12 +250,12 @@ def _update(
             if min(share if is_behind else 1.0, by_then) < _COMPLETE * shares[-1]:
                 is_unheard[slot] = True
         is_doubted = _is_doubted(feed, shares, time, own_window, now)
-        is_regular[slot, channel] = is_fresh and (is_new_delay or not (is_behind or is_doubted))
-        is_too_soon = known >= MIN_KNOWN and share < _TOO_SOON * shares[-1]
+        is_regular[slot, number] = is_fresh and (is_new_delay or not (is_behind or is_doubted))
+        is_too_soon = channel["known"] >= MIN_KNOWN and share < _TOO_SOON * shares[-1]
         if is_fresh and not (is_doubted or is_too_soon):
-            due[slot, channel] = share * cohorts[slot]["rows"]
+            due[slot, number] = share * cohorts[slot]["rows"]
             for k in range(sums.shape[1]):
-                if k == channel or due.shape[1] == 1:
+                if k == number or due.shape[1] == 1:
                     trusted[slot, k] = sums[slot, k, REPORTED]
 
 

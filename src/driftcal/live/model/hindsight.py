@@ -36,13 +36,13 @@ class Hindsight(Stored):
         self._n_noted = table.column("n_noted", float)
         self.shares, self._start, self.evidence = new_mix(np.eye(N_EXPERTS)[STEPS])
 
-    def versions_to_note(self) -> set[int]:
-        """The versions that have rows just counted."""
-        records = self._cohorts.records
-        return set(records["version"][records["rows"] != self._n_noted].tolist())
+    def version_to_note(self) -> int:
+        """A version that has rows just counted, or -1."""
+        return _first_unnoted(self._n_noted, self._cohorts.records)
 
-    def note(self, version: int, shifts: Floats) -> None:
-        """Note what the experts proposed for a version's rows that have just been counted."""
+    def note(self, version: int, shifts: Floats | None) -> None:
+        """Note what the experts proposed for those rows, if anything."""
+        shifts = np.zeros(self._proposed.shape[1:]) if shifts is None else shifts
         _note(self._proposed, self._n_noted, self._cohorts.records, version, shifts)
 
     def judge(self, slots: Ints, silence_is_negative: bool) -> None:
@@ -50,6 +50,15 @@ class Hindsight(Stored):
         mix, cohorts = Mix(self.shares, self._start, self.evidence), self._cohorts
         _judge(mix, cohorts.records, cohorts.sums, self._proposed, slots, silence_is_negative)
         choose_shares(mix)
+
+
+@with_fixed_types
+@loop_kernel
+def _first_unnoted(n_noted: Floats, cohorts: Records) -> int:
+    for slot in range(cohorts.size):
+        if cohorts[slot]["rows"] != n_noted[slot]:
+            return int(cohorts[slot]["version"])
+    return -1
 
 
 @with_fixed_types

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.calibrator import Calibrator
+from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import shifted, with_odds_scaled
 from driftcal.live.evidence.cells import Cells
@@ -33,8 +34,9 @@ from driftcal.live.model.ripeness import find_ripe
 from driftcal.live.model.versions import Version, Versions
 from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored
+from driftcal.live.table import Records
 
-ALL = slice(None)
+ALL, UNNOTED = slice(None), slice(0)
 
 _PROBE = 512  # How many scores it takes to see how far a curve has moved.
 _NEW_FOR = 2  # Windows: one until anything closes, and one for the curve to learn.
@@ -73,14 +75,25 @@ class Model(Stored):
         self._moved: Floats = cohorts.table.column("moved", float, n_classes)
         self._stamps: Ints = cohorts.table.column("stamps", np.int64)
 
-    def forecast(self, version: Version, scores: Floats, context: Floats) -> Floats:
-        """A new table of forecasts."""
-        forecasts = self._on_curve(version, scores)
+    def forecast(
+        self, version: Version, scores: Floats, context: Floats, rows: Any = UNNOTED
+    ) -> Floats:
+        """A new table of forecasts. How they were made is noted in these rows of the ledger."""
+        forecasts, level = self._on_curve(version, scores), version.level
         if not context.shape[1]:
-            return shifted(forecasts, version.level)
-        cells = self._cells.find(context, np.array([version.serial]))
-        self.context.apply(forecasts, version.level, cells)
+            if rows is not UNNOTED:
+                self.expected[rows] = forecasts
+            return shifted(forecasts, level)
+        self.context.apply(forecasts, level, self._cells.find(context, version.serials), rows)
+        if rows is not UNNOTED:
+            self.expected[rows] = shifted(forecasts, level, -1.0)
         return forecasts
+
+    def move_notes(self, first: int, kept: Ints) -> None:
+        """Of the forecasts noted from row `first` on, only these were entered, in this order."""
+        target = slice(first, first + kept.size)
+        self.expected[target] = self.expected[first + kept]
+        self.context.move_notes(target, first + kept)
 
     def on_curves(self, rows: Ints) -> Floats:
         """What their versions' curves now give some ledger rows."""
@@ -90,25 +103,20 @@ class Model(Stored):
         return forecasts
 
     def note(self, rows: slice) -> None:
-        """Note how new rows were forecast. Nothing has been learned since they were."""
+        """Note how rows that were entered elsewhere would be forecast now."""
         ledger = self._ledger
         self.expected[rows] = ledger.served[rows]  # For a version that is already retired.
         for version, own in self._by_version(rows):
-            forecasts, level = self._on_curve(version, ledger.scores[own]), version.level
-            if ledger.context.shape[1]:
-                self.context.note(own, *self.context.apply(forecasts, level, self._cells.of(own)))
-                forecasts = shifted(forecasts, -level)
-            self.expected[own] = forecasts
+            self.forecast(version, ledger.scores[own], ledger.context[own], own)
 
     def note_cohorts(self) -> None:
-        """The same for their cohorts, once they are counted."""
-        records = self._cohorts.records
-        for serial in self.hindsight.versions_to_note():
-            if version := self.versions.by_serial.get(serial):
-                self.hindsight.note(serial, version.shifts)
-        for slot in np.flatnonzero(records["is_used"] > self._stamps).tolist():
-            version = self.versions.by_serial.get(int(records["version"][slot]))
-            self._stamps[slot] = 1 + self.versions.curve_of(version).n_seen
+        """Note the model as it stands in the cohorts that have new rows, which it forecast."""
+        while (serial := self.hindsight.version_to_note()) >= 0:
+            version = self.versions.by_serial.get(serial)
+            self.hindsight.note(serial, version.shifts if version else None)
+            _stamp(
+                self._stamps, self._cohorts.records, serial, self.versions.curve_of(version).n_seen
+            )
 
     def anchor_releases(self) -> None:
         """Undo any jump in a new version's scores, each time that its rows have doubled."""
@@ -143,12 +151,11 @@ class Model(Stored):
     def readings(self) -> Readings:
         """The cohorts, as the present curves would have forecast them."""
         cohorts, feed = self._cohorts, self.feed
-        expected = np.maximum(cohorts.sums[:, :, EXPECTED] + self._moved, 0.0)
         return Readings(
             cohorts.records,
             cohorts.active,
             cohorts.sums,
-            expected,
+            _expected_now(cohorts.sums, self._moved),
             feed.trusted,
             feed.due,
             feed.is_unheard,
@@ -158,8 +165,8 @@ class Model(Stored):
         """Which slots can be learned early, and how many rows that would be."""
         is_ripe, delays = np.zeros(len(readings.cohorts), bool), self.delays
         # What has been learned cannot be taken back, if outcomes are revised.
-        counts = self._ledger.counts[0]
-        if counts["revised"] or counts["amended"] or self._ledger.clock.now < self.steady_until:
+        count = self._ledger.count
+        if count.revised or count.amended or self._ledger.clock.now < self.steady_until:
             return is_ripe, 0
         return is_ripe, find_ripe(
             is_ripe, readings, delays.shares, delays.known, delays.is_negative
@@ -195,17 +202,14 @@ class Model(Stored):
         slots = slots[~self.feed.is_unheard[slots]]
         if slots.size:
             self.hindsight.judge(slots, self.delays.is_negative)
-            self.delays.learn(slots, can_fall=bool(self._ledger.counts[0]["revised"]))
+            self.delays.learn(slots, can_fall=bool(self._ledger.count.revised))
 
     def revise_levels(self, now: int) -> None:
         """Work out each version's level afresh."""
         readings, delays, window = self.readings(), self.delays, self._settings.window
         # The first delays may come from one odd hour or season, so trust in them grows.
-        known = np.minimum(self.feed.channels["known"], MIN_KNOWN + 200 * delays.experience**2)
+        known = self.feed.known_by_class(MIN_KNOWN + 200 * delays.experience**2)
         trust = min(0.25 + delays.experience, 1.0)
-        if delays.is_negative:
-            known[0] = known[1]
-        known = np.resize(known, readings.sums.shape[1])
         latest = min(self.feed.latest_report, now)
         for version in self.versions.by_name.values():
             version.born, version.last_used = min(version.born, now), min(version.last_used, now)
@@ -229,13 +233,10 @@ class Model(Stored):
 
     def _follow_curve(self, slots: Ints, ratios: Floats) -> None:
         """What a curve has learned is no longer a surprise in the cohorts that use it."""
-        at_issue = self._cohorts.sums[slots, :, EXPECTED]
-        moved = np.maximum(at_issue + self._moved[slots], 0.0) * ratios
-        scales = self._cohorts.records["weight"][slots] / (moved.sum(axis=1) + 1e-300)
-        self._moved[slots] = moved * scales[:, None] - at_issue
+        _scale_expected(self._moved, self._cohorts.records, self._cohorts.sums, slots, ratios)
 
     def _on_curve(self, version: Version, scores: Floats, shift: float = 0.0) -> Floats:
-        given = _as_input(scores, version.odds * math.exp(shift))
+        given = _as_input(scores, version.odds * math.exp(shift) if shift else version.odds)
         forecasts: Floats = self.versions.curve_of(version).calibrate(given)
         return forecasts.reshape(scores.shape)
 
@@ -244,6 +245,39 @@ class Model(Stored):
         if totals.size == 1:
             totals = np.array([max(len(scores) - totals[0], 0.0), totals[0]])
         return totals + 1e-9
+
+
+@with_fixed_types
+@loop_kernel
+def _stamp(stamps: Ints, cohorts: Records, serial: int, n_seen: int) -> None:
+    for slot, cohort in enumerate(cohorts):
+        if cohort["rows"] and cohort["version"] == serial and not stamps[slot]:
+            stamps[slot] = 1 + n_seen
+
+
+@with_fixed_types
+@kernel
+def _expected_now(sums: Floats, moved: Floats) -> Floats:
+    expected = np.empty(moved.shape)
+    for slot in range(len(moved)):
+        for k in range(moved.shape[1]):
+            expected[slot, k] = max(sums[slot, k, EXPECTED] + moved[slot, k], 0.0)
+    return expected
+
+
+@with_fixed_types
+@loop_kernel
+def _scale_expected(
+    moved: Floats, cohorts: Records, sums: Floats, slots: Ints, ratios: Floats
+) -> None:
+    """Multiply each class's expected events, and keep their total."""
+    for slot in slots:
+        own, total = moved[slot], 1e-300
+        for k in range(own.size):
+            own[k] = max(sums[slot, k, EXPECTED] + own[k], 0.0) * ratios[k]
+            total += own[k]
+        for k in range(own.size):
+            own[k] = own[k] * (cohorts[slot]["weight"] / total) - sums[slot, k, EXPECTED]
 
 
 def _as_input(scores: Floats, odds: float) -> Floats:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import loop_kernel
+from driftcal.core.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats
 from driftcal.live.stored import Stored
 
@@ -18,6 +18,7 @@ _LUCK = 1.2  # Standard errors of evidence that a recent feature needs before it
 _MEMORY = 15_000.0  # In information,
 _MIN_MEMORY = 20.0  # or in windows if that is longer.
 _SWEEPS, _LARGEST = 4, 1.25
+_AT_ONCE = 256  # Rows that stay in the cache.
 
 
 class Stack(Stored):
@@ -39,15 +40,49 @@ class Stack(Stored):
     ) -> None:
         """Add rows, which make up this many windows, and fit again.
 
-        `prior` is the weight that the lasting effect has without evidence. The others have none.
+        `features` has one column a row. `prior` is the weight that the lasting effect has without
+        evidence. The others have none.
         """
         kept = math.exp(-min(variances.sum() / _MEMORY, windows / _MIN_MEMORY))
-        curvature = features.T @ (variances[:, None] * features)
-        self.pull = kept * self.pull + residuals @ features + curvature @ self.weights
-        self.curvature = kept * self.curvature + curvature
+        _add_rows(self.curvature, self.pull, kept, self.weights, features, residuals, variances)
         _descend(self.weights, self.curvature, self.pull, prior)
 
 
+@with_fixed_types
+@loop_kernel
+def _add_rows(
+    curvature: Floats,
+    pull: Floats,
+    kept: float,
+    weights: Floats,
+    features: Floats,
+    residuals: Floats,
+    variances: Floats,
+) -> None:
+    """Not a matrix product, since BLAS would wake threads that cost more than it does."""
+    for i in range(weights.size):
+        pull[i] *= kept
+        for j in range(weights.size):
+            curvature[i, j] *= kept
+    for start in range(0, residuals.size, _AT_ONCE):
+        r, v = residuals[start : start + _AT_ONCE], variances[start:]
+        for i in range(weights.size):
+            one, total = features[i, start:], 0.0
+            for row in range(r.size):
+                total += r[row] * one[row]
+            pull[i] += total
+            for j in range(i + 1):
+                other, total = features[j, start:], 0.0
+                for row in range(r.size):
+                    total += v[row] * one[row] * other[row]
+                curvature[i, j] += total
+                pull[i] += total * weights[j]
+                if j < i:
+                    curvature[j, i] += total
+                    pull[j] += total * weights[i]
+
+
+@with_fixed_types
 @loop_kernel
 def _descend(weights: Floats, curvature: Floats, pull: Floats, prior: float) -> None:
     """Coordinate descent, from the present weights."""

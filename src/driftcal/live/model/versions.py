@@ -5,6 +5,7 @@ late outcomes. When its own first outcomes settle, it takes a copy of that curve
 """
 
 import copy
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.names import UNNAMED
 from driftcal.core.state import State, restore, state_of
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.model.level import N_EXPERTS, Lineage
 from driftcal.live.settings import MAX_VERSIONS, Settings
@@ -51,6 +52,11 @@ class Version:
     level: Floats
     shifts: Floats
     carried: Floats
+
+    @functools.cached_property
+    def serials(self) -> Ints:
+        """Its serial, as kernels take one for all rows."""
+        return np.array([self.serial])
 
     def lineage(self) -> Lineage:
         """Itself, and the forerunners whose cohorts were forecast with the curve that it uses."""
@@ -112,12 +118,16 @@ class Versions(Stored):
         """These versions. New ones inherit from the version that was used last before them."""
         versions = [self.peek(name, now) for name in names]
         for version in versions:
-            if self.by_name.pop(version.name, None) is None:
+            if version.name not in self.by_name:
                 version.serial, self.n_made = self.n_made, self.n_made + 1
-                self.by_serial[version.serial] = version
+                self.by_name[version.name] = self.by_serial[version.serial] = version
                 self.retired.pop(version.name, None)
-            self.by_name[version.name], version.last_used = version, now
+            self.use_again(version, now)
         return versions
+
+    def use_again(self, version: Version, now: int) -> None:
+        """Make a version the one used last."""
+        self.by_name[version.name], version.last_used = self.by_name.pop(version.name), now
 
     def curve_to_teach(self, version: Version) -> Calibrator:
         """The version's own calibrator, which is made now if it has none."""

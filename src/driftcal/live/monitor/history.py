@@ -7,7 +7,7 @@ periods run out, old ones are merged in pairs, so the past is all there but grow
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import share_of
@@ -77,15 +77,15 @@ class History(Stored):
     def add(self, rows: slice) -> None:
         """Take in rows that are closed and settled."""
         sources, ledger = self._sources, self._sources.ledger
-        periods = self._periods_for(ledger.rows["time"][rows])
+        self._make_periods_for(ledger.rows["time"][rows].copy())
         if not self.of_version[FIRST_VERSION : self._places.versions.end].all():
             self._admit_versions()
-        cells = np.empty((periods.size, 0), np.int32)
+        cells = np.empty((rows.stop - rows.start, 0), np.int32)
         if len(sources.cells.groups):
             cells = self._cells_of(rows)
         _add_rows(
             self.sums,
-            periods,
+            self.spans,
             self._places.known_serials,
             self.of_version,
             cells,
@@ -100,32 +100,23 @@ class History(Stored):
 
     def spans_with(self, times: Ints) -> Ints:
         """The periods, with new ones for the times that none holds."""
-        spans = self.spans
-        ends = np.append(spans[:, 1], np.iinfo(np.int64).min)
-        is_new = times >= ends[spans[:, 0].searchsorted(times, "right") - 1]
-        starts = np.unique(times[is_new] // self.period) * self.period
-        spans = np.concatenate([spans, np.column_stack([starts, starts + self.period])])
+        spans, starts = self.spans, _starts_lacking(self.spans, times, self.period)
+        if not starts.size:
+            return spans
+        starts = np.array(sorted(set(starts.tolist())))
+        spans = np.concatenate([spans, starts[:, None] + [0, self.period]])
         return spans[spans[:, 0].argsort()]
 
-    def _periods_for(self, times: Ints) -> Ints:
-        """Each time's period. Most often they are all in the last one, or it and the next."""
-        first, last, n = int(times.min()), int(times.max()), len(self.spans)
-        start, end = self.spans[-1].tolist() if n else (last + 1, last + 1)
-        if first >= start and last < end + self.period and n < self._most_periods:
-            if last >= end:
-                self.spans = np.concatenate([self.spans, [[end, end + self.period]]])
-            return n - 1 + (times >= end)
-        spans = self.spans_with(times)
+    def _make_periods_for(self, times: Ints) -> None:
+        spans, n = self.spans_with(times), len(self.spans)
         while len(spans) > self._most_periods:
             spans = _merged(spans, self.period)
-        if len(spans) != n or (spans != self.spans).any():
+        if n and not np.array_equal(spans[:n], self.spans):
             sums, moves = self.sums[: self.table.end], _holding(spans, self.spans[:, 0])
-            if (moves != np.arange(n)).any():
-                firsts = np.flatnonzero(np.diff(moves, prepend=-1))
-                merged = np.add.reduceat(sums[:, :n], firsts, axis=1)
-                sums[:], sums[:, moves[firsts]] = 0.0, merged
-            self.spans = spans
-        return _holding(spans, times)
+            firsts = np.flatnonzero(np.diff(moves, prepend=-1))
+            merged = np.add.reduceat(sums[:, :n], firsts, axis=1)
+            sums[:], sums[:, moves[firsts]] = 0.0, merged
+        self.spans = spans
 
     def _admit_versions(self) -> None:
         for row in range(FIRST_VERSION, self._places.versions.end):
@@ -200,35 +191,53 @@ def _merged(spans: Ints, period: int) -> Ints:
 
 
 @formula
-def add_row(
-    sums: Floats,
-    row: np.void,
-    is_unheard: bool,
-    raw: Floats,
-    served: Floats,
-    base: Floats,
-    is_negative: bool,
-) -> None:
-    """Add a row to each class's sums."""
+def _period_of(spans: Ints, time: int, guess: int) -> int:
+    """The period that holds a time, or -1. Rows are nearly in order, so a guess is often right."""
+    if guess >= 0 and spans[guess, 0] <= time < spans[guess, 1]:
+        return guess
+    for period in range(len(spans) - 1, -1, -1):
+        if spans[period, 0] <= time:
+            return period if time < spans[period, 1] else -1
+    return -1
+
+
+@kernel
+def _starts_lacking(spans: Ints, times: Ints, length: int) -> Ints:
+    """Where new periods would start, for the times that none holds. Some may be repeated."""
+    starts, n, period = np.empty(times.size, np.int64), 0, -1
+    for time in times:
+        if not (n and 0 <= time - starts[n - 1] < length):
+            period = _period_of(spans, time, period)
+            if period < 0:
+                starts[n], n = time // length * length, n + 1
+    return starts[:n]
+
+
+@formula
+def sums_of_row(
+    row: np.void, is_unheard: bool, raw: float, served: float, base: float, k: int, negative: bool
+) -> tuple[float, ...]:
+    """What a row adds to the sums of class k, given its three forecasts of that class."""
     is_lost = is_unheard or row["flags"] & SKIPPED
-    if row["flags"] & CLOSED and row["outcome"] == SILENT and not is_negative:
+    if row["flags"] & CLOSED and row["outcome"] == SILENT and not negative:
         is_lost = True
-    weight = 0.0 if is_lost else weight_of(row, row["propensity"])
-    for k in range(raw.size):
-        sums[k, VOLUME] += row["repeats"] * row["sampling_weight"]
-        if weight:
-            sums[k, WEIGHT] += weight
-            sums[k, NOISE] += weight * row["sampling_weight"] / row["propensity"]
-            sums[k, RAW] += weight * raw[k]
-            sums[k, SERVED] += weight * served[k]
-            sums[k, BASE] += weight * base[k]
-            sums[k, REPORTED] += weight * share_of(class_of(k, raw.size), row["outcome"])
+    w = 0.0 if is_lost else weight_of(row, row["propensity"])
+    volume = np.float64(row["repeats"]) * row["sampling_weight"]
+    noise = w * row["sampling_weight"] / row["propensity"] if w else 0.0
+    return volume, w, noise, w * raw, w * served, w * base, w * share_of(k, row["outcome"])
+
+
+@formula
+def add_to(sums: Floats, part: tuple[float, ...]) -> None:
+    """Add `sums_of_row`."""
+    for column in range(N_SUMS):
+        sums[column] += part[column]
 
 
 @loop_kernel
 def _add_rows(
     sums: Floats,
-    periods: Ints,
+    spans: Ints,
     serials: Ints,
     of_version: Ints,
     cells: CellsOfRows,
@@ -241,13 +250,17 @@ def _add_rows(
     is_negative: bool,
 ) -> None:
     """A shadow counts only for its own version."""
+    period, columns = -1, raw.shape[1]
     for i in range(rows.size):
         row = rows[i]
-        for place in range(1 if row["earlier"] else 2 + cells.shape[1]):
-            if place < 2:
-                series = OF_WHOLE if place else of_version[row_of(serials, row["version"])]
-            else:
-                series = of_cell[cells[i, place - 2]]
-            if series > NO_SERIES:
-                own = sums[series, periods[i]]
-                add_row(own, row, is_unheard[i], raw[i], served[i], base[i], is_negative)
+        period, version = _period_of(spans, row["time"], period), row_of(serials, row["version"])
+        for k in range(columns):
+            forecasts = raw[i, k], served[i, k], base[i, k]
+            part = sums_of_row(row, is_unheard[i], *forecasts, class_of(k, columns), is_negative)
+            if of_version[version] > NO_SERIES:
+                add_to(sums[of_version[version], period, k], part)
+            if not row["earlier"]:
+                add_to(sums[OF_WHOLE, period, k], part)
+                for cell in cells[i]:
+                    if of_cell[cell] > NO_SERIES:
+                        add_to(sums[of_cell[cell], period, k], part)

@@ -5,6 +5,7 @@ classes. So the likeliest is taken first, a sample of recent forecasts is correc
 of the others is named only if that leaves much of its own error.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from driftcal.core.types import Floats
-from driftcal.live.monitor.runs import FORECASTS
+from driftcal.live.monitor.runs import FORECASTS, log_odds
 from driftcal.live.monitor.sources import Sources
 
 MAX_NAMED = 50
@@ -41,10 +42,6 @@ class Sample:
     def __init__(self, sources: Sources, about: int) -> None:
         ledger, self._cells = sources.ledger, sources.cells
         rows, self._n_columns = ledger.sample(_SAMPLE), sources.columns
-        # An even stride can keep step with a pattern in the traffic.
-        stride = int(rows[1] - rows[0]) if rows.size > 1 else 1
-        rows = rows + (np.arange(rows.size) * 0.6180339887 % 1 * stride).astype(int)
-        rows = rows[rows < ledger.table.end]
         self.facts, self._found = ledger.rows[rows], sources.cells.of(rows)
         given = ledger.served[rows] if about == FORECASTS else sources.raw_of(rows)
         given = np.column_stack([1 - given, given]) if sources.columns == 1 else given
@@ -66,13 +63,19 @@ class Sample:
 
     def explained(self, rows: NDArray[np.intp], k: int) -> float:
         """How far the corrections so far have moved the log-odds of these rows' mean."""
-        return float(logit(self.corrected[rows, k].mean()) - logit(self.given[rows, k].mean()))
+        return _shift_between(self.given[rows, k], self.corrected[rows, k])
 
     def correct(self, rows: NDArray[np.intp], k: int, error: float) -> None:
         """Move these rows until their mean has that error."""
+        given, corrected = self.given[rows, k], self.corrected.take(rows, axis=0)
         for _ in range(3):
-            self.corrected[rows, k] *= np.exp(error - self.explained(rows, k))
-            self.corrected[rows] /= self.corrected[rows].sum(axis=1, keepdims=True)
+            corrected[:, k] *= math.exp(error - _shift_between(given, corrected[:, k]))
+            corrected /= corrected.sum(axis=1, keepdims=True)
+        self.corrected[rows] = corrected
+
+
+def _shift_between(before: Floats, after: Floats) -> float:
+    return float(log_odds(after.sum(), after.size) - log_odds(before.sum(), before.size))
 
 
 def choose(suspects: list[Suspect], sources: Sources, about: int) -> list[int]:

@@ -108,7 +108,7 @@ class BlindSpot(Stored):
 
     def has_begun(self, ledger: Ledger) -> bool:
         """Look again if many more have been blocked. Returns whether such a range is new."""
-        n_blocked = int(ledger.counts[0]["blocked"])
+        n_blocked = ledger.count.blocked
         if n_blocked < self.next_look:
             return False
         self.next_look = n_blocked + max(_MIN_BLOCKED, ledger.n_open // 64)

@@ -33,7 +33,8 @@ from driftcal.live.monitor.history import (
     VOLUME,
     WEIGHT,
     History,
-    add_row,
+    add_to,
+    sums_of_row,
 )
 from driftcal.live.monitor.places import Places, class_of
 from driftcal.live.monitor.sources import Sources
@@ -160,9 +161,9 @@ def _add(sums: Floats, targets: Ints, rows: Ints, sources: Sources, history: His
     ledger = sources.ledger
     for start in range(0, rows.size, step := max(_AT_ONCE // sources.columns, 1)):
         some = rows[start : start + step]
-        served, is_counted = ledger.served[some], some < ledger.in_play.stop
+        served = ledger.served[some]
         is_unheard = history.is_unheard[some]
-        base = np.where(is_counted[:, None], sources.model.expected[some], served)
+        base = sources.model.expected[some]
         facts, raw, own = ledger.rows[some], sources.raw_of(some), targets[start : start + step]
         _add_rows(sums, own, facts, is_unheard, raw, served, base, sources.is_negative)
 
@@ -180,11 +181,12 @@ def _add_rows(
 ) -> None:
     for i in range(rows.size):
         row, own = rows[i], sums[targets[i]]
-        before = own[0, WEIGHT]
-        add_row(own, row, is_unheard[i], raw[i], served[i], base[i], is_negative)
-        if row["outcome"] == SILENT and not row["flags"] & CLOSED:
-            for k in range(len(own)):
-                own[k, SILENCE] += own[0, WEIGHT] - before
+        is_silent = row["outcome"] == SILENT and not row["flags"] & CLOSED
+        for k in range(len(own)):
+            forecasts = raw[i, k], served[i, k], base[i, k]
+            part = sums_of_row(row, is_unheard[i], *forecasts, class_of(k, len(own)), is_negative)
+            add_to(own[k], part)
+            own[k, SILENCE] += is_silent * part[WEIGHT]
 
 
 def _add_open(sums: Floats, targets: Ints, rows: Ints, sources: Sources, history: History) -> None:

@@ -44,6 +44,7 @@ class Places(Stored):
         version_sums: By row of `serials`, class, and scores or forecasts.
         cell_sums: The same by cell.
         pivots: Where the halves part: Σ variance · log-odds, and Σ variance.
+        is_paid: By cell, whether its sums may be enough for a step.
         ages: By cell, what shows how quickly its positives come. `NO_CELL` has the whole's.
     """
 
@@ -61,6 +62,7 @@ class Places(Stored):
         self.cell_sums: Floats = sources.cells.table.column(
             "survey_unwatched", float, *shape, N_SUMS
         )
+        self.is_paid = sources.cells.table.marks("survey_is_paid")
         self.ages: Floats = sources.cells.table.column("survey_ages", float, 4)
         slots = sources.cohorts.table
         # By slot: events, observed and expected, of its settled rows and as paid so far.
@@ -82,7 +84,7 @@ class Places(Stored):
             table.keep(np.isin(self.known_serials, [-1, *versions.by_serial]))
             table.resize(table.end + len(new))
             self.serials[table.end :], table.end = new, table.capacity
-        if sources.ledger.counts[0]["shadowed"]:
+        if sources.ledger.count.shadowed:
             is_shadow = sources.ledger.rows["earlier"][rows] > 0
             np.add.at(self._shadows, sources.cohorts.slot_of[rows][is_shadow], 1.0)
 
@@ -120,12 +122,14 @@ class Places(Stored):
     def pay_cells(self, paid: Instalment, raw: Floats) -> None:
         """Pay the cells of some rows."""
         sources, ledger = self._sources, self._sources.ledger
+        cells = sources.cells.of(paid.rows)
+        _mark(self.is_paid, cells)
         _pay_cells(
             self.cell_sums,
             self.ages if sources.is_negative else self.ages[:0],
             self._shared,
             self.known_serials,
-            sources.cells.of(paid.rows),
+            cells,
             sources.cells.groups,
             ledger.rows,
             ledger.served,
@@ -239,6 +243,13 @@ def _add(sums: Floats, shown: Floats, share: float, time: float) -> None:
     sums[TIME] += share * shown[EVENTS] * time
 
 
+@loop_kernel
+def _mark(is_paid: NDArray[np.bool_], cells: CellsOfRows) -> None:
+    for row in cells:
+        for cell in row:
+            is_paid[cell] = True
+
+
 @kernel
 def _pay_cells(
     sums: Floats,
@@ -256,7 +267,7 @@ def _pay_cells(
 ) -> None:
     """First move each version's shared error by a Newton step, then add the rows to their cells."""
     columns, moves = raw.shape[1], np.zeros(shared.shape[:3])
-    odds, part = np.exp(shared[:, :, :, _ODDS]), np.empty((2, N_SUMS))
+    odds, flat = np.exp(shared[:, :, :, _ODDS]), sums.reshape(-1)
     for is_adding in (False, True):
         for i, position in enumerate(paid.rows):
             row = rows[position]
@@ -264,20 +275,19 @@ def _pay_cells(
             events = worth * weight * paid.shares[i]
             for k in range(columns):
                 outcome = paid.outcomes[i] if columns == 1 else share_of(k, paid.outcomes[i])
-                observed = worth * weight * outcome
-                for about in range(2):
-                    q = served[position, k] if about else raw[i, k]
-                    moved = scale_odds(q, odds[version, k, about])
-                    part[about, EVENTS], part[about, OBSERVED] = events, observed
-                    part[about, EXPECTED], part[about, SHARED] = events * q, events * moved
-                    part[about, TIME] = events * row["time"]
-                    if not is_adding:
-                        moves[version, k, about] += observed - events * moved
-                        shared[version, k, about, _INFORMATION] += events * moved * (1.0 - moved)
+                observed, q = worth * weight * outcome, (raw[i, k], served[position, k])
+                own = odds[version, k]
+                moved = scale_odds(q[0], own[0]), scale_odds(q[1], own[1])
                 if is_adding:
-                    _spread(
-                        sums, ages, k, part, cells[i], groups, row["earlier"], now - row["time"]
-                    )
+                    time = events * row["time"]
+                    part = (events, observed, events * q[0], events * moved[0], time)
+                    both = (*part, events, observed, events * q[1], events * moved[1], time)
+                    age = now - row["time"]
+                    _spread(flat, ages, k, columns, both, cells[i], groups, row["earlier"], age)
+                for about in range(0 if is_adding else 2):
+                    information = events * moved[about] * (1.0 - moved[about])
+                    moves[version, k, about] += observed - events * moved[about]
+                    shared[version, k, about, _INFORMATION] += information
         if not is_adding:
             _move(shared, odds, moves)
 
@@ -298,23 +308,27 @@ def _spread(
     sums: Floats,
     ages: Floats,
     k: int,
-    part: Floats,
+    columns: int,
+    part: tuple[float, ...],
     cells: CellsOfRows,
     groups: Records,
     is_shadow: int,
     age: int,
 ) -> None:
-    """Add a row to its cells. A shadow counts only in those of its own version."""
+    """Add a row's sums, for scores and then forecasts, to the flat sums of its cells.
+
+    A shadow counts only in those of its own version.
+    """
     for g in range(-1, cells.size):
         cell = cells[g] if g >= 0 else NO_CELL
         if g >= 0:
             if cell == NO_CELL or (is_shadow and groups[g]["second"] != VERSION):
                 continue
-            for about in range(2):
-                for column in range(N_SUMS):
-                    sums[cell, k, about, column] += part[about, column]
+            own = sums[(cell * columns + k) * len(part) :]
+            for column in range(len(part)):
+                own[column] += part[column]
         if len(ages):
-            ages[cell, runs.POSITIVES] += part[0, OBSERVED]
-            ages[cell, runs.POSITIVE_AGES] += part[0, OBSERVED] * age
-            ages[cell, runs.SHARES] += part[1, EXPECTED]
-            ages[cell, runs.SHARE_AGES] += part[1, EXPECTED] * age
+            ages[cell, runs.POSITIVES] += part[OBSERVED]
+            ages[cell, runs.POSITIVE_AGES] += part[OBSERVED] * age
+            ages[cell, runs.SHARES] += part[N_SUMS + EXPECTED]
+            ages[cell, runs.SHARE_AGES] += part[N_SUMS + EXPECTED] * age

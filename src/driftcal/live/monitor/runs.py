@@ -100,10 +100,10 @@ def is_enough(sums: Floats) -> bool:
 
 
 @loop_kernel
-def find_unwatched(found: Ints, sums: Floats, watch_of: Ints) -> int:
-    """Write the places that have enough for a step but no watch, and return how many."""
+def find_unwatched(found: Ints, places: Ints, sums: Floats, watch_of: Ints) -> int:
+    """Write those places that have enough for a step but no watch, and return how many."""
     n = 0
-    for place in range(len(sums)):
+    for place in places:
         for k in range(sums.shape[1] if watch_of[place] == 0 else 0):
             if is_enough(sums[place, k, SCORES]) or is_enough(sums[place, k, FORECASTS]):
                 found[n], n = place, n + 1
@@ -113,6 +113,7 @@ def find_unwatched(found: Ints, sums: Floats, watch_of: Ints) -> int:
 
 @loop_kernel
 def take_steps(
+    places: Ints,
     sums: Floats,
     watch_of: Ints,
     lags: Floats,
@@ -124,9 +125,9 @@ def take_steps(
     edge: float,
     window: float,
 ) -> int:
-    """Test each place that has enough, and empty its sums. Returns how many runs changed state."""
+    """Test the places that have enough, and empty their sums. Counts the changes of state."""
     n_changed = 0
-    for place in range(len(sums)):
+    for place in places:
         watch = watch_of[place]
         for k in range(sums.shape[1] if watch else 0):
             for about in range(2):

@@ -68,13 +68,18 @@ class Search(Stored):
         places, n_changed = self._places, 0
         n_versions, n_cells = places.versions.end, self._sources.cells.table.end
         ages = places.ages if self._sources.is_negative else places.ages[:0]
-        kinds = [(places.version_sums[:n_versions], self.of_version, ages[:0])]
-        kinds += [(places.cell_sums[:n_cells], self.of_cell, ages)] * (n_cells > 1)
-        for sums, watch_of, lags in kinds:
-            found = np.empty(len(sums), np.int64)
-            if n_found := runs.find_unwatched(found, sums, watch_of):
+        kinds = [(places.version_sums, np.arange(n_versions), self.of_version, ages[:0])]
+        if n_cells > 1:
+            paid = np.flatnonzero(places.is_paid[:n_cells])
+            kinds.append((places.cell_sums, paid, self.of_cell, ages))
+        for sums, due, watch_of, lags in kinds:
+            found = np.empty(due.size, np.int64)
+            if n_found := runs.find_unwatched(found, due, sums, watch_of):
                 self._admit(found[:n_found], watch_of)
+            if watch_of is self.of_cell:
+                places.is_paid[due], places.is_paid[found[:n_found]] = False, True
             n_changed += runs.take_steps(
+                due,
                 sums,
                 watch_of,
                 lags,

@@ -1,5 +1,6 @@
 """What the monitor reads, and the names of what it finds there."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -57,11 +58,16 @@ class Sources:
         """A category's value, or a number's range as text."""
         if column in self.vocabulary.categories:
             return self.vocabulary.categories[column].names[code] or ""
-        values = self.cells.edges_of(axis).tolist()
-        digits = next(d for d in range(4, 18) if len({f"{v:.{d}g}" for v in values}) == len(values))
-        edges = [repr(float(f"{value:.{digits}g}")).removesuffix(".0") for value in values]
+        edges = _as_text(*self.cells.edges_of(axis).tolist())
         if not code or not edges:
             return "any number" if code else ""
         if code == 1:
             return f"under {edges[0]}"
         return f"{edges[-1]} or more" if code > len(edges) else " to ".join(edges[code - 2 : code])
+
+
+@functools.lru_cache(256)
+def _as_text(*values: float) -> list[str]:
+    """With as few digits as tell them apart."""
+    digits = next(d for d in range(4, 18) if len({f"{v:.{d}g}" for v in values}) == len(values))
+    return [repr(float(f"{value:.{digits}g}")).removesuffix(".0") for value in values]

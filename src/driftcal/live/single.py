@@ -1,0 +1,101 @@
+"""A short cut for a model server, which calls with one plain event at a time.
+
+It spares the checks and arrays that a batch needs, and changes the stream exactly as a batch of one
+would. Anything out of the ordinary is declined before a change is made, and goes the long way.
+"""
+
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from driftcal.core.checks import UNWEIGHTED
+from driftcal.core.context import MAX_NAME_LENGTH, SEGMENT, read_row
+from driftcal.core.names import UNNAMED
+from driftcal.live import recording
+from driftcal.live.clock import Times, as_instant
+from driftcal.live.ids import write_key
+from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.ledger import Forecasts
+from driftcal.live.signs import Sign
+from driftcal.live.status import LONE_RESOLUTIONS, Resolution
+from driftcal.live.stream import Stream
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_TIMES = (float, int, np.integer, datetime)
+
+
+class Single:
+    """Room for one event of a binary stream."""
+
+    def __init__(self) -> None:
+        self._keys, self._times = np.zeros((1, 2), np.int64), np.zeros(1, np.int64)
+        self._scores, self._context = np.zeros((1, 1)), np.zeros((1, 0))
+        self._outcomes = np.zeros(1)
+
+    def issue(
+        self, stream: Stream, one_id: Any, p: Any, time: Any, segment: Any, model: Any, context: Any
+    ) -> tuple[float, list[Sign]] | None:
+        """The forecast and what to warn of, or None if declined."""
+        ledger, versions, vocabulary = stream.ledger, stream.model.versions, stream.vocabulary
+        name = UNNAMED if model is None else model
+        if type(name) is not str or (instant := self._take(stream, one_id, p, time)) is None:
+            return None
+        version = versions.by_name.get(versions.meant_by(name))
+        row = {} if context is None else read_row(context, vocabulary.kinds)
+        if segment is not None:
+            if type(segment) is not str or len(segment) > MAX_NAME_LENGTH or SEGMENT in row:
+                return None
+            row[SEGMENT] = segment
+        if version is None or not row.keys() <= vocabulary.kinds.keys():
+            return None
+        ledger.reserve(1)
+        stream.advance(instant)
+        if self._context.size != len(vocabulary.kinds):
+            self._context = np.zeros((1, len(vocabulary.kinds)))
+        vocabulary.encode_row(row, self._context)
+        versions.use_again(version, ledger.clock.now)
+        self._scores[0, 0], end = p, ledger.table.end
+        served = stream.model.forecast(version, self._scores, self._context, slice(end, end + 1))
+        new = Forecasts(
+            self._keys,
+            self._times,
+            stream.longest_window,
+            version.serials,
+            name != UNNAMED or version.name == UNNAMED,
+            self._scores,
+            self._context,
+            served,
+            UNWEIGHTED,
+            UNWEIGHTED,
+        )
+        times = Times(self._times, instant, instant)
+        signs = recording.record_forecasts(stream, new, times, instant)
+        return served.item(), signs
+
+    def resolve(
+        self, stream: Stream, one_id: Any, y: Any, time: Any, revise: bool
+    ) -> tuple[Resolution, list[Sign]] | None:
+        """The verdict and what to warn of, or None if declined."""
+        if (instant := self._take(stream, one_id, y, time)) is None:
+            return None
+        self._outcomes[0], times = y, Times(self._times, instant, instant)
+        verdicts, _, signs = recording.record_outcomes(
+            stream, self._keys, self._outcomes, times, revise, False
+        )
+        return LONE_RESOLUTIONS[verdicts.item()], signs
+
+    def _take(self, stream: Stream, one_id: Any, number: Any, time: Any) -> int | None:
+        """Write the key and the time. Returns that time, if it is near a clock that is sure."""
+        clock = stream.ledger.clock
+        is_plain = isinstance(number, _NUMBERS) and 0 <= number <= 1 and clock.leap == UNSET
+        if not (is_plain and write_key(self._keys, one_id)):
+            return None
+        if time is None:
+            instant = clock.present()
+        elif isinstance(time, _TIMES):
+            instant = as_instant(time)
+        else:
+            return None
+        self._times[0] = instant
+        return instant if abs(instant - clock.now) <= stream.settings.window else None
