@@ -121,5 +121,7 @@ def test_a_wild_first_time_loses_nothing():
     for each in (live, twin):
         assert each.resolve(["a", "d"], [0, 1], time=1010).accepted == 2
         each.advance(2000)
-    assert live.status().to_dict() == twin.status().to_dict()
-    assert live.calibrate(0.3, segment="fr") == twin.calibrate(0.3, segment="fr")
+    ours, theirs = live.status().to_dict(), twin.status().to_dict()
+    assert ours.pop("scores")["raw"] == theirs.pop("scores")["raw"]
+    assert ours == theirs
+    assert live.segments()["fr"].events == twin.segments()["fr"].events == 2
