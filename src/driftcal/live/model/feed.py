@@ -287,16 +287,22 @@ def _is_doubted(feed: np.void, shares: Floats, time: float, window: float, now: 
 
 @formula
 def _is_over(feed: np.void, cohorts: Arrivals, shares: Floats, now: int) -> bool:
-    """Whether no cohort is doubted, or those that are have had their backlog in full."""
-    reports = expected = n_doubted = 0.0
+    """Whether no cohort is doubted, or those that are have had their backlog in full.
+
+    Each counts by the share of its reports that the worst of the lag would hold back.
+    """
+    reports = expected = backlog = n_doubted = 0.0
     other_reports = other_expected = MIN_KNOWN
     for c in range(cohorts.time.size):
-        due = cohorts.expected[c] * share_by(shares, (now - cohorts.time[c]) / cohorts.window[c])
-        if _is_doubted(feed, shares, cohorts.time[c], cohorts.window[c], now):
-            reports, expected = reports + cohorts.after[c], expected + due
-            n_doubted += 1
+        age, window = now - cohorts.time[c], cohorts.window[c]
+        share = share_by(shares, age / window)
+        due = cohorts.expected[c] * share
+        if _is_doubted(feed, shares, cohorts.time[c], window, now):
+            held = 1.0 - share_by(shares, (age - feed["worst_lag"]) / window) / (share + 1e-300)
+            reports, expected = reports + held * cohorts.after[c], expected + held * due
+            backlog, n_doubted = backlog + held * held * due, n_doubted + 1
         else:
             other_reports, other_expected = other_reports + cohorts.after[c], other_expected + due
-    expected *= other_reports / other_expected
-    is_repaid = reports >= _COMPLETE * expected - 2.0 * math.sqrt(expected)
-    return not n_doubted or (feed["aftermath"] == BACKLOG and is_repaid)
+    rate = other_reports / other_expected
+    allowed = (1.0 - _COMPLETE) * rate * backlog + 2.0 * math.sqrt(rate * backlog)
+    return not n_doubted or (feed["aftermath"] == BACKLOG and rate * expected - reports <= allowed)

@@ -147,6 +147,8 @@ def follow(
                     fit += temper * cohorts.before[c] * math.log(odds)
             fit += _log_fit(cohorts.expected, cohorts.after, due, blocks, temper, work)
             branch["chance"], branch["watermark"] = fit, now
+            if parent["aftermath"] == EXCESS:  # Reports that came early leave a lull.
+                branch["aftermath"], branch["disturbed"] = EXCESS, parent["disturbed"]
     _keep_likeliest(posterior, branches[:n_branches])
     if posterior[0]["mode"] == prior[0]["mode"] != STALLED:
         _hear_all(old, prior[0], shares, cohorts, then)
