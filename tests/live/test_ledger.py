@@ -1,5 +1,6 @@
 """The bookkeeping: ids, verdicts, windows and limits."""
 
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from driftcal import LiveCalibrator, OnlinePlattScaling
+from driftcal import AutoMulticlassCalibrator, LiveCalibrator, OnlinePlattScaling
 from driftcal.live.siphash import digests
 from tests.live.helpers import T0, saved_bytes, trained
 
@@ -264,3 +265,12 @@ def test_an_outcome_is_held_from_its_own_time_after_a_quiet_spell():
     live.resolve(1, 1, time=2001)
     live.issue(1, 0.5, time=2000)
     assert live.resolve(1, 0, time=2002).contradicting == live.status().overtaken == 1
+
+
+def test_an_outcome_may_overtake_a_multiclass_stream_s_first_forecast():
+    live = LiveCalibrator(100, calibrator=AutoMulticlassCalibrator(inputs="probabilities"))
+    assert live.resolve(["a", "b", "c"], [2, 7, 0], time=0).unknown == 3
+    live = copy.deepcopy(live)
+    live.issue(["a", "b"], [[0.2, 0.3, 0.5]] * 2, time=1)
+    live.issue("c", [0.2, 0.3, 0.5], time=30)  # Too late for what was held.
+    assert (live.status().overtaken, live.status().pending) == (1, 2)

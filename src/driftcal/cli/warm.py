@@ -60,7 +60,7 @@ def _use_metrics(scores: Floats) -> None:
 
 def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
     calibrator = methods_named(["auto"], inputs)["auto"]
-    context = {"amount": _ROWS / 2}
+    context = {"amount": _ROWS / 2, "shop": (_ROWS % 3).astype(str)}
     policies: tuple[Unreported, ...] = ("ignore", "negative") if inputs == "binary" else ("ignore",)
     for unreported in policies:
         live = driftcal.LiveCalibrator(10, calibrator=calibrator, unreported=unreported)
@@ -69,9 +69,10 @@ def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
             live.issue(
                 ids, scores, time=4 * step, segment=_ROWS % 2, context=context, model=step // 8
             )
-            live.resolve(ids, _ROWS % 3 == 0, time=4 * step + 1)
             live.decide(ids, observed=step - 10 < _ROWS)
+            live.resolve(ids, _ROWS % 3 == 0, time=4 * step + 1)
         live.issue([-1], scores[:1], time=46)
+        live.resolve("0-0", 0, time=46)
         live.honour([-1], live.calibrate(scores[:1], segment=0))
         live.findings(ended=True)
         live.history({"segment": 0})

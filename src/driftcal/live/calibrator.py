@@ -293,8 +293,12 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
             if outcomes.size != len(keys):
                 raise ValueError(f"y has {outcomes.size} values for {len(keys)} ids")
             times = self._check_times(time, len(keys))
-            if not len(keys) or self._stream.columns == _UNKNOWN_COLUMNS:
-                self._stream.ledger.count.unknown += len(keys)
+            if not len(keys):
+                return Resolution.of(np.empty(0, np.uint8))
+            if self._stream.columns == _UNKNOWN_COLUMNS:
+                ledger = self._stream.ledger
+                ledger.overtaking.hold(keys, outcomes, times.latest, bool(revise))
+                ledger.count.unknown += len(keys)
                 return Resolution.of(np.full(len(keys), VERDICTS.index("unknown"), np.uint8))
             verdicts, counts, signs = recording.record_outcomes(
                 self._stream, keys, outcomes, times, bool(revise), time is None
@@ -494,11 +498,13 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
         """The stream, or a new one if these are the first scores to show the number of classes."""
         if self._stream.columns != _UNKNOWN_COLUMNS:
             return self._stream
-        stream, ledger = (
+        stream, old = (
             Stream(self._start, self._stream.settings, scores.shape[1]),
             self._stream.ledger,
         )
-        stream.ledger.clock.now, stream.ledger.counts[:] = ledger.clock.now, ledger.counts
+        stream.ledger.clock.now, stream.ledger.counts[:] = old.clock.now, old.counts
+        held = old.overtaking.held.items()
+        stream.ledger.overtaking.held.update(each for each in held if each[1][0] < stream.columns)
         return stream
 
     def _shaped(self, forecasts: Floats, lone: bool) -> Any:

@@ -120,7 +120,7 @@ class Stream(Stored):
         is_ripe, n_ripe = model.ripe(readings)
         is_due = self._is_lesson_due(now, self.ledger.n_due + n_ripe, flush)
         if is_due:
-            self._settle(is_ripe)
+            self._settle(is_ripe, n_ripe)
             self.taught = now
         if self.instalments:
             model.context.centre(model.on_curves)
@@ -155,7 +155,7 @@ class Stream(Stored):
         """A new stream that takes over what this one has learned."""
         stream = Stream(self.start, settings, self.columns)
         stream.vocabulary.restore(self.vocabulary.to_state())
-        stream._add_columns()
+        stream._add_columns(self.model.context.stack.weights.size)
         stream.cells.restore(self.cells.to_state())
         stream.survey.forget_cells()
         kept = (
@@ -203,12 +203,13 @@ class Stream(Stored):
             return with_odds_scaled(scores, self.settings.keep_rate)
         return SoftmaxMap.of_temperature(inputs, 1.0).calibrate(scores).reshape(scores.shape)
 
-    def _add_columns(self) -> None:
+    def _add_columns(self, n_features: int = 0) -> None:
         if not self.vocabulary.kinds:
             return
         self.instalments = self.instalments or Instalments(self.ledger, self.cohorts)
         self.cells.add_columns()
         self.model.context.add_groups()
+        self.model.context.widen(n_features)
         self.ledger.widen(len(self.vocabulary.kinds))
 
     def _count(self) -> News:
@@ -227,6 +228,8 @@ class Stream(Stored):
             model.anchor_releases()
             if self.instalments:
                 self.cells.review(n_new, list(model.versions.by_serial))
+                if len(model.versions.by_serial) > 1:
+                    model.context.follow_versions()
         return news
 
     def _pay(self, news: News, has_read: bool) -> None:
@@ -252,11 +255,11 @@ class Stream(Stored):
         has_waited = now - self.taught >= _LONGEST_WAIT * self.settings.window
         return flush or has_waited or backlog >= max(size, 1)
 
-    def _settle(self, is_ripe: Any) -> None:
+    def _settle(self, is_ripe: Any, n_ripe: int) -> None:
         """Learn and score the rows that are ready, and let go of the cohorts that are finished."""
         ledger, cohorts, model = self.ledger, self.cohorts, self.model
         is_negative, worth = self.settings.unreported == "negative", worth_of_all(cohorts)
-        settled = cohorts.settle(is_ripe)
+        settled = cohorts.settle(is_ripe, n_ripe)
         for start in range(0, settled.size, _MOST_AT_ONCE):
             rows = settled[start : start + _MOST_AT_ONCE]
             is_unheard = model.feed.is_unheard[cohorts.slot_of[rows]]
@@ -290,7 +293,8 @@ class Stream(Stored):
 
     def restore(self, state: State) -> None:
         self.vocabulary.restore(state.parts["vocabulary"])
-        self._add_columns()
+        stack = state.parts["model"].parts["context"].parts["stack"]
+        self._add_columns(len(stack.array("curvature", float, (None, None))))
         super().restore(state)
         if self.instalments:
             self.instalments.restore(state.parts["instalments"])

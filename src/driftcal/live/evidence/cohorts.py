@@ -122,22 +122,12 @@ class Cohorts(Stored):
         if is_new:
             self.active = _sorted_slots(self.records, self.active)
 
-    def settle(self, is_ripe: NDArray[np.bool_]) -> Ints:
-        """Take the rows that have closed, and those of ripe slots that have their outcomes."""
+    def settle(self, is_ripe: NDArray[np.bool_], n_ripe: int) -> Ints:
+        """Take the rows that have closed, and the `n_ripe` of ripe slots that have outcomes."""
         ledger, rows = self._ledger, self._ledger.in_play
-        taken = np.empty(rows.stop - rows.start, np.int64)
-        n_taken = _settle(
-            taken,
-            self.records,
-            ledger.rows,
-            self.slot_of,
-            ledger.cursors,
-            is_ripe,
-            rows.start,
-            rows.stop,
-            bool(is_ripe.any()),
-        )
-        return taken[:n_taken]
+        taken = np.empty(ledger.n_due + n_ripe, np.int64)
+        notes = self.records, ledger.rows, self.slot_of, ledger.cursors
+        return taken[: _settle(taken, *notes, is_ripe, rows.start, rows.stop)]
 
     def finished(self, now: int) -> Ints:
         """The slots whose rows are all closed and settled."""
@@ -345,23 +335,21 @@ def _settle(
     is_ripe: NDArray[np.bool_],
     first: int,
     stop: int,
-    any_ripe: bool,
 ) -> int:
-    n_taken, wanted = 0, cursors[0]["due"]
-    for slot in range(is_ripe.size if any_ripe else 0):
-        wanted += is_ripe[slot] * max(cohorts[slot]["unsettled"] - cohorts[slot]["silent"], 0)
+    n_taken, room = 0, taken.size - cursors[0]["due"]  # For rows that are still open.
     while cursors[0]["unsettled"] < stop and rows[cursors[0]["unsettled"]]["flags"] & SETTLED:
         cursors[0]["unsettled"] += 1
     for position in range(max(first, cursors[0]["unsettled"]), stop):
-        if n_taken >= wanted and not cursors[0]["due"]:
+        if n_taken == taken.size:
             break
         row = rows[position]
         if row["flags"] & SETTLED:
             continue
         slot, is_closed = slot_of[position], row["flags"] & CLOSED
-        if is_closed or (is_ripe[slot] and row["outcome"] != SILENT):
+        if is_closed or (room and is_ripe[slot] and row["outcome"] != SILENT):
             row["flags"] |= SETTLED
             cohorts[slot]["unsettled"] -= 1
             cursors[0]["due"] -= is_closed
+            room -= not is_closed
             taken[n_taken], n_taken = position, n_taken + 1
     return n_taken

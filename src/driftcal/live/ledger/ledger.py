@@ -31,7 +31,7 @@ GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 _MIN_CAPACITY = 256
 _MIN_RECOGNISED = 10_000
-_LARGE = 250_000  # Rows. A larger ledger keeps less spare room.
+_LARGE = 200_000  # Rows. A larger ledger keeps less spare room.
 
 Verdicts = NDArray[np.uint8]
 
@@ -136,7 +136,7 @@ class Ledger(Stored):
         if table.end + extra <= table.capacity:
             return
         used = table.end - table.start
-        capacity = max(_MIN_CAPACITY, used + max(extra, used // 8, min(used, _LARGE) * 2 // 3))
+        capacity = max(_MIN_CAPACITY, used + max(extra, used // 10, min(used, _LARGE) * 2 // 3))
         index = self._index if 2 * capacity <= self._index.size < 8 * capacity else None
         index = empty_index(capacity) if index is None else index
         table.resize(max(capacity, table.capacity))
@@ -328,7 +328,7 @@ class Ledger(Stored):
         self._watch_deadlines()
 
     def _check(self, rows: Records, journal: Records, counted: int) -> None:
-        largest = max(self.scores.shape[1] - 1, 1)
+        largest = max(self.scores.shape[1] - 1, 1) if self.scores.shape[1] else np.inf
         held = np.array([outcome for outcome, _ in self.overtaking.held.values()])
         for outcomes in (rows["outcome"], journal["outcome"], held):
             require_between(outcomes[outcomes != SILENT], 0, largest, "an outcome")

@@ -9,6 +9,7 @@ import numpy as np
 
 from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import LOGIT_CLIP
+from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.evidence.cells import NO_CELL, VERSION, Cells, CellsOfRows
 from driftcal.live.evidence.instalments import Instalment
@@ -17,7 +18,7 @@ from driftcal.live.ledger.rows import weight_of
 from driftcal.live.model import effects
 from driftcal.live.model.effects import CENTRE, MEMORIES, N_MEMORIES, N_SUMS, PRIOR, Terms
 from driftcal.live.model.stacking import Stack
-from driftcal.live.stored import Stored
+from driftcal.live.stored import Stored, require_between
 from driftcal.live.table import Records
 
 _FIRST_VARIANCE = {"single": 0.015, "slope": 1e-3, "pair": 1e-3}
@@ -61,17 +62,26 @@ class ContextModel(Stored):
             is_column = group["second"] < 0 and not group["is_fine"]
             prior["variance"][0] = _FIRST_VARIANCE["single" if group["second"] < 0 else "pair"]
             prior["variance"][1] = _FIRST_VARIANCE["slope"] * (is_column and self._columns == 1)
-            if self._columns > _MAX_CLASSES_WITH_RECENT:
-                continue
-            # Each column has recent features of its own. Its pairs with the version share one set.
-            shared = self.priors["feature"][groups["second"] == VERSION].max()
-            if group["second"] == VERSION and shared:
-                prior["feature"] = shared
-            elif is_column or group["second"] == VERSION:
+            if is_column and self._columns <= _MAX_CLASSES_WITH_RECENT:
                 prior["feature"], n_features = n_features, n_features + N_MEMORIES
         self._base = self._ledger.table.column("base", np.float32, self._columns)
-        self._features = self._ledger.table.column("features", np.int16, self._columns, n_features)
-        self.stack.widen(n_features)
+        self.widen(n_features)
+
+    def follow_versions(self) -> None:
+        """Once there are several, all pairs with the version share one set of recent features."""
+        is_pair, features = self._cells.groups["second"] == VERSION, self.priors["feature"]
+        if self._columns <= _MAX_CLASSES_WITH_RECENT and not features[is_pair].all():
+            if not (first := features[is_pair].max()):
+                first = self.stack.weights.size
+                self.widen(first + N_MEMORIES)
+            features[is_pair] = first
+
+    def widen(self, n_features: int) -> None:
+        """Make room for this many features, if there are fewer."""
+        if n_features > self._features.shape[2]:
+            shape = self._columns, n_features
+            self._features = self._ledger.table.column("features", np.int16, *shape)
+            self.stack.widen(n_features)
 
     def terms_of(self, cells: CellsOfRows, priors: Records) -> Terms:
         """What these cells hold now."""
@@ -150,6 +160,11 @@ class ContextModel(Stored):
         errors = effects.errors_of(*paid, *issued, self._features, self.whole, self.stack.weights)
         windows = paid.rows.size / max(self._ledger.n_open, paid.rows.size)
         self.stack.learn(*errors, windows, prior=float(self.has_settled))
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        last = max(self.stack.weights.size - N_MEMORIES, 0)
+        require_between(self.priors["feature"], 0, last, "a feature")
 
     def centre(self, on_curves: Callable[[Ints], Floats]) -> None:
         """Now and then, offset the lasting effects so that they leave the curves right on average.
