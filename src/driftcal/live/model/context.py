@@ -85,7 +85,7 @@ class ContextModel(Stored):
 
     def terms_of(self, cells: CellsOfRows, priors: Records) -> Terms:
         """What these cells hold now."""
-        return effects.terms_of(cells, self.sums, priors, self.age, self.stack.weights.size)
+        return effects.terms_of(cells, self.sums, priors, self.age, self.stack.weights)
 
     def apply(self, forecasts: Floats, level: Floats, cells: CellsOfRows, rows: Any) -> None:
         """Add a level and the effects to a curve's forecasts.

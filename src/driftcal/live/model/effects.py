@@ -10,9 +10,10 @@ column's falls to nothing. A single column also has a slope in the forecast's lo
 
 The same sums, fading at a few memories, give what the cell has lately done beyond that:
 
-    recent = (S - I·θ) / (I + λ).
+    recent = (S - I·w·θ) / (I + λ).
 
-`stacking` weighs the lasting effect and the recent ones.
+`stacking` weighs the recent effects, and gives the lasting ones their weight w. So where a long
+spell of noise has made w small, the recent effects make up for it when a real effect comes.
 """
 
 import math
@@ -30,9 +31,9 @@ from driftcal.live.evidence.cells import NO_CELL, CellsOfRows
 from driftcal.live.table import Records
 
 MEMORIES = np.array([1 / 24, 1 / 4, 2.0, 16.0])  # In windows.
-_LAMBDAS = np.array([2.0, 3.0, 6.0, 12.0])
-# One memory leaves out the error that all cells share, which goes stale as the curve learns it.
-_IS_RELATIVE = np.array([False, False, True, False])
+_LAMBDAS = np.array([1.0, 1.5, 3.0, 6.0])
+# Some memories leave out the error that all cells share, which goes stale as the curve learns it.
+_IS_RELATIVE = np.array([False, True, True, False])
 N_MEMORIES = MEMORIES.size
 
 # A cell's sums for each class: S and I for its level and for its slope, then for each memory.
@@ -99,7 +100,7 @@ def _write_fades(fades: Floats, sums: Floats, age: float) -> None:
 
 @loop_kernel
 def _add_terms(
-    terms: Terms, cells: CellsOfRows, sums: Floats, priors: Records, fades: Floats
+    terms: Terms, cells: CellsOfRows, sums: Floats, priors: Records, fades: Floats, weights: Floats
 ) -> None:
     """Group by group, so that reading one row's cell overlaps with the next's."""
     for g, prior in enumerate(priors):
@@ -118,7 +119,7 @@ def _add_terms(
                     terms.known[row, k] += prior["share"] * gain * own[INFORMATION]
                 for m in range(N_MEMORIES if first else 0):
                     information = fades[0, m] * own[RECENT_INFORMATION + m]
-                    usual = information * (effect + fades[1 + k, m])
+                    usual = information * (weights[0] * effect + fades[1 + k, m])
                     surprise = fades[0, m] * own[RECENT_SUMS + m] - usual
                     terms.features[row, k, first + m] += surprise / (information + _LAMBDAS[m])
     for g, prior in enumerate(priors):
@@ -131,15 +132,15 @@ def _add_terms(
 @with_fixed_types
 @kernel
 def terms_of(
-    cells: CellsOfRows, sums: Floats, priors: Records, age: float, n_features: int
+    cells: CellsOfRows, sums: Floats, priors: Records, age: float, weights: Floats
 ) -> Terms:
     """What some rows' cells hold, when the recent sums have grown for `age` windows."""
     n_rows, n_classes = len(cells), sums.shape[1]
-    features = np.zeros((n_rows, n_classes, n_features))
+    features = np.zeros((n_rows, n_classes, weights.size))
     terms = Terms(features, np.zeros(n_rows), np.zeros((n_rows, n_classes)))
     fades = np.empty((1 + n_classes, N_MEMORIES))
     _write_fades(fades, sums, age)
-    _add_terms(terms, cells, sums, priors, fades)
+    _add_terms(terms, cells, sums, priors, fades, weights)
     return terms
 
 
@@ -163,7 +164,7 @@ def apply(
     features in `UNIT`s. The first feature is the whole lasting effect, with slope and centring.
     """
     n_classes = forecasts.shape[1]
-    features, slopes, known = terms_of(cells, sums, priors, age, weights.size)
+    features, slopes, known = terms_of(cells, sums, priors, age, weights)
     for row in range(len(forecasts)):
         total = 0.0
         for k in range(n_classes):

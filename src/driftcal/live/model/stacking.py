@@ -13,8 +13,8 @@ from driftcal.core.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats
 from driftcal.live.stored import Stored
 
-_RIDGE, _LASTING_RIDGE = 20.0, 8.0
-_LUCK = 1.2  # Standard errors of evidence that a recent feature needs before it gets any weight.
+_RIDGE, _LASTING_RIDGE = 10.0, 8.0
+_LUCK = 0.6  # Standard errors of evidence that a recent feature needs before it gets any weight.
 _MEMORY = 15_000.0  # In information,
 _MIN_MEMORY = 20.0  # or in windows if that is longer.
 _SWEEPS, _LARGEST = 4, 1.25
