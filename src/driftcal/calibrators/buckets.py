@@ -1,23 +1,33 @@
 """The bucket methods of streamcal 0.1.0. One call is one step."""
 
 import functools
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks, maps
 from driftcal.core.calibrator import BinaryCalibrator
-from driftcal.core.checks import UNWEIGHTED
+from driftcal.core.checks import UNWEIGHTED, all_within, are_plain
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
+from driftcal.core.jit import formula, indivisible, kernel, with_fixed_types
+from driftcal.core.lanes import WIDTH, add_to, load, look_up, store
+from driftcal.core.locking import InRecord, VisibleLock
 from driftcal.core.maps import between
 from driftcal.core.mathematics import bucket_of, buckets_of, exp, headroom, scale_odds, weight_at
+from driftcal.core.plain import if_plain
+from driftcal.core.records import Record
 from driftcal.core.types import Floats, Indices, Ints
 
 MAX_BUCKETS = 1_000_000
-_ROWS_IN_CACHE = 64  # So few that reading the next rows overlaps with the divisions.
-_ARRAY, _FLOAT64, _NUMBERS, _empty = np.ndarray, np.dtype(float), (float, int, bool), np.empty
+_ROWS_IN_CACHE = 256
+_ERROR, _WEIGHT = range(2)  # The columns of the buckets' sums.
+_ARRAY, _NUMBERS, _empty = np.ndarray, (float, int, bool), np.empty
+_RULE = np.dtype(
+    [(name, "f8") for name in ("eta", "c_min", "c_max", "mu")]
+    + [("t", "i8"), ("n_seen", "i8"), ("diminishing_lr", "?")],
+    align=True,
+)
 
 
 def _read_only(derived: Floats) -> Floats:
@@ -40,9 +50,20 @@ class _OddsMultipliers(_Bucketed):
     """MWU and SGD are one rule, written in c and in log c."""
 
     _learned: ClassVar = {"multipliers": "_multipliers", "t": "t"}
-    _scratch = ("_sums",)
+    _scratch = ("_sums", "_buckets")
     _checks_range = True
-    diminishing_lr, mu = False, 1.0
+    _new_lock = VisibleLock
+    _record: Record
+
+    eta, c_min, c_max, mu, diminishing_lr = (InRecord() for _ in range(5))
+    t = InRecord()
+    _n_seen: Any = InRecord()
+
+    def __new__(cls, *args: Any, **settings: Any) -> Self:
+        self = super().__new__(cls)
+        self._record = np.zeros(1, _RULE)
+        self.mu = 1.0
+        return self
 
     def __init__(self, n_buckets: int, eta: float, c_min: float, c_max: float) -> None:
         super().__init__(n_buckets)
@@ -55,9 +76,9 @@ class _OddsMultipliers(_Bucketed):
         """Forget everything learned, and keep the settings."""
         super().reset()
         self._multipliers: Floats = np.ones(self.n_buckets)
-        self._sums = _Sums(
-            np.empty(self.n_buckets), np.empty(self.n_buckets), np.empty(_ROWS_IN_CACHE, np.uint32)
-        )
+        # Scratch space, kept because allocating it costs more than a one-row step.
+        self._sums: Floats = np.empty((self.n_buckets, 2))
+        self._buckets: Indices = np.empty(_ROWS_IN_CACHE, np.uint32)
         self.t = 0
 
     def freeze(self) -> FrozenMap:
@@ -79,24 +100,10 @@ class _OddsMultipliers(_Bucketed):
     def _forecast_and_learn(
         self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None
     ) -> Floats:
-        forecasts = np.empty(len(scores))
-        if not _step_multipliers(
-            self._sums,
-            self._multipliers,
-            forecasts,
-            scores,
-            outcomes,
-            weights,
-            self._rate(),
-            self.c_min,
-            self.c_max,
-        ):
+        forecasts, state = np.empty(len(scores)), (self._record, self._multipliers)
+        if not _step(*state, self._sums, self._buckets, forecasts, scores, outcomes, weights):
             checks.check_scores_and_outcomes(scores, outcomes)
-        self.t += 1
         return forecasts
-
-    def _rate(self) -> float:
-        return self.eta / (self.mu * (self.t + 1)) if self.diminishing_lr else self.eta
 
     if not TYPE_CHECKING:  # Type checkers see the base's overloads.
 
@@ -112,33 +119,33 @@ class _OddsMultipliers(_Bucketed):
             ignore_index=None,
         ):
             # Plain input goes straight to a kernel: the general path takes longer than the step.
-            is_plain = sample_weight is as_of is sampling_weight is ignore_index is None
-            if is_plain and self._checks_range:
-                p, outcome = p_raw, y
-                if type(p) is type(y) is _ARRAY and p.ndim == y.ndim == 1:
-                    if len(p) == len(y) == 1:
-                        p, outcome = p.item(), y.item()
-                    elif len(p) and p.dtype is _FLOAT64 and 0.0 < p.item(0) < 1.0:
-                        p, y = checks.check_scores_and_outcomes(p, y, True)
-                        with self._learning:
-                            forecasts = self._forecast_and_learn(p, y, UNWEIGHTED, None)
-                            self._n_seen += len(p)
+            if (
+                sample_weight is None
+                and as_of is None
+                and sampling_weight is None
+                and ignore_index is None
+                and self._checks_range
+            ):
+                if type(p_raw) is _ARRAY:
+                    forecasts = _empty(p_raw.size)
+                    if _update_rows(
+                        self._learning.holds,
+                        self._record,
+                        self._multipliers,
+                        self._sums,
+                        self._buckets,
+                        forecasts,
+                        p_raw,
+                        y,
+                    ):
                         return forecasts
-                is_row = type(p) is float and type(outcome) in _NUMBERS
-                if is_row and 0.0 < p < 1.0 and 0.0 <= outcome <= 1.0:
-                    rate = self._rate() if self.diminishing_lr else self.eta
-                    self._learning.acquire()  # `with` takes twice as long.
-                    try:
-                        q = _step_one(self._multipliers, p, outcome, rate, self.c_min, self.c_max)
-                        self.t += 1
-                        self._n_seen += 1
-                    finally:
-                        self._learning.release()
-                    if p is p_raw:
-                        return q
-                    forecasts = _empty(1)
-                    forecasts[0] = q
-                    return forecasts
+                    if type(y) is _ARRAY and y.dtype.kind in "ib":
+                        return _OddsMultipliers.update(self, p_raw, y.astype(float))
+                elif type(p_raw) is float and type(y) in _NUMBERS and 0 <= y <= 1:
+                    holds = self._learning.holds
+                    forecast = _update_number(holds, self._record, self._multipliers, p_raw, y)
+                    if forecast >= 0.0:
+                        return forecast
             return self._take(True, p_raw, y, sample_weight, as_of, sampling_weight, ignore_index)
 
 
@@ -182,10 +189,9 @@ class MWUCalibrator(_OddsMultipliers, kind="mwu"):
         """Each bucket's mean forecast less mean outcome, and its rows. Learns nothing."""
         scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
         forecasts = np.empty(scores.size)
-        _bucket_errors(
-            self._sums, self._multipliers, forecasts, scores, outcomes, checks.UNWEIGHTED
-        )
-        return self._sums.errors.copy(), self._sums.totals.astype(np.int64)
+        sums, buckets = self._sums, self._buckets
+        _bucket_errors(sums, buckets, self._multipliers, forecasts, scores, outcomes, UNWEIGHTED)
+        return sums[:, _ERROR].copy(), sums[:, _WEIGHT].astype(np.int64)
 
 
 class OnlineSGD(_OddsMultipliers, kind="sgd"):
@@ -206,17 +212,10 @@ class OnlineSGD(_OddsMultipliers, kind="sgd"):
         self._multipliers = self._checked(np.exp(checks.as_floats(shifts, "theta")))
 
 
-class _Sums(NamedTuple):
-    """Scratch space, kept between calls because allocating it costs more than a one-row step."""
-
-    errors: Floats
-    totals: Floats
-    buckets: Indices
-
-
-@loop_kernel
+@formula
 def _bucket_errors(
-    sums: _Sums,
+    sums: Floats,
+    buckets: Indices,
     multipliers: Floats,
     forecasts: Floats,
     scores: Floats,
@@ -227,61 +226,108 @@ def _bucket_errors(
 
     Returns False, unfinished, if a score or an outcome is not from 0 to 1.
     """
-    errors, totals, buckets = sums
-    for bucket in range(errors.size):
-        errors[bucket] = totals[bucket] = 0.0
-    for start in range(np.uint64(0), np.uint64(scores.size), np.uint64(buckets.size)):
-        count, signs = min(np.uint64(buckets.size), np.uint64(scores.size) - start), 0
-        for i in range(count):  # In a loop of its own this vectorises.
-            buckets[i] = bucket_of(scores[start + i], errors.size)
-            signs |= headroom(scores[start + i], 1.0) | headroom(outcomes[start + i], 1.0)
+    for bucket in range(multipliers.size):
+        sums[bucket, _ERROR] = sums[bucket, _WEIGHT] = 0.0
+    for start in range(0, scores.size, buckets.size):
+        p, y, q = scores[start : start + buckets.size], outcomes[start:], forecasts[start:]
+        signs, in_lanes = 0, p.size // WIDTH * WIDTH
+        for row in range(p.size):  # In a loop of its own this vectorises.
+            buckets[row] = bucket_of(p[row], multipliers.size)
+            signs |= headroom(p[row], 1.0)
         if signs < 0:
             return False
-        for i in range(count):
-            row, bucket = start + i, buckets[i]
-            forecast, weight = scale_odds(scores[row], multipliers[bucket]), weight_at(weights, row)
-            errors[bucket] += weight * (forecast - outcomes[row])
-            totals[bucket] += weight
-            forecasts[row] = forecast
-    for bucket in range(errors.size):
-        errors[bucket] = errors[bucket] / totals[bucket] if totals[bucket] > 0.0 else 0.0
+        for row in range(0, in_lanes, WIDTH):
+            store(q[row:], scale_odds(load(p[row:]), look_up(multipliers, buckets[row:])))  # type: ignore[arg-type]
+        for row in range(in_lanes, p.size):
+            q[row] = scale_odds(p[row], multipliers[buckets[row]])
+        w = weights[start:]
+        for row in range(p.size):
+            weight = weight_at(w, row)
+            add_to(sums, buckets[row], (weight * (q[row] - y[row]), weight))
+        if not all_within(y[: p.size], 1.0):  # Last, since reading them overlapped with the sums.
+            return False
+    for bucket in range(multipliers.size):
+        error, weight = sums[bucket, _ERROR], sums[bucket, _WEIGHT]
+        sums[bucket, _ERROR] = error / weight if weight > 0.0 else 0.0
     return True
 
 
+@formula
+def _moved(rule: Any, multiplier: float, error: float) -> float:
+    """c ← clip(c·exp(-rate·e), c_min, c_max), in the step after step t."""
+    rate = rule["eta"] / (rule["mu"] * (rule["t"] + 1)) if rule["diminishing_lr"] else rule["eta"]
+    return _clipped(rule, multiplier * exp(-rate * error))
+
+
+@formula
+def _clipped(rule: Any, multiplier: float) -> float:
+    return float(min(max(multiplier, rule["c_min"]), rule["c_max"]))
+
+
 @with_fixed_types
-@loop_kernel
-def _step_multipliers(
-    sums: _Sums,
+@formula
+def _step(
+    record: Record,
     multipliers: Floats,
+    sums: Floats,
+    buckets: Indices,
     forecasts: Floats,
     scores: Floats,
     outcomes: Floats,
     weights: Floats,
-    rate: float,
-    c_min: float,
-    c_max: float,
 ) -> bool:
-    """c ← clip(c·exp(-rate·e), c_min, c_max), unless a row is out of range."""
-    if not _bucket_errors(sums, multipliers, forecasts, scores, outcomes, weights):
+    """Forecast a batch and learn it, unless a row is out of range."""
+    if not _bucket_errors(sums, buckets, multipliers, forecasts, scores, outcomes, weights):
         return False
     for bucket in range(multipliers.size):
-        moved = multipliers[bucket] * exp(-rate * sums.errors[bucket])
-        multipliers[bucket] = min(max(moved, c_min), c_max)
+        multipliers[bucket] = _moved(record[0], multipliers[bucket], sums[bucket, _ERROR])
+    record[0]["t"] += 1
     return True
 
 
+@indivisible
 @with_fixed_types
-@loop_kernel
-def _step_one(
-    multipliers: Floats, score: float, outcome: float, rate: float, c_min: float, c_max: float
+@formula
+def _update_rows(
+    holds: Ints,
+    record: Record,
+    multipliers: Floats,
+    sums: Floats,
+    buckets: Indices,
+    forecasts: Floats,
+    p_raw: object,
+    y: object,
+) -> bool:
+    """A whole `update`, or False with nothing changed."""
+    scores, outcomes = if_plain(p_raw), if_plain(y)
+    if holds[0] or not are_plain(scores, outcomes):
+        return False
+    if scores.size == 1:
+        forecasts[0] = _update_number(holds, record, multipliers, scores[0], outcomes[0])
+        return bool(forecasts[0] >= 0.0)
+    if not _step(record, multipliers, sums, buckets, forecasts, scores, outcomes, forecasts[:0]):
+        return False
+    record[0]["n_seen"] += scores.size
+    return True
+
+
+@indivisible
+@with_fixed_types
+@formula
+def _update_number(
+    holds: Ints, record: Record, multipliers: Floats, score: float, outcome: float
 ) -> float:
-    """`_step_multipliers` for one row. Returns its forecast."""
-    bucket = bucket_of(score, multipliers.size)
+    """A whole `update` of one row. Returns its forecast, or -1 with nothing changed."""
+    if holds[0] or not (0.0 < score < 1.0 and 0.0 <= outcome <= 1.0):
+        return -1.0
+    rule, bucket = record[0], bucket_of(score, multipliers.size)
     forecast = scale_odds(score, multipliers[bucket])
-    moved = multipliers[bucket] * exp(-rate * (forecast - outcome))
+    moved = _moved(rule, multipliers[bucket], forecast - outcome)
     for other in range(multipliers.size):
-        multipliers[other] = min(max(multipliers[other], c_min), c_max)
-    multipliers[bucket] = min(max(moved, c_min), c_max)
+        multipliers[other] = _clipped(rule, multipliers[other])
+    multipliers[bucket] = moved
+    rule["t"] += 1
+    rule["n_seen"] += 1
     return forecast
 
 

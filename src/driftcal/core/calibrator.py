@@ -14,19 +14,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks, pairing, sampling
-from driftcal.core.checks import UNWEIGHTED, check_scores_and_outcomes
+from driftcal.core.checks import UNWEIGHTED, check_scores_and_outcomes, need_no_work
 from driftcal.core.frozen import BinaryForecaster, FrozenCopy, FrozenMap, MulticlassForecaster
 from driftcal.core.outcomes import check_true_classes, spread_over_classes, without_padding
 from driftcal.core.state import Saveable, State, StateError, is_ours, restore, state_of
 from driftcal.core.types import Floats, Inputs, Ints, Scale
 
+_ARRAY = np.ndarray
 _ALIVE: "weakref.WeakValueDictionary[int, Calibrator]" = weakref.WeakValueDictionary()
 
 
 def _unlock_all() -> None:
     """A forked child has none of the threads that held its locks."""
     for calibrator in list(_ALIVE.values()):
-        calibrator._learning = threading.RLock()
+        calibrator._learning = calibrator._new_lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -56,7 +57,8 @@ class Calibrator(Saveable):
 
     _n_seen = 0
     _sampling: Floats | None = None  # The sums behind the stream's design effect.
-    _learning: "threading.RLock"  # Held while the state changes, so that a snapshot is whole.
+    _new_lock: ClassVar[Any] = staticmethod(threading.RLock)
+    _learning: Any  # Held while the state changes, so that a snapshot is whole.
 
     def __init_subclass__(cls, kind: str | None = None, version: int = 1) -> None:
         super().__init_subclass__(kind, version)
@@ -74,7 +76,7 @@ class Calibrator(Saveable):
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         self = super().__new__(cls)
-        self._learning, _ALIVE[id(self)] = threading.RLock(), self
+        self._learning, _ALIVE[id(self)] = cls._new_lock(), self
         return self
 
     def __init__(self) -> None:
@@ -319,6 +321,15 @@ class BinaryCalibrator(BinaryForecaster, Calibrator):
         ignore_index: int | None = None,
     ) -> Any:
         """`calibrate`, then `learn`: the forecasts never depend on these outcomes."""
+        is_bare = sample_weight is as_of is sampling_weight is ignore_index is None
+        if is_bare and type(p_raw) is _ARRAY and need_no_work(p_raw, y):
+            self._learning.acquire()
+            try:
+                forecasts = self._forecast_and_learn(p_raw, y, UNWEIGHTED, None)  # type: ignore[arg-type]
+                self._n_seen += len(forecasts)
+            finally:
+                self._learning.release()
+            return forecasts
         return self._take(True, p_raw, y, sample_weight, as_of, sampling_weight, ignore_index)
 
     def _take(
@@ -349,7 +360,7 @@ class BinaryCalibrator(BinaryForecaster, Calibrator):
             if sampling_weight is not None:
                 errors = sampling.squared_errors(outcomes, scores)
                 weights, sums = self._weigh_sample(sampling_weight, weights, errors)
-            has_weight = bool(weights.any() if weights.size else rows)
+            has_weight = bool(weights.item(0) or weights.any() if weights.size else rows)
         if rows and not 0.0 < scores.item(0) < 1.0:
             pairing.warn_if_swapped(scores, outcomes, weights, ("p_raw", "y"))
         stamps = None if as_of is None else checks.check_stamps(as_of, rows)

@@ -13,8 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import pairing
-from driftcal.core.jit import formula, is_worthwhile, kernel, loop_kernel, with_fixed_types
+from driftcal.core.jit import (
+    formula,
+    indivisible,
+    is_worthwhile,
+    kernel,
+    loop_kernel,
+    with_fixed_types,
+)
 from driftcal.core.mathematics import MASKED_BELOW, headroom
+from driftcal.core.plain import if_plain
 from driftcal.core.types import Floats, Ints, Scale
 
 MAX_WEIGHT = 1e15
@@ -26,7 +34,9 @@ SUM_TOLERANCE = 0.02
 UNWEIGHTED: Floats = np.empty(0)
 """The weights of a batch that has none; see `weight_at`."""
 
-_ARRAY, _FLOAT64 = np.ndarray, np.dtype(np.float64)
+_ARRAY, _FLOAT64, _INT64 = np.ndarray, np.dtype(np.float64), np.dtype(np.int64)
+_NUMBERS = float, int, bool
+_SHORT = 20_000  # A kernel that kept the GIL for more rows would keep other threads waiting.
 _ADVICE = {
     "score": "scores must be probabilities from 0 to 1",
     "outcome": (
@@ -103,32 +113,48 @@ def is_number(values: ArrayLike) -> bool:
     return isinstance(values, float) or np.ndim(values) == 0
 
 
+@with_fixed_types
 @formula
-def _all_within(values: Floats, high: float) -> bool:
+def all_within(values: Floats, high: float) -> bool:
+    """Whether every value is from 0 to `high`."""
     signs = 0
     for row in range(values.size):
         signs |= headroom(values[row], high)
     return signs >= 0
 
 
+@formula
+def are_plain(scores: Floats, outcomes: Floats) -> bool:
+    """Whether what `if_plain` gave is one short batch, which cannot be mistaken for a swap."""
+    return 0 < scores.size == outcomes.size <= _SHORT and 0.0 < scores[0] < 1.0
+
+
+@indivisible
 @with_fixed_types
 @loop_kernel
-def _both_within_one(scores: Floats, outcomes: Floats) -> bool:
-    signs = 0
-    for row in range(scores.size):
-        signs |= headroom(scores[row], 1.0) | headroom(outcomes[row], 1.0)
-    return signs >= 0
+def need_no_work(p_raw: object, y: object) -> bool:
+    """Whether scores and outcomes are known to pass every check just as they are."""
+    scores, outcomes = if_plain(p_raw), if_plain(y)
+    return are_plain(scores, outcomes) and all_within(scores, 1.0) and all_within(outcomes, 1.0)
 
 
 def _require_within(values: Floats, high: float, name: str, advice: str) -> Floats:
     if values.size == 1 and 0.0 <= values.item() <= high:  # Quicker than entering a kernel.
         return values
-    if is_worthwhile(values.size) and _all_within(values.ravel(), high):
+    if is_worthwhile(values.size) and all_within(values.ravel(), high):
         return values
     within = (values >= 0) & (values <= high)
     if not within.all():
         refuse(name, values, int(within.argmin()), advice.format(name=name))
     return values
+
+
+@indivisible
+@with_fixed_types
+@formula
+def _are_scores(given: object) -> bool:
+    scores = if_plain(given)
+    return 0 < scores.size <= _SHORT and all_within(scores, 1.0)
 
 
 def as_scores(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
@@ -138,6 +164,8 @@ def as_scores(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
 
 def check_scores(values: ArrayLike, name: str, rows: int | None = None) -> Floats:
     """Probabilities of the positive class, shape (n,)."""
+    if type(values) is _ARRAY and rows is None and is_worthwhile(0) and _are_scores(values):
+        return values
     return _require_within(as_scores(values, name, rows), 1.0, name, _ADVICE["score"])
 
 
@@ -154,18 +182,13 @@ def check_scores_and_outcomes(
 
     With `trust_range`, the caller must see to it that they are from 0 to 1.
     """
-    if type(p_raw) is type(y) is _ARRAY and p_raw.dtype is _FLOAT64 and p_raw.ndim == y.ndim == 1:
+    if type(p_raw) is _ARRAY and type(y) is _ARRAY:
         if y.dtype is not _FLOAT64 and y.dtype.kind in "ib":
             y = y.astype(_FLOAT64)
-        rows = len(p_raw)
-        if y.dtype is _FLOAT64 and len(y) == rows and p_raw.flags.carray and y.flags.carray:
-            if trust_range:
-                return p_raw, y
-            if rows == 1:
-                if 0.0 <= p_raw.item() <= 1.0 and 0.0 <= y.item() <= 1.0:
-                    return p_raw, y
-            elif _both_within_one(p_raw, y):
-                return p_raw, y
+        if need_no_work(p_raw, y) or (trust_range and if_plain(p_raw).size == if_plain(y).size > 0):
+            return p_raw, y
+    elif type(p_raw) is float and type(y) in _NUMBERS and 0.0 <= p_raw <= 1.0 and 0 <= y <= 1:
+        return np.array([p_raw]), np.array([y], _FLOAT64)
     pairing.check_same_rows(p_raw=p_raw, y=y)
     scores = check_scores(p_raw, "p_raw")
     return scores, check_outcomes(y, "y", scores.size)
@@ -194,13 +217,32 @@ def _first_not_whole(values: Floats, high: float) -> int:
     return -1
 
 
+def extremes(stamps: Ints) -> tuple[int, int]:
+    """The earliest and the latest of some stamps."""
+    return (stamps.item(),) * 2 if stamps.size == 1 else _extremes(stamps)
+
+
+@with_fixed_types
+@loop_kernel
+def _extremes(stamps: Ints) -> tuple[int, int]:
+    earliest, latest = 2**53, 0
+    for row in range(stamps.size):
+        earliest, latest = min(earliest, stamps[row]), max(latest, stamps[row])
+    return earliest, latest
+
+
 def check_stamps(values: ArrayLike, rows: int) -> Ints:
     """`as_of`, as one number for the batch or one a row."""
     if type(values) is int and 0 <= values <= 2**53:
         return np.array([values])
+    if type(values) is _ARRAY and values.dtype is _INT64 and values.shape == (rows,):
+        stamps = values if values.flags.carray else values.copy()
+        earliest, latest = extremes(stamps)
+        if earliest >= 0 and latest <= 2**53:
+            return stamps
     advice = _ADVICE["stamp"]
-    stamps = as_column(values, "as_of", advice, None if is_number(values) else rows)
-    return _as_whole_numbers(stamps, 2.0**53, "as_of", advice)
+    column = as_column(values, "as_of", advice, None if is_number(values) else rows)
+    return _as_whole_numbers(column, 2.0**53, "as_of", advice)
 
 
 def check_latest_stamp(stamps: Ints, n_seen: int) -> int:

@@ -8,27 +8,30 @@ import numba
 import numpy as np
 from numba.core.compiler import Compiler
 
-from driftcal.core import lanes_lowering
+from driftcal.core import lanes_lowering, plain_lowering
 from driftcal.core.jit import Kernel
 from driftcal.core.kernel_cache import KernelCache
 
 # A callee that stayed a function would run as whichever copy of it was loaded first. Copies round
 # differently, so a restart would not reproduce a state bit for bit.
 _OPTIONS = {"forceinline": True, "no_cfunc_wrapper": True, "nogil": True, "error_model": "numpy"}
+_LOWERINGS = lanes_lowering.register, plain_lowering.register
+_HINTED = {float: numba.float64, object: plain_lowering.OBJECT}
 
 lanes_lowering.register()
+plain_lowering.register()
 
 
 def entry_point(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     """What Python should call from now on, given the first call's arguments."""
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(kernel.py_func)  # Machine code does not warn either.
-    dispatcher: Any = numba.njit(**_OPTIONS, **kernel.options)(kernel.py_func)
-    dispatcher._cache = KernelCache(kernel, (repr(_OPTIONS), lanes_lowering.register))
+    dispatcher: Any = numba.njit(**_OPTIONS | kernel.options)(kernel.py_func)
+    dispatcher._cache = KernelCache(kernel, (repr(_OPTIONS), _LOWERINGS))
     if kernel.has_fixed_types:
         hints = kernel.py_func.__annotations__.values()
         types = (
-            numba.float64 if hint is float else numba.typeof(argument)
+            _HINTED[hint] if hint is float or hint is object else numba.typeof(argument)
             for argument, hint in zip(arguments, hints, strict=False)
         )
         _KEPT_ALIVE.append(dispatcher)

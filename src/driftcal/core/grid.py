@@ -8,6 +8,7 @@ score on an edge belongs to the cell nearer 1/2, and 1/2 itself to the cell abov
 import numpy as np
 
 from driftcal.core.jit import formula, kernel
+from driftcal.core.lanes import WIDTH, load, look_up_pairs, store
 from driftcal.core.mathematics import headroom
 from driftcal.core.types import Floats, Indices
 
@@ -58,31 +59,49 @@ def cells_of(scores: Floats) -> Indices:
     return cells
 
 
+@formula
+def _locate(p: float) -> tuple[int, float]:
+    """`_split` for any score. The cell that reaches 0 is squeezed into the part under the rest."""
+    s = min(p, 1.0 - p)
+    return _split(max(s, s / 8 + _LOWEST * 7 / 8))
+
+
 @kernel
 def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> bool:
-    """Straight lines between a value at each edge: first the arithmetic, then the look-ups.
+    """Straight lines between a value at each edge. Both halves run from their end towards 1/2.
 
     Returns False, unfinished, if a score is not from 0 to 1.
     """
-    side = CELLS_PER_SIDE + 1
-    places, lines = np.empty(min(scores.size, _ROWS_AT_ONCE), np.uint64), np.empty((2, 2 * side))
-    starts, rises = lines[0], lines[1]
-    for depth in range(side):  # Both halves of the table run from their end towards 1/2.
-        starts[depth], starts[side + depth] = values[depth], values[N_CELLS - depth]
-    for place in range(2 * side - 1):
-        rises[place] = starts[place + 1] - starts[place]
-    rises[-1] = 0.0
+    in_bulk = scores.size // WIDTH * WIDTH if scores.size >= _ROWS_AT_ONCE else 0
+    for row in range(in_bulk, scores.size):
+        if headroom(scores[row], 1.0) < 0:
+            return False
+        depth, share = _locate(scores[row])
+        edge, inwards = (depth, 1) if scores[row] < 0.5 else (N_CELLS - depth, -1)
+        forecasts[row] = values[edge] + share * (values[edge + inwards] - values[edge])
+    return in_bulk == 0 or _interpolate_in_bulk(forecasts, scores[:in_bulk], values)
+
+
+@kernel
+def _interpolate_in_bulk(forecasts: Floats, scores: Floats, values: Floats) -> bool:
+    """First the arithmetic, then look-ups in a table of each line's start and rise."""
+    upper = 2 * (CELLS_PER_SIDE + 1)
+    places, lines = np.empty(_ROWS_AT_ONCE, np.uint32), np.empty(2 * upper)
+    for depth in range(CELLS_PER_SIDE + 1):
+        low, high = values[depth], values[N_CELLS - depth]
+        lines[2 * depth], lines[2 * depth + 1] = low, values[depth + 1] - low
+        lines[upper + 2 * depth] = high
+        lines[upper + 2 * depth + 1] = values[N_CELLS - depth - 1] - high
     for first in range(0, scores.size, _ROWS_AT_ONCE):
         some, out, signs = scores[first : first + _ROWS_AT_ONCE], forecasts[first:], 0
         for row in range(some.size):
             p = some[row]
-            s = min(p, 1.0 - p)
-            # The cell that reaches down to 0 is squeezed into the part just under the others.
-            depth, share = _split(max(s, s / 8 + _LOWEST * 7 / 8))
-            places[row], out[row] = depth if p < 0.5 else side + depth, share
+            depth, share = _locate(p)
+            places[row], out[row] = 2 * depth + (0 if p < 0.5 else upper), share
             signs |= headroom(p, 1.0)
         if signs < 0:
             return False
-        for row in range(some.size):
-            out[row] = starts[places[row]] + out[row] * rises[places[row]]
+        for row in range(0, some.size, WIDTH):
+            starts, rises = look_up_pairs(lines, places[row:])
+            store(out[row:], starts + load(out[row:]) * rises)
     return True

@@ -77,6 +77,12 @@ def with_fixed_types(compiled: Function) -> Function:
     return compiled
 
 
+def indivisible(compiled: Function) -> Function:
+    """Keep the GIL while a kernel runs, so that no other thread does. See `locking`."""
+    cast(Kernel, compiled).options["nogil"] = False
+    return compiled
+
+
 def is_worthwhile(size: int) -> bool:
     """Whether work on `size` numbers that NumPy can also do should go to a kernel.
 

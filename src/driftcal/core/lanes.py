@@ -6,7 +6,7 @@ it lives in vector registers: see `lanes_lowering`.
 
 import numpy as np
 
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Indices
 
 WIDTH = 16
 
@@ -29,3 +29,18 @@ def root(lanes: Floats) -> Floats:
 def total(lanes: Floats) -> float:
     """Their sum, in any order."""
     return float(lanes.sum())
+
+
+def look_up(table: Floats, places: Indices) -> Floats:
+    """The numbers of a contiguous array at the first 16 places."""
+    return table[places[:WIDTH]]
+
+
+def look_up_pairs(table: Floats, places: Indices) -> tuple[Floats, Floats]:
+    """What `look_up` gives, and the numbers just after those."""
+    return table[places[:WIDTH]], table[places[:WIDTH] + 1]
+
+
+def add_to(table: Floats, row: int, terms: tuple[float, ...]) -> None:
+    """Add two or four floats to a row of a contiguous table as wide, in one instruction."""
+    table[row] += terms

@@ -5,12 +5,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import lower_builtin, models, type_callable
 
-from driftcal.core.lanes import WIDTH, load, root, store, total
+from driftcal.core.lanes import WIDTH, add_to, load, look_up, look_up_pairs, root, store, total
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_INDEX = ir.IntType(32)
 _INSTRUCTIONS = {
     operator.add: "fadd",
     operator.sub: "fsub",
@@ -31,8 +32,7 @@ def register() -> None:
         return isinstance(row, types.Array) and (row.dtype, row.layout) == (types.float64, "C")
 
     def address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, values[0]).data
-        return builder.bitcast(data, _VECTOR.as_pointer())
+        return _start_of(context, builder, signature.args[0], values[0], _VECTOR)
 
     type_callable(load)(lambda _: lambda row: lanes if is_row(row) else None)
     lower_builtin(load, types.Array)(lambda *call: call[1].load(address(*call), align=8))
@@ -50,6 +50,25 @@ def register() -> None:
     type_callable(total)(lambda _: lambda value: types.float64 if value == lanes else None)
     lower_builtin(total, kind)(_total)
 
+    def is_index(row: Any) -> bool:
+        return isinstance(row, types.Array) and (row.dtype, row.layout) == (types.uint32, "C")
+
+    def looking_up(result: Any) -> Any:
+        return lambda _: lambda table, at: result if is_row(table) and is_index(at) else None
+
+    type_callable(look_up)(looking_up(lanes))
+    lower_builtin(look_up, types.Array, types.Array)(_look_up)
+    type_callable(look_up_pairs)(looking_up(types.UniTuple(lanes, 2)))
+    lower_builtin(look_up_pairs, types.Array, types.Array)(_look_up_pairs)
+    type_callable(add_to)(
+        lambda _: (
+            lambda table, row, terms: (
+                types.none if is_row(table) and terms.dtype == types.float64 else None
+            )
+        )
+    )
+    lower_builtin(add_to, types.Array, types.Integer, types.UniTuple)(_add_to)
+
     for operation in _INSTRUCTIONS:
         type_callable(operation)(
             lambda _: (
@@ -58,6 +77,56 @@ def register() -> None:
         )
         for pair in ((kind, kind), (kind, types.float64), (types.float64, kind)):
             lower_builtin(operation, *pair)(_arithmetic(_INSTRUCTIONS[operation]))
+
+
+def _start_of(context: Any, builder: Any, kind: Any, array: Any, element: Any) -> Any:
+    """An array's memory, seen as elements of another type."""
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(data, element.as_pointer())
+
+
+def _addresses(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """Where each lane's place is in a table. A gather instruction is slower than a load of each."""
+    table = _start_of(context, builder, signature.args[0], values[0], ir.DoubleType())
+    places = _start_of(context, builder, signature.args[1], values[1], _INDEX)
+    found = (builder.load(builder.gep(places, [_INDEX(lane)])) for lane in range(WIDTH))
+    return [builder.gep(table, [builder.zext(place, ir.IntType(64))]) for place in found]
+
+
+def _look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    addresses = _addresses(context, builder, signature, values)
+    return _joined(builder, [builder.load(address) for address in addresses])
+
+
+def _joined(builder: Any, numbers: list[Any]) -> Any:
+    vector = ir.VectorType(ir.DoubleType(), len(numbers))(None)
+    for lane, number in enumerate(numbers):
+        vector = builder.insert_element(vector, number, _INDEX(lane))
+    return vector
+
+
+def _look_up_pairs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def shuffled(one: Any, other: Any, order: range) -> Any:
+        return builder.shuffle_vector(one, other, ir.VectorType(_INDEX, len(order))(list(order)))
+
+    pair = ir.VectorType(ir.DoubleType(), 2).as_pointer()
+    addresses = _addresses(context, builder, signature, values)
+    parts = [builder.load(builder.bitcast(address, pair), align=8) for address in addresses]
+    while len(parts) > 2:
+        joined = range(2 * parts[0].type.count)
+        parts = [shuffled(parts[at], parts[at + 1], joined) for at in range(0, len(parts), 2)]
+    columns = [shuffled(parts[0], parts[1], range(first, 2 * WIDTH, 2)) for first in (0, 1)]
+    return context.make_tuple(builder, signature.return_type, columns)
+
+
+def _add_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    terms = _joined(builder, unpack_tuple(builder, values[2]))
+    place = context.cast(builder, values[1], signature.args[1], types.intp)
+    row = builder.gep(
+        _start_of(context, builder, signature.args[0], values[0], terms.type), [place]
+    )
+    builder.store(builder.fadd(builder.load(row, align=8), terms), row, align=8)
+    return context.get_dummy_value()
 
 
 def _root(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -77,7 +146,8 @@ def _total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def _arithmetic(instruction: str) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [_spread(builder, value) for value in values]
-        return getattr(builder, instruction)(*operands, flags=["contract"])
+        flags = ["contract"] if context.fastmath else []
+        return getattr(builder, instruction)(*operands, flags=flags)
 
     return lower
 
@@ -86,5 +156,5 @@ def _spread(builder: Any, value: Any) -> Any:
     """A vector as it is, or a number in every lane."""
     if value.type == _VECTOR:
         return value
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))

@@ -44,11 +44,14 @@ def warn_if_swapped(
 
 def check_same_rows(**columns: Any) -> None:
     """Warn if pandas objects have different indexes, since rows are paired by position."""
-    found = ((name, getattr(column, "index", None)) for name, column in columns.items())
-    indexes = [(name, index) for name, index in found if hasattr(index, "equals")]
-    for name, index in indexes[1:]:
-        first_name, first = indexes[0]
-        if len(index) == len(first) and not index.equals(first):  # type: ignore[union-attr, arg-type]
+    first_name, first = "", None
+    for name, column in columns.items():
+        index: Any = getattr(column, "index", None)
+        if index is None or not hasattr(index, "equals"):
+            continue
+        if first is None:
+            first_name, first = name, index
+        elif len(index) == len(first) and not index.equals(first):
             _warn(
                 f"{first_name} and {name} have different indexes, and their rows are paired by "
                 f"position: pass `{name}.loc[{first_name}.index]`, or arrays if that is meant"

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from driftcal.core import checks, grid
 from driftcal.core.grid import cells_of
 from driftcal.core.jit import formula, kernel
+from driftcal.core.lanes import add_to
 from driftcal.core.mathematics import weight_at
 from driftcal.core.pairing import warn_if_swapped
 from driftcal.core.state import Saveable, State, adding
@@ -15,6 +16,8 @@ from driftcal.core.types import Floats
 
 _COLUMNS = ("weight", "positives", "score_sum")
 WEIGHT, POSITIVES, SCORE_SUM = range(len(_COLUMNS))
+BY_CELL = (grid.N_CELLS, 4)
+"""The shape in which kernels keep the sums: a row for each cell, padded to fill a vector."""
 _ROUNDING = 1e-6  # Another engine adds in another order, so its sums may overshoot a little.
 
 
@@ -63,9 +66,9 @@ class Tally(Saveable, kind="tally", version=2):
         scores, outcomes = checks.check_scores_and_outcomes(p_raw, y)
         weights = checks.check_weights(sample_weight, scores.size)
         warn_if_swapped(scores, outcomes, weights, ("p_raw", "y"))
-        sums = np.zeros((len(_COLUMNS), grid.N_CELLS))
+        sums = np.zeros(BY_CELL)
         _add_rows(sums, scores, outcomes, weights)
-        return cls(sums[WEIGHT], sums[POSITIVES], sums[SCORE_SUM], scores.size)
+        return cls(sums[:, WEIGHT], sums[:, POSITIVES], sums[:, SCORE_SUM], scores.size)
 
     @property
     def weight(self) -> Floats:
@@ -129,10 +132,8 @@ def _require_between(sums: Floats, low: Floats | float, high: Floats | float, na
 
 @formula
 def add_row(sums: Floats, cell: int, score: float, outcome: float, weight: float) -> None:
-    """Add one row into a tally's three columns."""
-    sums[WEIGHT, cell] += weight
-    sums[POSITIVES, cell] += weight * outcome
-    sums[SCORE_SUM, cell] += weight * score
+    """Add one row into sums of the shape `BY_CELL`."""
+    add_to(sums, cell, (weight, weight * outcome, weight * score, 0.0))
 
 
 @kernel

@@ -48,7 +48,7 @@ def test_the_filter_agrees_with_dense_laplace_approximation(rows):
     tally = Tally.of(expit(z), rng.random(rows) < expit(z / 2 + 1))
     points = curves.new_points(tally.weight.size)
     n, weight = curves.take_points(
-        points, np.stack([tally.weight, tally.positives, tally.score_sum])
+        points, np.column_stack([tally.weight, tally.positives, tally.score_sum])
     )
     features = np.zeros((n, curves.KNOTS.size))
     features[np.arange(n), points.knot[:n]] = 1 - points.share[:n]

@@ -78,9 +78,11 @@ class SelfTuning(Calibrator):
         """
         if as_of is None:
             return NO_STAMPS
-        latest = checks.check_latest_stamp(as_of, self._n_seen)
+        earliest, latest = checks.extremes(as_of)
+        if latest > self._n_seen:
+            checks.check_latest_stamp(as_of, self._n_seen)
         origin = self._n_seen + _SHORT_DELAY
-        if as_of.size == 1 or origin - as_of.min() <= 2 * (origin - latest):
+        if origin - earliest <= 2 * (origin - latest):
             return as_of
         return np.array([origin - round(np.exp(np.log(origin - as_of).mean()))])
 

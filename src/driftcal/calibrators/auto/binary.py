@@ -51,7 +51,7 @@ from driftcal.core.jit import formula, kernel, with_fixed_types
 from driftcal.core.mathematics import total_weight, weight_at
 from driftcal.core.records import Record, pack
 from driftcal.core.state import adding
-from driftcal.core.tally import WEIGHT, Tally, add_row
+from driftcal.core.tally import BY_CELL, WEIGHT, Tally, add_row
 from driftcal.core.types import Floats, Indices, Ints
 
 _HISTORY_DEPTH = 8
@@ -112,7 +112,10 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
         if not isinstance(tally, Tally):
             raise TypeError(f"tally is a {type(tally).__name__}: make one with Tally.of(p_raw, y)")
         stamps = self._stamps(None if as_of is None else checks.check_stamps(as_of, 1))
-        sums, n_seen = np.stack([tally.weight, tally.positives, tally.score_sum]), self._n_seen
+        sums, n_seen = (
+            np.column_stack([tally.weight, tally.positives, tally.score_sum]),
+            self._n_seen,
+        )
         with self._learning:
             if sums.any():
                 issued = int(stamps[0]) if stamps.size else n_seen
@@ -157,7 +160,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
 class _Scratch(NamedTuple):
     """Room for one step, so that learning allocates next to nothing."""
 
-    sums: Floats  # A tally's three columns. They are zero between steps.
+    sums: Floats  # A tally's sums. They are zero between steps.
     forecasts: Floats
     reference: Floats
     curvature: Floats
@@ -168,11 +171,11 @@ class _Scratch(NamedTuple):
 
 
 def _new_scratch() -> _Scratch:
-    sums, forecasts = np.zeros((3, N_CELLS)), np.zeros((N_EXPERTS, N_CELLS))
+    sums, forecasts = np.zeros(BY_CELL), np.zeros((N_EXPERTS, N_CELLS))
     reference, curvature, pull = np.zeros((3, N_CELLS))
     ends = np.zeros(KNOTS.size, np.int64)
     return _Scratch(
-        sums, forecasts, reference, curvature, pull, np.zeros(1), ends, np.zeros(64, np.uint32)
+        sums, forecasts, reference, curvature, pull, np.zeros(1), ends, np.zeros(256, np.uint32)
     )
 
 
@@ -234,14 +237,14 @@ def _tally(sums: Floats, cells: Indices, scores: Floats, outcomes: Floats) -> No
 def _learn_sums(state: Record, sums: Floats, as_of: int, n_seen: int, rows_seen: int) -> None:
     """A tally that outweighs all before it is learned in growing parts, so the mix has evidence."""
     model: Any = state[0]
-    left = whole = total_weight(sums[WEIGHT], N_CELLS)
+    left = whole = total_weight(sums[:, WEIGHT], N_CELLS)
     while left > 0.0:
         size = max(model.history.progress[0]["weight"], whole / 16)
         size = left if left < 2 * size or size == 0.0 else size
         left -= size
-        for column in range(sums.shape[0]):
-            for cell in range(N_CELLS):
-                model.scratch.sums[column, cell] = sums[column, cell] * (size / whole)
+        for cell in range(N_CELLS):
+            for column in range(sums.shape[1]):
+                model.scratch.sums[cell, column] = sums[cell, column] * (size / whole)
         _step(model, recall(model.history, as_of, np.inf), rows_seen)
     blend(model.hedge, model.mix, STEADY, n_seen - as_of, rows_seen)
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.calibrators.auto.steps import BLOCK, HEAVY
+from driftcal.core.checks import all_within
 from driftcal.core.grid import N_CELLS, cells_of
-from driftcal.core.jit import kernel
+from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 
 _DEALT_ROWS, _DEALT_NUMBERS, _FEWEST_ROUNDS = 4096, 2**23, 16
@@ -21,12 +22,20 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 def are_counts(scores: Floats, outcomes: NDArray[Any], weights: Floats) -> bool:
     """Whether rows are heavy, or are weighted and come sorted as no stream of events does."""
-    if weights.size < 2 or weights.max() <= 1:
+    return weights.size > 1 and _are_counts(_levels(scores), np.asarray(outcomes, float), weights)
+
+
+@with_fixed_types
+@loop_kernel
+def _are_counts(levels: Floats, outcomes: Floats, weights: Floats) -> bool:
+    total = squares = 0.0
+    for row in range(weights.size):
+        total, squares = total + weights[row], squares + weights[row] * weights[row]
+    if all_within(weights, 1.0):
         return False
-    total = weights.sum()
-    if total > HEAVY * weights.size or weights @ weights > HEAVY**2 * total:
+    if total > HEAVY * weights.size or squares > HEAVY**2 * total:
         return True
-    return weights.size >= 32 and (_is_sorted(outcomes) or _is_sorted(_levels(scores)))
+    return weights.size >= 32 and (_is_sorted(outcomes) or _is_sorted(levels))
 
 
 def deal(
@@ -65,10 +74,17 @@ def _levels(scores: Floats) -> Floats:
     return levels
 
 
-def _is_sorted(column: NDArray[Any]) -> bool:
-    steps = np.diff(column)
-    is_varied = np.count_nonzero(column != column[column.size // 2]) >= 4
-    return bool(is_varied and (steps.min() >= 0 or steps.max() <= 0))
+@formula
+def _is_sorted(column: Floats) -> bool:
+    """Whether a column that has some variety only rises, or only falls."""
+    rises, falls, varied = False, False, 0
+    for row in range(column.size):
+        step = column[row] - column[max(row - 1, 0)]
+        rises, falls = rises or step > 0.0, falls or step < 0.0
+        if rises and falls:
+            return False
+        varied += column[row] != column[column.size // 2]
+    return varied >= 4
 
 
 def _periods(levels: Floats, outcomes: NDArray[Any], weights: Floats) -> Ints:

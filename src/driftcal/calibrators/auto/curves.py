@@ -45,7 +45,7 @@ def new_points(n: int) -> Points:
 @loop_kernel
 def take_points(points: Points, sums: Floats) -> tuple[int, float]:
     """Move a tally's sums into `points`, leaving zeros. Returns the points' count and weight."""
-    weight, positives, score_sum = sums[WEIGHT], sums[POSITIVES], sums[SCORE_SUM]
+    weight, positives, score_sum = sums[:, WEIGHT], sums[:, POSITIVES], sums[:, SCORE_SUM]
     n, total = 0, 0.0
     for cell in range(weight.size):
         if weight[cell] > 0.0:
@@ -83,14 +83,15 @@ def make_increasing(
 ) -> None:
     """The curve nearest `mean` with a slope of at least `MIN_SLOPE`. Surer knots move less."""
     store(curve, load(mean) - MIN_SLOPE * load(KNOTS))
-    is_allowed = curve[0] >= -MAX_LOG_ODDS and curve[KNOTS.size - 1] <= MAX_LOG_ODDS
+    is_in_order = True
     for knot in range(1, KNOTS.size):
-        is_allowed &= curve[knot] >= curve[knot - 1]
-    if not is_allowed:
+        is_in_order &= curve[knot] >= curve[knot - 1]
+    if not is_in_order:
         for knot in range(curve.size):
             trust[knot] = 1.0 / max(covariance[knot, knot], 1e-12)
         pool_adjacent_violators(curve, trust, ends)
-        for knot in range(curve.size):
+    if curve[0] < -MAX_LOG_ODDS or curve[KNOTS.size - 1] > MAX_LOG_ODDS:
+        for knot in range(KNOTS.size):
             curve[knot] = min(max(curve[knot], -MAX_LOG_ODDS), MAX_LOG_ODDS)
     store(curve, load(curve) + MIN_SLOPE * load(KNOTS))
 

@@ -5,7 +5,7 @@ the record thins with age: around a steps back, about one step in every a / dept
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,12 +81,14 @@ def recall(history: History, as_of: int, lag: float) -> int:
         return _newest_slot(history)
     learned = history.progress[0]["weight"]
     weight = max(learned - lag, learned / 2)
-    chosen, newest = 0, -math.inf
+    newest: Any = 0  # Floats from 0 up are in the order of their bits, whose maximum vectorises.
     for slot in range(history.rows_at.size):
-        known = history.rows_at[slot] <= as_of or history.weight_at[slot] <= weight
-        if known and history.weight_at[slot] > newest:
-            chosen, newest = slot, history.weight_at[slot]
-    return chosen
+        known = (history.rows_at[slot] <= as_of) | (history.weight_at[slot] <= weight)
+        newest = max(newest, np.float64(history.weight_at[slot]).view(np.int64) if known else 0)
+    for slot in range(history.rows_at.size):
+        if np.float64(history.weight_at[slot]).view(np.int64) == newest:
+            return slot
+    return 0
 
 
 @formula
