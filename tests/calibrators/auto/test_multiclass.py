@@ -1,11 +1,14 @@
 """`AutoMulticlassCalibrator` on streams whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import driftcal
 from driftcal import AutoMulticlassCalibrator
+from driftcal.core.state import restore, state_of
 from tests.calibrators.roster import draw_classes
 
 
@@ -96,3 +99,37 @@ def test_grouped_counts_need_no_equal_scores(groups):
     logits = np.random.default_rng(0).normal(0, 1e-3, (classes.size, 3))
     calibrator.learn(logits, classes, np.repeat([6000, 3000, 1000], groups))
     assert calibrator.calibrate([0, 0, 0]) == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
+
+
+def late_losses(shares, drift, seed):
+    """Log loss over the raw scores', with outcomes 1,000 rows late."""
+    rng = np.random.default_rng(seed)
+    classes = draw_classes(rng, shares)
+    logits = 2 * (rng.normal(size=shares.shape) + 2 * np.eye(6)[classes]) + drift
+    scores = driftcal.replay(logits, classes, inputs="logits", batch_size=50, delay=1000).scores
+    return scores["auto"]["log_loss"] / scores["raw"]["log_loss"]
+
+
+def in_runs(seed):
+    return 6 * np.eye(6)[np.random.default_rng(seed).integers(6, size=20).repeat(500)]
+
+
+def test_the_tilt_limits_the_cost_of_chasing_runs_that_are_over():
+    """Untilted experts lose about 1.55 times the raw score's loss here."""
+    assert np.mean([late_losses(in_runs(seed), 0, seed) for seed in range(6)]) < 1.25
+
+
+def test_it_learns_the_errors_of_a_model_through_runs_and_a_lasting_change_in_shares():
+    assert late_losses(in_runs(0), np.array([4, 0, 0, 0, 0, -4]), 0) < 0.65
+    assert late_losses(np.outer(np.arange(10_000) >= 2000, [4, 0, 0, 0, 0, 0]), 0, 0) < 0.8
+
+
+def test_a_state_from_before_runs_were_counted_opens_and_goes_on():
+    logits, classes = stream(2000, 6)
+    calibrator = AutoMulticlassCalibrator()
+    calibrator.learn(logits, np.sort(classes))
+    state = state_of(calibrator)
+    arrays = {name: state.arrays[name] for name in state.arrays.keys() - {"recent", "usual"}}
+    opened = restore(replace(state, arrays=arrays, version=3))
+    assert (opened.calibrate(logits) == calibrator.calibrate(logits)).all()
+    assert excess(opened, logits, classes, logits, 500) < 0.1

@@ -55,6 +55,7 @@ from driftcal.core.tally import BY_CELL, WEIGHT, Tally, add_row
 from driftcal.core.types import Floats, Indices, Ints
 
 _HISTORY_DEPTH = 8
+_PATIENCE = 12.0
 _PACKED = {"_state", "_experts", "_history", "_mix", "_hedge"}
 _FIRST_KNOTS = np.array([0.4, 1.2, 2.2, 3.4, 5.0, 7.5, 11.5, np.log(2**25 - 1)])  # Of version 1.
 
@@ -219,7 +220,7 @@ def _learn_rows(
         left -= size
         issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
         _step(model, recall(model.history, issued, lag), n_seen + row + (used > 0.0))
-    blend(model.hedge, model.mix, STEADY, n_seen - issued, n_seen + row)
+    blend(model.hedge, model.mix, STEADY, _PATIENCE, n_seen - issued, n_seen + row)
 
 
 @formula
@@ -246,7 +247,7 @@ def _learn_sums(state: Record, sums: Floats, as_of: int, n_seen: int, rows_seen:
             for column in range(sums.shape[1]):
                 model.scratch.sums[cell, column] = sums[cell, column] * (size / whole)
         _step(model, recall(model.history, as_of, np.inf), rows_seen)
-    blend(model.hedge, model.mix, STEADY, n_seen - as_of, rows_seen)
+    blend(model.hedge, model.mix, STEADY, _PATIENCE, n_seen - as_of, rows_seen)
 
 
 @formula

@@ -19,15 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.calibrators.auto.mixing import IDENTITY, Mix, gain
-from driftcal.core.jit import loop_kernel
+from driftcal.core.jit import formula, loop_kernel
 from driftcal.core.types import Floats
+
+RUN = 100.0
+"""Errors are summed over about this many events, to see whether they come in runs."""
 
 _LUCKY_GAIN = 4.0  # In nats. Chance seldom gives more.
 _LEAST_TRUST = 0.2
 _FEW_OUTCOMES = 3.0
-_RUN = 100.0  # Errors are summed over about this many events.
 _BURSTY = 3.0  # Run sums with less than this many times their expected square are taken as noise.
-_DELAYS_TO_TRUST = 12.0
 
 _TOTALS = np.dtype([("run_variance", "f8"), ("observed", "f8"), ("expected", "f8")])
 
@@ -50,7 +51,7 @@ def new_hedge(shares: Floats, n_classes: int) -> Hedge:
 @loop_kernel
 def note_errors(hedge: Hedge, errors: Floats, variance: float, weight: float, kept: float) -> None:
     """Add one step's summed errors, whose variance would be `variance` for independent rows."""
-    totals, run_kept, squared = hedge.totals[0], math.exp(-weight / _RUN), 0.0
+    totals, run_kept, squared = hedge.totals[0], math.exp(-weight / RUN), 0.0
     for k in range(errors.size):
         hedge.run_errors[k] = run_kept * hedge.run_errors[k] + errors[k]
         squared += hedge.run_errors[k] * hedge.run_errors[k]
@@ -59,22 +60,29 @@ def note_errors(hedge: Hedge, errors: Floats, variance: float, weight: float, ke
     totals["expected"] = kept * totals["expected"] + weight * totals["run_variance"]
 
 
+@formula
+def burstiness_of(hedge: Hedge) -> float:
+    """The share of the variance in running sums of the errors that chance does not explain."""
+    totals = hedge.totals[0]
+    noise = _BURSTY * (totals["expected"] + 2 * RUN)
+    return float(1.0 - noise / max(totals["observed"], noise))
+
+
 @loop_kernel
-def blend(hedge: Hedge, mix: Mix, steady: Floats, delay: float, rows_seen: int) -> None:
+def blend(
+    hedge: Hedge, mix: Mix, steady: Floats, patience: float, delay: float, rows_seen: int
+) -> None:
     """issued = (1 - h)·(trust·fitted + (1 - trust)·identity) + h·steady.
 
-    h is burstiness × lateness, each from 0 to 1, and trust rises to 1 with the mix's gain.
+    h is burstiness × lateness, each from 0 to 1, and trust rises to 1 with the mix's gain. Lateness
+    has fallen to a half once the stream is `patience` delays long.
     """
     seen = commonest = 0.0
     for weight in hedge.outcomes_seen:
         seen, commonest = seen + weight, max(commonest, weight)
     at_stake = _LUCKY_GAIN + delay / (1.0 + ((seen - commonest) / _FEW_OUTCOMES) ** 2)
     trust = 1.0 - (1.0 - _LEAST_TRUST) / (1.0 + (gain(mix) / at_stake) ** 2)
-    totals = hedge.totals[0]
-    noise = _BURSTY * (totals["expected"] + 2 * _RUN)
-    burstiness = 1.0 - noise / max(totals["observed"], noise)
-    lateness = _DELAYS_TO_TRUST * delay / (_DELAYS_TO_TRUST * delay + rows_seen)
-    doubt = burstiness * lateness
+    doubt = burstiness_of(hedge) * (patience * delay / (patience * delay + rows_seen))
     for expert in range(steady.size):
         trusted = trust * mix.shares[expert] + (1.0 - trust) * (expert == IDENTITY)
         hedge.issued_shares[expert] = (1.0 - doubt) * trusted + doubt * steady[expert]

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from driftcal.calibrators.auto.base import SelfTuning, count_outcomes
-from driftcal.calibrators.auto.hedging import Hedge, blend, new_hedge, note_errors
+from driftcal.calibrators.auto.hedging import Hedge, blend, burstiness_of, new_hedge, note_errors
 from driftcal.calibrators.auto.history import (
     History,
     age_of,
@@ -25,6 +25,7 @@ from driftcal.calibrators.auto.mixing import (
     kept_after,
     new_mix,
 )
+from driftcal.calibrators.auto.runs import Runs, count_class, new_runs, tilt_into
 from driftcal.calibrators.auto.softmax_filter import (
     BENDS,
     N_EXPERTS,
@@ -49,6 +50,7 @@ from driftcal.core.types import Floats, Ints, Scale
 
 MAX_CLASSES = 50_000
 _HISTORY_DEPTH = 4
+_PATIENCE = 3.0
 _EXACT_REPEATS = 8
 _RAW_SHARE = 1e-4  # Always kept, so that a streak of right answers cannot rule a class out.
 _ZERO_FLOOR = 1e-7
@@ -56,7 +58,12 @@ _INFORMATION_PER_ROW = 0.25
 _COLUMNS_AT_ONCE = 256
 
 
-class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_multiclass", version=3):
+def _count_runs(state: State) -> State:
+    """Version 3 kept no fading counts of the classes. They start empty, which tilts nothing."""
+    return adding(**new_runs(state.array("run_errors", np.float64, (None,)).size)._asdict())(state)
+
+
+class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_multiclass", version=4):
     """Calibrates a multiclass classifier under drift, with nothing to tune.
 
     It mixes experts that learn a temperature, and a bias for each class, at different speeds. A
@@ -69,9 +76,18 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
     array([0.6, 0.2, 0.2])
     """
 
-    _learned: ClassVar = {"floor": "_floor", "variances": "_experts.variances"}
+    _learned: ClassVar = {
+        "floor": "_floor",
+        "variances": "_experts.variances",
+        "recent": "_runs.recent",
+        "usual": "_runs.usual",
+    }
     _constants: ClassVar = {"bends": BENDS}
-    _migrations: ClassVar = {1: adding(bends=[5, 3, 8, 6, 4, 5, 8, 5, 8]), 2: count_outcomes}
+    _migrations: ClassVar = {
+        1: adding(bends=[5, 3, 8, 6, 4, 5, 8, 5, 8]),
+        2: count_outcomes,
+        3: _count_runs,
+    }
 
     _experts: Experts
 
@@ -100,7 +116,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
         if n_classes > MAX_CLASSES:
             raise ValueError(f"logits has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}")
         self._experts, self._mix = new_experts(n_classes), new_mix(START)
-        self._hedge = new_hedge(START, n_classes)
+        self._hedge, self._runs = new_hedge(START, n_classes), new_runs(n_classes)
         self._history, self._is_trained = new_history(self._experts.means, _HISTORY_DEPTH), False
 
     def _mixture(self) -> tuple[Floats, Floats, Floats, Floats, Floats]:
@@ -127,7 +143,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
         self._teach(maps.raised_to(self._floor, logits), classes, weights, stamps)
 
     def _learn_in_order(self, logits: Floats, classes: Ints, weights: Floats, stamps: Ints) -> None:
-        parts = self._experts, self._history, self._mix, self._hedge
+        parts = self._experts, self._runs, self._history, self._mix, self._hedge
         _learn_rows(*parts, logits, classes, weights, stamps, self._n_seen)
 
     def _restore(self, state: State) -> None:
@@ -140,6 +156,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
 @kernel
 def _learn_rows(
     experts: Experts,
+    runs: Runs,
     history: History,
     mix: Mix,
     hedge: Hedge,
@@ -150,7 +167,7 @@ def _learn_rows(
     n_seen: int,
 ) -> None:
     """Teach the experts row by row, and renew the mix and the history a step at a time."""
-    rows, progress, q = classes.size, history.progress[0], np.empty(logits.shape[1])
+    rows, progress, work = classes.size, history.progress[0], np.empty((2, logits.shape[1]))
     left = batch_weight = total_weight(weights, rows)
     lag = begin_batch(history, as_of, n_seen, batch_weight)
     fastest = fastest_drift(batch_weight, rows)
@@ -159,12 +176,22 @@ def _learn_rows(
     while row < rows:
         size = even_step(left, batch_weight, rows, progress["weight"])
         room, first_row, n = size if size < left else np.inf, row, 0
+        burstiness = burstiness_of(hedge)
         while row < rows and room > 0.0:
             rest = weight_at(weights, row) - used
             # A masked true class has infinite loss under every expert, so it teaches nothing.
             if rest > 0.0 and logits[row, classes[row]] > MASKED_BELOW:
                 taken[n], taken_weight[n] = row, min(rest, room)
-                _teach(experts, logits[row], classes[row], taken_weight[n], fastest, q)
+                _teach(
+                    experts,
+                    runs,
+                    logits[row],
+                    classes[row],
+                    taken_weight[n],
+                    fastest,
+                    burstiness,
+                    work,
+                )
                 n += 1
             if rest > room:
                 used += room
@@ -176,7 +203,7 @@ def _learn_rows(
             past = recall(history, issued, lag)
             _judge(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
             remember(history, experts.means, n_seen + row + (used > 0.0), size)
-    blend(hedge, mix, STEADY, n_seen - issued, n_seen + row)
+    blend(hedge, mix, STEADY, _PATIENCE, n_seen - issued, n_seen + row)
     for expert in range(N_EXPERTS):
         hedge.issued_shares[expert] *= 1.0 - _RAW_SHARE
     hedge.issued_shares[IDENTITY] += _RAW_SHARE
@@ -184,14 +211,23 @@ def _learn_rows(
 
 @loop_kernel
 def _teach(
-    experts: Experts, logits: Floats, true_class: int, weight: float, fastest: float, q: Floats
+    experts: Experts,
+    runs: Runs,
+    logits: Floats,
+    true_class: int,
+    weight: float,
+    fastest: float,
+    burstiness: float,
+    work: Floats,
 ) -> None:
-    done = 0.0
+    done, q, tilt = 0.0, work[0], work[1, : logits.size if burstiness else 0]
     while done < weight:
         share = next_repeat(done, weight, _EXACT_REPEATS)
         done += share
+        tilt_into(tilt, runs, burstiness)
         for expert in range(1, N_EXPERTS):
-            observe(experts, expert, logits, true_class, share, fastest, q)
+            observe(experts, expert, logits, true_class, share, fastest, tilt, q)
+        count_class(runs, true_class, share)
 
 
 @kernel

@@ -16,23 +16,24 @@ from driftcal.core.mathematics import MASKED_BELOW, bent, exp, sigmoid, softmax_
 from driftcal.core.types import Floats
 
 # Scale prior: the size of the first doubt about both scales. Rates: variance added per event.
-# Start and steady: relative shares in the first mix and in the hedge.
+# Start and steady: relative shares in the first mix and in the hedge. Tilted: see `runs`.
 _EXPERTS = np.array(
     [
-        # bend, scale prior, scale rate, bias prior, bias rate, start, steady
-        (5, 0, 0, 0, 0, 40, 0),  # The identity.
-        (3, 1, 1e-8, 0, 0, 2, 0),
-        (8, 1, 1e-4, 0, 0, 2, 0),
-        (6, 1, 1e-8, 0.1, 1e-8, 2, 1),
-        (4, 1, 1e-6, 1, 1e-5, 1, 1),
-        (5, 0, 0, 1, 1e-3, 0, 1),  # A pure change in class shares.
-        (8, 1, 1e-5, 1, 1e-3, 0, 0),
-        (5, 1, 1e-4, 1, 3e-2, 0, 0),
-        (8, 1, 1e-3, 1, 1, 0, 0),
+        # bend, scale prior, scale rate, bias prior, bias rate, start, steady, tilted
+        (5, 0, 0, 0, 0, 40, 0, 0),  # The identity.
+        (3, 1, 1e-8, 0, 0, 2, 0.5, 1),
+        (8, 1, 1e-4, 0, 0, 2, 0, 1),
+        (6, 1, 1e-8, 0.1, 1e-8, 2, 1, 1),
+        (4, 1, 1e-6, 1, 1e-5, 1, 1, 1),
+        (5, 0, 0, 1, 1e-3, 0, 1, 1),  # Biases alone.
+        (8, 1, 1e-5, 1, 1e-3, 0, 0, 0),
+        (5, 1, 1e-4, 1, 3e-2, 0, 0, 0),
+        (8, 1, 1e-3, 1, 1, 0, 0, 0),
     ]
 )
 N_EXPERTS = len(_EXPERTS)
-BENDS, _SCALE_PRIORS, _SCALE_RATES, _BIAS_PRIORS, _BIAS_RATES, START, STEADY = _EXPERTS.T.copy()
+BENDS, _SCALE_PRIORS, _SCALE_RATES, _BIAS_PRIORS, _BIAS_RATES = _EXPERTS.T[:5].copy()
+START, STEADY, _IS_TILTED = _EXPERTS.T[5:].copy()
 START, STEADY = START / START.sum(), STEADY / STEADY.sum()
 
 TAIL, SCALE = -2, -1
@@ -70,6 +71,7 @@ def observe(
     true_class: int,
     weight: float,
     fastest: float,
+    tilt: Floats,
     q: Floats,
 ) -> None:
     """Let the belief drift, move it to the mode along the row's gradient, and sharpen it.
@@ -77,10 +79,13 @@ def observe(
     With u the bent logits, the true class's log-odds have gradient 1 in its own bias, -q_k / (1 -
     q_c) in each other, and u_c less the others' mean u in the log scale; likewise for the tail's
     part of u. Precisions gain the Fisher information: q_k(1 - q_k), and the variance of u under q.
+    `tilt` is empty while there are no runs.
     """
     mean, variance, bend = experts.means[expert], experts.variances[expert], BENDS[expert]
     scale, tail_scale = scales_of(mean)
     softmax_into(q, logits, scale, bend, tail_scale, mean)
+    if tilt.size and _IS_TILTED[expert]:
+        _multiply_odds(q, tilt)
     right, q[true_class] = q[true_class], 0.0
     true_logit = bent(logits[true_class], scale, bend, tail_scale)
     true_tail = bent(logits[true_class], 0.0, bend, tail_scale)
@@ -115,6 +120,16 @@ def observe(
         for k in range(logits.size):
             mean[k] = max(mean[k] - push * variance[k] * q[k], -_MAX_BIAS)
             variance[k] /= 1.0 + variance[k] * weight * q[k] * (1.0 - q[k])
+
+
+@loop_kernel
+def _multiply_odds(q: Floats, tilt: Floats) -> None:
+    total = 0.0
+    for k in range(q.size):
+        total += q[k] * tilt[k]
+    share = 1.0 / total
+    for k in range(q.size):
+        q[k] *= tilt[k] * share
 
 
 @formula
