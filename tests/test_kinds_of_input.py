@@ -3,6 +3,7 @@
 import array
 import collections
 import io
+import warnings
 from decimal import Decimal
 from fractions import Fraction
 
@@ -195,3 +196,38 @@ def test_ones_own_bin_edges():
     ):
         with pytest.raises(ValueError, match=message):
             driftcal.reliability_curve(y, p, bins=bad)
+
+
+def test_one_hot_scores_with_soft_labels_look_swapped():
+    soft, one_hot = np.tile([0.5, 0.3, 0.2], (6, 1)), np.eye(3)[[0, 1, 2] * 2]
+    calibrator = driftcal.AutoMulticlassCalibrator(inputs="probabilities")
+    with pytest.warns(driftcal.PairingWarning, match="swapped"):
+        calibrator.learn(one_hot, soft)
+    with pytest.warns(driftcal.PairingWarning, match="swapped"):
+        driftcal.log_loss(soft, one_hot)
+    with warnings.catch_warnings(action="error"):
+        calibrator.learn(soft, one_hot)
+        driftcal.AutoMulticlassCalibrator().learn(0 * soft, soft)
+
+
+def test_a_list_of_labelled_rows_is_not_matched_by_position():
+    frame = pd.DataFrame([[0.5, 0.3, 0.2]] * 2, columns=["cat", "dog", "eel"])
+    calibrator = driftcal.AutoMulticlassCalibrator(inputs="probabilities")
+    calibrator.learn(frame, [0, 1])
+    row = frame.iloc[0]
+    assert (calibrator.calibrate([row, row]) == calibrator.calibrate(frame)).all()
+    for rows in ([row[::-1], row[::-1]], [row, row[::-1]]):
+        with pytest.raises(ValueError, match="put them in that order"):
+            calibrator.calibrate(rows)
+
+
+def test_outcomes_and_weights_with_different_indexes_are_noticed_beside_plain_scores():
+    outcomes, weights = pd.Series([0, 1]), pd.Series([1, 9], index=[1, 0])
+    with pytest.warns(driftcal.PairingWarning, match="y and sample_weight have different indexes"):
+        driftcal.MWUCalibrator().learn([0.2, 0.7], outcomes, weights)
+
+
+@pytest.mark.parametrize("scores", [{0.2, 0.7}, {"cat": 0.2}, iter([0.2, 0.7])])
+def test_a_container_that_is_no_sequence_is_named_as_the_fault(scores):
+    with pytest.raises(ValueError, match="must be a sequence"):
+        driftcal.MWUCalibrator().calibrate(scores)

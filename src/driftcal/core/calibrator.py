@@ -351,7 +351,9 @@ class BinaryCalibrator(BinaryForecaster, Calibrator):
             has_weight = rows > 0
         else:
             pairing.check_same_rows(
-                p_raw=p_raw, sample_weight=sample_weight, sampling_weight=sampling_weight
+                **{"p_raw": p_raw} if hasattr(p_raw, "iloc") else {"y": y},
+                sample_weight=sample_weight,
+                sampling_weight=sampling_weight,
             )
             rows = len(checks.as_scores(p_raw, "p_raw"))
             weights = checks.check_weights(sample_weight, rows)

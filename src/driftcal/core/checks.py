@@ -6,7 +6,7 @@ caller's own array: read it, but never change or keep it.
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -72,6 +72,12 @@ def as_floats(values: ArrayLike, name: str, advice: str = "it must be a number")
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths") from None
     if array.dtype.kind not in "biuf":
+        if (
+            not array.ndim
+            and isinstance(values, Iterable)
+            and not isinstance(values, Sequence | _ARRAY)
+        ):
+            advice = "it must be a sequence, such as a list, an array or a frame"
         array = array if array.dtype.kind in "mM" else np.asarray(values, dtype=object)
         floats = list(map(_as_float, array.flat))
         if None in floats:

@@ -38,6 +38,9 @@ def check_true_classes(
     if rows and (given.shape == shape or (rows == 1 and given.shape == (n_classes,))):
         pairing.check_same_labels(pairing.labels_of(values), pairing.labels_of(scores), name)
         table = checks.check_class_probabilities(given, name)
+        hard = checks.as_floats(scores, "scores").ravel()
+        if np.count_nonzero(hard) == rows:  # One-hot, and not logits that are all 0.
+            pairing.warn_if_swapped(hard, table.ravel(), weights, ("the table of scores", name))
         soft: Floats = table / table.sum(axis=1, keepdims=True)
         return soft
     if rows == 1 and given.ndim == 2 and given.shape[0] == n_classes and given.shape[1] > 1:

@@ -59,7 +59,12 @@ def check_same_rows(**columns: Any) -> None:
 
 
 def labels_of(table: Any) -> Labels | None:
-    """The names of a frame's columns, or of the entries of one row as a pandas Series."""
+    """The names of a frame's columns, or of the entries of rows that are pandas Series."""
+    if isinstance(table, list | tuple) and table and hasattr(table[0], "iloc"):
+        first = labels_of(table[0])
+        for row, labels in enumerate(map(labels_of, table)):
+            check_same_labels(labels, first, f"row {row}")
+        return first
     if type(table) is not np.ndarray:
         for attribute in ("column_names", "columns", "index"):
             names = getattr(table, attribute, None)
