@@ -84,9 +84,9 @@ def time_per_batch(figure, seeds):
         for lap in laps:
             method.reset()
             for index, batch in enumerate(batches):
-                start = time.perf_counter()
+                start = time.thread_time()
                 method.update(*batch)
-                lap[index] = time.perf_counter() - start
+                lap[index] = time.thread_time() - start
         plot(axes, 2000 * np.arange(1, len(batches) + 1), 1e6 * laps.min(axis=0), name)
     axes.set(xlabel="Rows seen", ylabel="Microseconds per batch of 2,000", yscale="log")
     figure.suptitle("Streaming methods cost the same for ever; refits do not")

@@ -11,7 +11,7 @@ from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.checks import UNWEIGHTED, all_within, are_plain
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.jit import formula, indivisible, kernel, with_fixed_types
-from driftcal.core.lanes import WIDTH, add_to, load, look_up, store
+from driftcal.core.lanes import WIDTH, add_to, fetch, load, look_up, store
 from driftcal.core.locking import InRecord, VisibleLock
 from driftcal.core.maps import between
 from driftcal.core.mathematics import bucket_of, buckets_of, exp, headroom, scale_odds, weight_at
@@ -237,6 +237,8 @@ def _bucket_errors(
         if signs < 0:
             return False
         for row in range(0, in_lanes, WIDTH):
+            fetch(p, row + buckets.size)  # The next rows arrive during the divisions.
+            fetch(y, row + buckets.size)
             store(q[row:], scale_odds(load(p[row:]), look_up(multipliers, buckets[row:])))  # type: ignore[arg-type]
         for row in range(in_lanes, p.size):
             q[row] = scale_odds(p[row], multipliers[buckets[row]])

@@ -32,6 +32,9 @@ _UNDER_LOWEST, _UNDER_HALF = np.nextafter([_LOWEST, 0.5], 0).tolist()
 _FIRST_PART = (1023 + LOWEST_EXPONENT) * PARTS - 1
 _OTHER_MASK, _BITS_OF_PARTS = np.uint64(2**50 - 1), np.float64(PARTS).view(np.uint64)
 
+BULK = 256
+"""From this many rows up, interpolating them repays a table of the lines."""
+
 _ROWS_AT_ONCE = 256  # So few that reading the next scores overlaps with the look-ups.
 
 
@@ -68,18 +71,26 @@ def _locate(p: float) -> tuple[int, float]:
 
 @kernel
 def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> bool:
-    """Straight lines between a value at each edge. Both halves run from their end towards 1/2.
+    """Straight lines between a value at each edge.
 
     Returns False, unfinished, if a score is not from 0 to 1.
     """
-    in_bulk = scores.size // WIDTH * WIDTH if scores.size >= _ROWS_AT_ONCE else 0
-    for row in range(in_bulk, scores.size):
+    in_bulk = scores.size // WIDTH * WIDTH if scores.size >= BULK else 0
+    return interpolate_row_by_row(forecasts[in_bulk:], scores[in_bulk:], values) and (
+        in_bulk == 0 or _interpolate_in_bulk(forecasts, scores[:in_bulk], values)
+    )
+
+
+@kernel
+def interpolate_row_by_row(forecasts: Floats, scores: Floats, values: Floats) -> bool:
+    """The same, for a few rows. Both halves of the grid run from their end towards 1/2."""
+    for row in range(scores.size):
         if headroom(scores[row], 1.0) < 0:
             return False
         depth, share = _locate(scores[row])
         edge, inwards = (depth, 1) if scores[row] < 0.5 else (N_CELLS - depth, -1)
         forecasts[row] = values[edge] + share * (values[edge + inwards] - values[edge])
-    return in_bulk == 0 or _interpolate_in_bulk(forecasts, scores[:in_bulk], values)
+    return True
 
 
 @kernel

@@ -31,6 +31,10 @@ def total(lanes: Floats) -> float:
     return float(lanes.sum())
 
 
+def fetch(row: Floats, start: int) -> None:
+    """Have 16 numbers brought into the cache, without waiting. They may lie past the end."""
+
+
 def look_up(table: Floats, places: Indices) -> Floats:
     """The numbers of a contiguous array at the first 16 places."""
     return table[places[:WIDTH]]

@@ -8,7 +8,17 @@ from numba import extending, types
 from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import lower_builtin, models, type_callable
 
-from driftcal.core.lanes import WIDTH, add_to, load, look_up, look_up_pairs, root, store, total
+from driftcal.core.lanes import (
+    WIDTH,
+    add_to,
+    fetch,
+    load,
+    look_up,
+    look_up_pairs,
+    root,
+    store,
+    total,
+)
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(32)
@@ -53,6 +63,9 @@ def register() -> None:
     def is_index(row: Any) -> bool:
         return isinstance(row, types.Array) and (row.dtype, row.layout) == (types.uint32, "C")
 
+    type_callable(fetch)(lambda _: lambda row, start: types.none if is_row(row) else None)
+    lower_builtin(fetch, types.Array, types.int64)(_fetch)
+
     def looking_up(result: Any) -> Any:
         return lambda _: lambda table, at: result if is_row(table) and is_index(at) else None
 
@@ -83,6 +96,18 @@ def _start_of(context: Any, builder: Any, kind: Any, array: Any, element: Any) -
     """An array's memory, seen as elements of another type."""
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(data, element.as_pointer())
+
+
+def _fetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    row = _start_of(context, builder, signature.args[0], values[0], ir.DoubleType())
+    pointer = ir.IntType(8).as_pointer()
+    shape = ir.FunctionType(ir.VoidType(), [pointer, _INDEX, _INDEX, _INDEX])
+    prefetch = get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+    to_read, to_keep, as_data = _INDEX(0), _INDEX(3), _INDEX(1)
+    for line in range(0, WIDTH, 8):
+        address = builder.gep(row, [builder.add(values[1], values[1].type(line))])
+        builder.call(prefetch, [builder.bitcast(address, pointer), to_read, to_keep, as_data])
+    return context.get_dummy_value()
 
 
 def _addresses(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:

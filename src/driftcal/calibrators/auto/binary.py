@@ -46,7 +46,7 @@ from driftcal.core import checks, grid, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.checks import UNWEIGHTED
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.grid import N_CELLS, cell_of, interpolate_on_grid
+from driftcal.core.grid import N_CELLS, cell_of, interpolate_row_by_row
 from driftcal.core.jit import formula, kernel, with_fixed_types
 from driftcal.core.mathematics import total_weight, weight_at
 from driftcal.core.records import Record, pack
@@ -128,15 +128,19 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
         """The present forecasts as an immutable table of 187 points."""
         if not self._is_trained:
             return maps.IDENTITY
-        return maps.GridMap(
-            grid.EDGES, tabulate(self._experts.curves, self._hedge.issued_shares, 0, N_CELLS)
-        )
+        return maps.GridMap(grid.EDGES, self._table())
+
+    def _table(self) -> Floats:
+        return tabulate(self._experts.curves, self._hedge.issued_shares, 0, N_CELLS)
 
     def _forecast(self, scores: Floats) -> Floats:
         if not (self._is_trained and scores.size):
             return scores.copy()
-        forecasts = np.empty(scores.size)
-        _forecast_rows(self._state, forecasts, scores)
+        forecasts = np.empty(len(scores))
+        if len(scores) < grid.BULK:
+            _forecast_rows(self._state, forecasts, scores)
+        else:
+            grid.interpolate_on_grid(forecasts, scores, self._table())
         return forecasts
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
@@ -147,8 +151,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
     ) -> Floats:
         if weights is not UNWEIGHTED or as_of is not None or not self._is_trained:
             return super()._forecast_and_learn(scores, outcomes, weights, as_of)
-        forecasts = np.empty(len(scores))
-        _forecast_rows(self._state, forecasts, scores)
+        forecasts = self._forecast(scores)
         _learn_rows(self._state, scores, outcomes, weights, NO_STAMPS, self._n_seen)
         return forecasts
 
@@ -183,14 +186,14 @@ def _new_scratch() -> _Scratch:
 @with_fixed_types
 @kernel
 def _forecast_rows(state: Record, forecasts: Floats, scores: Floats) -> None:
-    """A lone score needs only the two edges of its cell."""
+    """For a few rows. A lone score needs only the two edges of its cell."""
     model: Any = state[0]
     first, last = 0, N_CELLS
     if scores.size == 1:
         first = int(cell_of(scores[0]))
         last = first + 1
     values = tabulate(model.experts.curves, model.hedge.issued_shares, first, last)
-    interpolate_on_grid(forecasts, scores, values)
+    interpolate_row_by_row(forecasts, scores, values)
 
 
 @with_fixed_types

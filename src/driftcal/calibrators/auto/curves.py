@@ -7,7 +7,7 @@ import numpy as np
 
 from driftcal.core import grid
 from driftcal.core.isotonic import pool_adjacent_violators
-from driftcal.core.jit import formula, kernel, loop_kernel
+from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.lanes import load, store
 from driftcal.core.mathematics import logit, sigmoid
 from driftcal.core.tally import POSITIVES, SCORE_SUM, WEIGHT
@@ -96,6 +96,7 @@ def make_increasing(
     store(curve, load(curve) + MIN_SLOPE * load(KNOTS))
 
 
+@with_fixed_types
 @kernel
 def tabulate(curves: Floats, shares: Floats, first: int, last: int) -> Floats:
     """The mix's forecast at each edge of the grid, filled in from edge `first` to edge `last`."""
