@@ -8,6 +8,7 @@ score on an edge belongs to the cell nearer 1/2, and 1/2 itself to the cell abov
 import numpy as np
 
 from driftcal.core.jit import formula, kernel
+from driftcal.core.lanes import WIDTH, load, look_up_pairs, store
 from driftcal.core.mathematics import headroom
 from driftcal.core.types import Floats, Indices
 
@@ -30,6 +31,9 @@ _LOWEST = 2.0**LOWEST_EXPONENT
 _UNDER_LOWEST, _UNDER_HALF = np.nextafter([_LOWEST, 0.5], 0).tolist()
 _FIRST_PART = (1023 + LOWEST_EXPONENT) * PARTS - 1
 _OTHER_MASK, _BITS_OF_PARTS = np.uint64(2**50 - 1), np.float64(PARTS).view(np.uint64)
+
+BULK = 256
+"""From this many rows up, interpolating them repays a table of the lines."""
 
 _ROWS_AT_ONCE = 256  # So few that reading the next scores overlaps with the look-ups.
 
@@ -58,31 +62,57 @@ def cells_of(scores: Floats) -> Indices:
     return cells
 
 
+@formula
+def _locate(p: float) -> tuple[int, float]:
+    """`_split` for any score. The cell that reaches 0 is squeezed into the part under the rest."""
+    s = min(p, 1.0 - p)
+    return _split(max(s, s / 8 + _LOWEST * 7 / 8))
+
+
 @kernel
 def interpolate_on_grid(forecasts: Floats, scores: Floats, values: Floats) -> bool:
-    """Straight lines between a value at each edge: first the arithmetic, then the look-ups.
+    """Straight lines between a value at each edge.
 
     Returns False, unfinished, if a score is not from 0 to 1.
     """
-    side = CELLS_PER_SIDE + 1
-    places, lines = np.empty(min(scores.size, _ROWS_AT_ONCE), np.uint64), np.empty((2, 2 * side))
-    starts, rises = lines[0], lines[1]
-    for depth in range(side):  # Both halves of the table run from their end towards 1/2.
-        starts[depth], starts[side + depth] = values[depth], values[N_CELLS - depth]
-    for place in range(2 * side - 1):
-        rises[place] = starts[place + 1] - starts[place]
-    rises[-1] = 0.0
+    in_bulk = scores.size // WIDTH * WIDTH if scores.size >= BULK else 0
+    return interpolate_row_by_row(forecasts[in_bulk:], scores[in_bulk:], values) and (
+        in_bulk == 0 or _interpolate_in_bulk(forecasts, scores[:in_bulk], values)
+    )
+
+
+@kernel
+def interpolate_row_by_row(forecasts: Floats, scores: Floats, values: Floats) -> bool:
+    """The same, for a few rows. Both halves of the grid run from their end towards 1/2."""
+    for row in range(scores.size):
+        if headroom(scores[row], 1.0) < 0:
+            return False
+        depth, share = _locate(scores[row])
+        edge, inwards = (depth, 1) if scores[row] < 0.5 else (N_CELLS - depth, -1)
+        forecasts[row] = values[edge] + share * (values[edge + inwards] - values[edge])
+    return True
+
+
+@kernel
+def _interpolate_in_bulk(forecasts: Floats, scores: Floats, values: Floats) -> bool:
+    """First the arithmetic, then look-ups in a table of each line's start and rise."""
+    upper = 2 * (CELLS_PER_SIDE + 1)
+    places, lines = np.empty(_ROWS_AT_ONCE, np.uint32), np.empty(2 * upper)
+    for depth in range(CELLS_PER_SIDE + 1):
+        low, high = values[depth], values[N_CELLS - depth]
+        lines[2 * depth], lines[2 * depth + 1] = low, values[depth + 1] - low
+        lines[upper + 2 * depth] = high
+        lines[upper + 2 * depth + 1] = values[N_CELLS - depth - 1] - high
     for first in range(0, scores.size, _ROWS_AT_ONCE):
         some, out, signs = scores[first : first + _ROWS_AT_ONCE], forecasts[first:], 0
         for row in range(some.size):
             p = some[row]
-            s = min(p, 1.0 - p)
-            # The cell that reaches down to 0 is squeezed into the part just under the others.
-            depth, share = _split(max(s, s / 8 + _LOWEST * 7 / 8))
-            places[row], out[row] = depth if p < 0.5 else side + depth, share
+            depth, share = _locate(p)
+            places[row], out[row] = 2 * depth + (0 if p < 0.5 else upper), share
             signs |= headroom(p, 1.0)
         if signs < 0:
             return False
-        for row in range(some.size):
-            out[row] = starts[places[row]] + out[row] * rises[places[row]]
+        for row in range(0, some.size, WIDTH):
+            starts, rises = look_up_pairs(lines, places[row:])
+            store(out[row:], starts + load(out[row:]) * rises)
     return True

@@ -44,11 +44,14 @@ def warn_if_swapped(
 
 def check_same_rows(**columns: Any) -> None:
     """Warn if pandas objects have different indexes, since rows are paired by position."""
-    found = ((name, getattr(column, "index", None)) for name, column in columns.items())
-    indexes = [(name, index) for name, index in found if hasattr(index, "equals")]
-    for name, index in indexes[1:]:
-        first_name, first = indexes[0]
-        if len(index) == len(first) and not index.equals(first):  # type: ignore[union-attr, arg-type]
+    first_name, first = "", None
+    for name, column in columns.items():
+        index: Any = getattr(column, "index", None)
+        if index is None or not hasattr(index, "equals"):
+            continue
+        if first is None:
+            first_name, first = name, index
+        elif len(index) == len(first) and not index.equals(first):
             _warn(
                 f"{first_name} and {name} have different indexes, and their rows are paired by "
                 f"position: pass `{name}.loc[{first_name}.index]`, or arrays if that is meant"
@@ -56,7 +59,12 @@ def check_same_rows(**columns: Any) -> None:
 
 
 def labels_of(table: Any) -> Labels | None:
-    """The names of a frame's columns, or of the entries of one row as a pandas Series."""
+    """The names of a frame's columns, or of the entries of rows that are pandas Series."""
+    if isinstance(table, list | tuple) and table and hasattr(table[0], "iloc"):
+        first = labels_of(table[0])
+        for row, labels in enumerate(map(labels_of, table)):
+            check_same_labels(labels, first, f"row {row}")
+        return first
     if type(table) is not np.ndarray:
         for attribute in ("column_names", "columns", "index"):
             names = getattr(table, attribute, None)

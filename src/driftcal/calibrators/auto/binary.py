@@ -46,15 +46,16 @@ from driftcal.core import checks, grid, maps
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.checks import UNWEIGHTED
 from driftcal.core.frozen import FrozenMap
-from driftcal.core.grid import N_CELLS, cell_of, interpolate_on_grid
+from driftcal.core.grid import N_CELLS, cell_of, interpolate_row_by_row
 from driftcal.core.jit import formula, kernel, with_fixed_types
 from driftcal.core.mathematics import total_weight, weight_at
 from driftcal.core.records import Record, pack
 from driftcal.core.state import adding
-from driftcal.core.tally import WEIGHT, Tally, add_row
+from driftcal.core.tally import BY_CELL, WEIGHT, Tally, add_row
 from driftcal.core.types import Floats, Indices, Ints
 
 _HISTORY_DEPTH = 8
+_PATIENCE = 12.0
 _PACKED = {"_state", "_experts", "_history", "_mix", "_hedge"}
 _FIRST_KNOTS = np.array([0.4, 1.2, 2.2, 3.4, 5.0, 7.5, 11.5, np.log(2**25 - 1)])  # Of version 1.
 
@@ -112,7 +113,10 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
         if not isinstance(tally, Tally):
             raise TypeError(f"tally is a {type(tally).__name__}: make one with Tally.of(p_raw, y)")
         stamps = self._stamps(None if as_of is None else checks.check_stamps(as_of, 1))
-        sums, n_seen = np.stack([tally.weight, tally.positives, tally.score_sum]), self._n_seen
+        sums, n_seen = (
+            np.column_stack([tally.weight, tally.positives, tally.score_sum]),
+            self._n_seen,
+        )
         with self._learning:
             if sums.any():
                 issued = int(stamps[0]) if stamps.size else n_seen
@@ -124,15 +128,19 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
         """The present forecasts as an immutable table of 187 points."""
         if not self._is_trained:
             return maps.IDENTITY
-        return maps.GridMap(
-            grid.EDGES, tabulate(self._experts.curves, self._hedge.issued_shares, 0, N_CELLS)
-        )
+        return maps.GridMap(grid.EDGES, self._table())
+
+    def _table(self) -> Floats:
+        return tabulate(self._experts.curves, self._hedge.issued_shares, 0, N_CELLS)
 
     def _forecast(self, scores: Floats) -> Floats:
         if not (self._is_trained and scores.size):
             return scores.copy()
-        forecasts = np.empty(scores.size)
-        _forecast_rows(self._state, forecasts, scores)
+        forecasts = np.empty(len(scores))
+        if len(scores) < grid.BULK:
+            _forecast_rows(self._state, forecasts, scores)
+        else:
+            grid.interpolate_on_grid(forecasts, scores, self._table())
         return forecasts
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
@@ -143,8 +151,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
     ) -> Floats:
         if weights is not UNWEIGHTED or as_of is not None or not self._is_trained:
             return super()._forecast_and_learn(scores, outcomes, weights, as_of)
-        forecasts = np.empty(len(scores))
-        _forecast_rows(self._state, forecasts, scores)
+        forecasts = self._forecast(scores)
         _learn_rows(self._state, scores, outcomes, weights, NO_STAMPS, self._n_seen)
         return forecasts
 
@@ -157,7 +164,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
 class _Scratch(NamedTuple):
     """Room for one step, so that learning allocates next to nothing."""
 
-    sums: Floats  # A tally's three columns. They are zero between steps.
+    sums: Floats  # A tally's sums. They are zero between steps.
     forecasts: Floats
     reference: Floats
     curvature: Floats
@@ -168,25 +175,25 @@ class _Scratch(NamedTuple):
 
 
 def _new_scratch() -> _Scratch:
-    sums, forecasts = np.zeros((3, N_CELLS)), np.zeros((N_EXPERTS, N_CELLS))
+    sums, forecasts = np.zeros(BY_CELL), np.zeros((N_EXPERTS, N_CELLS))
     reference, curvature, pull = np.zeros((3, N_CELLS))
     ends = np.zeros(KNOTS.size, np.int64)
     return _Scratch(
-        sums, forecasts, reference, curvature, pull, np.zeros(1), ends, np.zeros(64, np.uint32)
+        sums, forecasts, reference, curvature, pull, np.zeros(1), ends, np.zeros(256, np.uint32)
     )
 
 
 @with_fixed_types
 @kernel
 def _forecast_rows(state: Record, forecasts: Floats, scores: Floats) -> None:
-    """A lone score needs only the two edges of its cell."""
+    """For a few rows. A lone score needs only the two edges of its cell."""
     model: Any = state[0]
     first, last = 0, N_CELLS
     if scores.size == 1:
         first = int(cell_of(scores[0]))
         last = first + 1
     values = tabulate(model.experts.curves, model.hedge.issued_shares, first, last)
-    interpolate_on_grid(forecasts, scores, values)
+    interpolate_row_by_row(forecasts, scores, values)
 
 
 @with_fixed_types
@@ -216,7 +223,7 @@ def _learn_rows(
         left -= size
         issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
         _step(model, recall(model.history, issued, lag), n_seen + row + (used > 0.0))
-    blend(model.hedge, model.mix, STEADY, n_seen - issued, n_seen + row)
+    blend(model.hedge, model.mix, STEADY, _PATIENCE, n_seen - issued, n_seen + row)
 
 
 @formula
@@ -234,16 +241,16 @@ def _tally(sums: Floats, cells: Indices, scores: Floats, outcomes: Floats) -> No
 def _learn_sums(state: Record, sums: Floats, as_of: int, n_seen: int, rows_seen: int) -> None:
     """A tally that outweighs all before it is learned in growing parts, so the mix has evidence."""
     model: Any = state[0]
-    left = whole = total_weight(sums[WEIGHT], N_CELLS)
+    left = whole = total_weight(sums[:, WEIGHT], N_CELLS)
     while left > 0.0:
         size = max(model.history.progress[0]["weight"], whole / 16)
         size = left if left < 2 * size or size == 0.0 else size
         left -= size
-        for column in range(sums.shape[0]):
-            for cell in range(N_CELLS):
-                model.scratch.sums[column, cell] = sums[column, cell] * (size / whole)
+        for cell in range(N_CELLS):
+            for column in range(sums.shape[1]):
+                model.scratch.sums[cell, column] = sums[cell, column] * (size / whole)
         _step(model, recall(model.history, as_of, np.inf), rows_seen)
-    blend(model.hedge, model.mix, STEADY, n_seen - as_of, rows_seen)
+    blend(model.hedge, model.mix, STEADY, _PATIENCE, n_seen - as_of, rows_seen)
 
 
 @formula
