@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from driftcal import LiveCalibrator
 from driftcal.cli import main
 from driftcal.live.model.model import Model
-from driftcal.serve import service, snapshots, stream
+from driftcal.serve import service, snapshots, stream, writer
 from driftcal.serve.limits import MAX_STATE_BYTES
 from driftcal.serve.store import base
 from driftcal.serve.store.base import StoreError
@@ -102,6 +103,63 @@ def test_copying_one_stream_holds_up_no_other(api, monkeypatch, cause):
         assert (status["unreported"], status["skipped"], own.done()) == (3, 0, False)
         may_finish.set()
     assert own.result() == [0.5]
+
+
+@pytest.mark.parametrize("call", ["issue", "advance"])
+def test_a_slow_call_on_a_large_stream_holds_up_no_other(api, start, tmp_path, monkeypatch, call):
+    is_working, may_finish = threading.Event(), threading.Event()
+    work = getattr(LiveCalibrator, call)
+
+    def slow_work(live, *arguments, **options):
+        if live.remembered >= 10:
+            is_working.set()
+            assert may_finish.wait(20)
+        return work(live, *arguments, **options)
+
+    monkeypatch.setattr(writer, "_LARGE_STREAM", 10)
+    api.create("small", unreported="negative")
+    api.issue(forecasts(range(10)))
+    monkeypatch.setattr(LiveCalibrator, call, slow_work)
+    with ThreadPoolExecutor() as pool:
+        if call == "advance":
+            api.wait(50)
+            assert is_working.wait(60)
+        own = pool.submit(api.issue, forecasts("a"))
+        assert is_working.wait(60)
+        seen = pool.submit(api.status)
+        for step in range(3):
+            api.issue(forecasts([step]), "small")
+            api.wait(150)
+        status = api.status("small")
+        assert (status["unreported"], status["skipped"]) == (3, 0)
+        assert not own.done()
+        assert not seen.done()
+        may_finish.set()
+    assert own.result() == [0.5]
+    api.wait(0)
+    copy = start(api.back_up(tmp_path / "copy"), now=api.now)
+    assert copy.status()["issued"] == api.status()["issued"] == 11
+
+
+@pytest.mark.parametrize("large", [1, 100])
+def test_a_stream_that_is_deleted_under_a_request_acknowledges_nothing(api, monkeypatch, large):
+    is_saving, may_finish, save = threading.Event(), threading.Event(), writer.Writer._save
+
+    def slow_save(self, changed):
+        if any(each.unsaved for each in changed.values()):
+            is_saving.set()
+            may_finish.wait(60)
+        save(self, changed)
+
+    monkeypatch.setattr(writer, "_LARGE_STREAM", large)
+    api.issue(forecasts("a"))
+    monkeypatch.setattr(writer.Writer, "_save", slow_save)
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(api.post, "forecasts", forecasts("b"))
+        assert is_saving.wait(60)
+        assert api.http.delete("/v1/streams/s").status_code == 204
+        may_finish.set()
+    assert reply.result().status_code == 404
 
 
 def test_a_stop_leaves_the_logs_that_it_has_no_time_for(api, start, monkeypatch):

@@ -4,12 +4,15 @@ Calibrators are called on the event loop, and the store on a thread. Between app
 committing it, memory is ahead of the store. So a reader queues like any request, and is lent the
 stream between two groups. Nobody sees what might yet be lost, and however long the reader takes,
 only that stream waits.
+
+Any call on a large stream may take seconds, as when its ledger grows or many windows close. So
+each of its turns is taken apart from the others', on a thread, and again only that stream waits.
 """
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -26,6 +29,7 @@ from driftcal.serve.stream import Reply, Stream
 _GROUP_BYTES = 2**19  # Applying a group holds up the event loop.
 _GROUP_REQUESTS = 1000
 _LEAST_ROOM = 2**16
+_LARGE_STREAM = 200_000  # Open windows. The slowest call on fewer takes about a tenth of a second.
 
 _log = logging.getLogger(__name__)
 
@@ -46,20 +50,32 @@ class Held:
     Attributes:
         stream: None until it is loaded, and again if a failed commit leaves it ahead of the store.
         fault: Why it could not be loaded, if it could not.
+        apart: Its turn on a thread, while that lasts.
     """
 
     lease: Lease
     stream: Stream | None = None
     fault: Exception | None = None
     is_lent: bool = False
+    is_tick_due: bool = False
+    apart: asyncio.Task[None] | None = None
     noted: Outage | None = None
     waiting: deque[_Request] = field(default_factory=deque)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is loaded, and nobody is using it."""
+        return self.stream is not None and not self.is_lent and not self.apart
 
     def refuse_all(self, fault: Exception) -> None:
         """Fail the waiting requests, and all later ones until `fault` is cleared."""
         self.fault = fault
         while self.waiting:
             _settle(self.waiting.popleft().reply, fault)
+
+
+_Group = list[tuple[Held, _Request]]
+_Changed = dict[Held, Stream]  # A stream may be dropped meanwhile. Its calls must then fail.
 
 
 class Writer:
@@ -74,12 +90,15 @@ class Writer:
     ) -> None:
         self._store, self._wall_clock, self._reload = store, wall_clock, reload
         self._disk = ThreadPoolExecutor(1, "writer")
+        self._threads = ThreadPoolExecutor(thread_name_prefix="large stream")
+        self._n_apart = 0
         self.held: dict[str, Held] = {}
         self.trouble: str | None = None
         self._room_needed = 0
         self._ready: dict[Held, None] = {}  # Those with requests, in the order of their turns.
         self._wake = asyncio.Event()
-        self._is_tick_due = self._is_stopping = self._is_behind = False
+        self._is_tick_due = self._is_stopping = False
+        self._behind_until = 0.0
 
     def submit(self, held: Held, events: Events | None) -> asyncio.Future[Any]:
         """Queue events. Their reply comes once they are committed."""
@@ -102,7 +121,7 @@ class Writer:
 
     def resume(self, held: Held) -> None:
         """Give a stream its turn, if it has requests and can take them."""
-        if held.waiting and held.stream and not held.is_lent:
+        if held.waiting and held.is_free:
             self._ready[held] = None
             self._wake.set()
 
@@ -118,80 +137,90 @@ class Writer:
 
     async def run(self) -> None:
         """Take requests until stopped."""
-        while self._ready or not self._is_stopping:
+        while self._ready or self._n_apart or not self._is_stopping:
             if not self._ready:
                 await self._wake.wait()
             self._wake.clear()
-            turns, group = self._next_group()
-            changed: list[Held] = []
-            replies: list[Reply | Exception]
-            try:
-                replies = await self._commit(group, changed)
-            except Exception as error:
-                replies = [self._failure(error, group)] * len(group)
-                for held in dict.fromkeys(changed):
-                    self._reload(held)
-                if isinstance(error, LeaseLost):
-                    replies = [NotHere(held.lease.name) for held, _ in group]
-            for (_, request), reply in zip(group, replies, strict=True):
-                _settle(request.reply, reply)
+            is_tick_due, self._is_tick_due = self._is_tick_due, False
+            ticking = list(self.held.values()) if is_tick_due else []
+            for held in ticking:
+                held.is_tick_due = True
+            for held in [*self._ready, *ticking]:
+                if held.is_free and held.stream and held.stream.live.remembered >= _LARGE_STREAM:
+                    self._set_apart(held)
+            turns, group = _next_group(self._ready)
+            if group or is_tick_due:
+                await self._take(group, [held for held in ticking if not held.apart])
             for held in turns:
                 self._lend(held)
         self._disk.shutdown()
+        self._threads.shutdown()
 
-    def _next_group(self) -> tuple[list[Held], list[tuple[Held, _Request]]]:
-        """The streams whose turn it is, and their requests up to any reader's."""
-        turns: list[Held] = []
-        group: list[tuple[Held, _Request]] = []
-        room = _GROUP_BYTES
-        while self._ready and room > 0:
-            turns.append(held := next(iter(self._ready)))
-            del self._ready[held]
-            while held.stream and not held.is_lent and held.waiting and room > 0:
-                if (events := held.waiting[0].events) is None:
-                    break
-                group.append((held, held.waiting.popleft()))
-                room -= len(events.body) + _GROUP_BYTES // _GROUP_REQUESTS
-        return turns, group
+    def _set_apart(self, held: Held) -> None:
+        self._ready.pop(held, None)
+        _, group = _next_group({held: None})
+
+        async def take_turn() -> None:
+            await self._take(group, [held] if held.is_tick_due else [], is_apart=True)
+            held.apart = None
+            self._n_apart -= 1
+            self._lend(held)
+            self._wake.set()
+
+        self._n_apart += 1
+        held.apart = asyncio.create_task(take_turn())
+
+    async def _take(self, group: _Group, ticking: list[Held], is_apart: bool = False) -> None:
+        changed: _Changed = {}
+        replies: list[Reply | Exception]
+        try:
+            await self._prepare(group, ticking)
+            if is_apart:
+                work = self._threads.submit(self._apply_and_save, group, ticking, changed)
+                replies = await asyncio.wrap_future(work)
+            else:
+                replies = _apply(group, ticking, changed)
+                if any(stream.unsaved for stream in changed.values()):
+                    await self._on_disk(self._save, changed)
+        except Exception as error:
+            replies = [self._failure(error, group)] * len(group)
+            for held in changed:
+                self._reload(held)
+            if isinstance(error, LeaseLost):
+                replies = [NotHere(held.lease.name) for held, _ in group]
+        for (_, request), reply in zip(group, replies, strict=True):
+            _settle(request.reply, reply)
 
     def _lend(self, held: Held) -> None:
-        while held.stream and not held.is_lent and held.waiting and not held.waiting[0].events:
+        while held.is_free and held.waiting and not held.waiting[0].events:
             if not (loan := held.waiting.popleft().reply).done():
                 held.is_lent = True
                 loan.set_result(held.stream)
         self.resume(held)
 
-    async def _commit(
-        self, group: list[tuple[Held, _Request]], changed: list[Held]
-    ) -> list[Reply | Exception]:
-        """A stream joins `changed` before it changes, in case that fails part way."""
-        is_tick_due, self._is_tick_due = self._is_tick_due, False
-        if not group and not is_tick_due:
-            return []
+    async def _prepare(self, group: _Group, ticking: list[Held]) -> None:
         if self.trouble:  # Undoing a group is slow, so first make sure that it has a chance.
             await self._on_disk(self._store.prove_room, self._room_needed)
             self.trouble = None
             _log.info("the store takes writes again")
-        active = dict.fromkeys(held for held, _ in group)
-        quiet = [h for h in self.held.values() if is_tick_due and h not in active]
         # A stream that keeps a request waiting is not listening, so its clock must show the gap.
-        await self._read_clocks([*active, *(h for h in quiet if not (h.is_lent and h.waiting))])
-        changed += active
-        replies = [self._apply(held, request) for held, request in group]
-        for held in [*active, *quiet] if is_tick_due else []:
-            if held.stream and not held.is_lent and not held.waiting:  # An outcome beats the clock.
-                changed.append(held)
-                held.stream.tick()
-                if not held.stream.unsaved:
-                    changed.pop()
-        streams = {held.lease: held.stream for held in changed if held.stream}
-        if calls := [(lease, call) for lease, each in streams.items() for call in each.unsaved]:
-            await self._on_disk(self._store.append, calls)
-        for stream in streams.values():
-            stream.unsaved.clear()
+        quiet = (held for held in ticking if not (held.is_lent and held.waiting))
+        await self._read_clocks(dict.fromkeys([*(held for held, _ in group), *quiet]))
+
+    def _apply_and_save(
+        self, group: _Group, ticking: list[Held], changed: _Changed
+    ) -> list[Reply | Exception]:
+        replies = _apply(group, ticking, changed)
+        self._save(changed)
         return replies
 
-    async def _read_clocks(self, listening: list[Held]) -> None:
+    def _save(self, changed: _Changed) -> None:
+        if calls := [(held.lease, call) for held, each in changed.items() for call in each.unsaved]:
+            self._store.append(calls)
+        for stream in changed.values():
+            stream.unsaved.clear()
+
+    async def _read_clocks(self, listening: Iterable[Held]) -> None:
         wall, gap, lead = self._wall_clock(), 0.0, 0.0
         news: dict[Held, Outage] = {}
         for held in listening:
@@ -200,8 +229,8 @@ class Writer:
                 last, lead = clock.now, max(lead, clock.read(wall) - wall)
                 if clock.outage != held.noted:
                     news[held], gap = clock.outage, max(gap, clock.now - last)
-        was_behind, self._is_behind = self._is_behind, lead > outages.LONGEST_PAUSE
-        if self._is_behind and not was_behind:
+        if min(lead, wall + lead - self._behind_until) > outages.LONGEST_PAUSE:
+            self._behind_until = wall + lead
             _log.warning("the clock went back %.0f s: no window closes meanwhile", lead)
         if news:
             await self._on_disk(self._store.note, {h.lease: each for h, each in news.items()})
@@ -210,15 +239,7 @@ class Writer:
             which = repr(held.lease.name) if len(news) == 1 else f"{len(news):,} streams"
             _log.warning("resuming %s after %.1f s without a sign of life", which, gap)
 
-    def _apply(self, held: Held, request: _Request) -> Reply | Exception:
-        if held.stream is None or request.events is None:
-            return NotHere(held.lease.name)
-        try:
-            return held.stream.take(request.events)
-        except Refusal as refusal:
-            return refusal
-
-    def _failure(self, error: Exception, group: list[tuple[Held, _Request]]) -> Exception:
+    def _failure(self, error: Exception, group: _Group) -> Exception:
         if isinstance(error, LeaseLost):
             return error
         is_foreseen = isinstance(error, StoreError)
@@ -236,6 +257,45 @@ class Writer:
 
     def _on_disk(self, work: Callable[[Any], None], argument: Any) -> asyncio.Future[None]:
         return asyncio.get_running_loop().run_in_executor(self._disk, work, argument)
+
+
+def _next_group(ready: dict[Held, None]) -> tuple[list[Held], _Group]:
+    """Take out the streams whose turn it is, and their requests up to any reader's."""
+    turns: list[Held] = []
+    group: _Group = []
+    room = _GROUP_BYTES
+    while ready and room > 0:
+        turns.append(held := next(iter(ready)))
+        del ready[held]
+        while held.is_free and held.waiting and room > 0:
+            if (events := held.waiting[0].events) is None:
+                break
+            group.append((held, held.waiting.popleft()))
+            room -= len(events.body) + _GROUP_BYTES // _GROUP_REQUESTS
+    return turns, group
+
+
+def _apply(group: _Group, ticking: list[Held], changed: _Changed) -> list[Reply | Exception]:
+    """Each request's reply. A stream joins `changed` first, in case it fails part way."""
+    replies: list[Reply | Exception] = []
+    for held, (events, _) in group:
+        if (stream := held.stream) is None or events is None:
+            replies.append(NotHere(held.lease.name))
+            continue
+        changed[held] = stream
+        try:
+            replies.append(stream.take(events))
+        except Refusal as refusal:
+            replies.append(refusal)
+    for held in ticking:
+        held.is_tick_due = False
+        # An outcome that is waiting beats the clock.
+        if (stream := held.stream) and not held.is_lent and not held.waiting:
+            changed[held] = stream
+            stream.tick()
+            if not stream.unsaved:
+                del changed[held]
+    return replies
 
 
 def _settle(reply: asyncio.Future[Any], result: Reply | Exception) -> None:
