@@ -1,53 +1,51 @@
 """From a request's bytes to the columns that a live calibrator takes."""
 
 import re
-import reprlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
-from operator import itemgetter
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails, from_json
 
 from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
 from driftcal.live.clock import SECOND, as_duration, as_instant
-from driftcal.live.ids import MAX_ID_LENGTH
 from driftcal.live.ledger.vocabulary import MAX_COLUMNS
 from driftcal.serve.limits import MAX_SECONDS_AHEAD, Refusal
+from driftcal.serve.parsing import Batch
 from driftcal.serve.schemas import (
     ADVICE,
+    Decision,
     Decisions,
+    Forecast,
     Forecasts,
+    Outcome,
     Outcomes,
     Probability,
+    Served,
     ServedForecasts,
     Vector,
 )
 
 Kind = Literal["forecasts", "served", "decisions", "outcomes"]
 Ids = list[str | int]
-Parsed = TypeVar("Parsed")
 
-_BINARY: dict[Kind, TypeAdapter[Any]] = {
-    "forecasts": TypeAdapter(Forecasts[Probability]),
-    "served": TypeAdapter(ServedForecasts[Probability]),
-    "decisions": TypeAdapter(Decisions),
-    "outcomes": TypeAdapter(Outcomes),
+_BINARY: dict[Kind, Batch] = {
+    "forecasts": Batch(Forecasts, Forecast, Probability),
+    "served": Batch(ServedForecasts, Served, Probability),
+    "decisions": Batch(Decisions, Decision),
+    "outcomes": Batch(Outcomes, Outcome),
 }
-_MULTICLASS: dict[Kind, TypeAdapter[Any]] = {
+_MULTICLASS: dict[Kind, Batch] = {
     **_BINARY,
-    "forecasts": TypeAdapter(Forecasts[Vector]),
-    "served": TypeAdapter(ServedForecasts[Vector]),
+    "forecasts": Batch(Forecasts, Forecast, Vector),
+    "served": Batch(ServedForecasts, Served, Vector),
 }
 _PLACE = re.compile(r"""(\w+|context\[(?:'.*?'|".*?")\])\[(\d+)[^\]]*\](.*)""")
-_REQUIRED = {"forecasts": ["p"], "served": ["p", "q"], "decisions": ["observed"], "outcomes": ["y"]}
-_ONE_BY_DEFAULT = {"sample_weight", "sampling_weight", "propensity"}
+_NUMBERS = {"p", "q", "y", "observed"}
 
 
 @dataclass(slots=True)
@@ -142,26 +140,19 @@ class Events:
 def read_events(kind: Kind, body: bytes, live: LiveCalibrator) -> Events:
     """Parse and check a request, against the kind of scores that a calibrator takes."""
     is_binary = live.inputs == "binary"
-    options = parse((_BINARY if is_binary else _MULTICLASS)[kind], body)
+    options, columns = (_BINARY if is_binary else _MULTICLASS)[kind].read(body)
     if ("sender" in options) != ("sequence" in options):
         raise Refusal(422, "sender and sequence go together: give both, or neither")
-    rows = options.pop("events")
-    ids = list(map(itemgetter("id"), rows))
-    columns: dict[str, Any] = {
-        field: list(map(itemgetter(field), rows)) for field in _REQUIRED[kind]
-    }
-    for field, values in columns.items():
-        if field in ("p", "q") and not is_binary and rows:
-            _require_classes(live.n_classes or len(rows[0]["p"]), field, values, ids)
-        columns[field] = np.array(values, np.float64)
-    if sum(map(len, rows)) > (1 + len(columns)) * len(rows):  # Some event has an optional field.
-        for field in set().union(*rows) - {"id", *columns}:
-            default = 1.0 if field in _ONE_BY_DEFAULT else None
-            columns[field] = [row.get(field, default) for row in rows]
-        if "window" in columns:
-            columns["window"] = _in_seconds(columns["window"], "window", _duration_of, ids)
-        if "time" in columns:
-            columns["time"] = _in_seconds(columns["time"], "time", seconds_of, ids)
+    ids = columns.pop("id")
+    if ids and not is_binary:
+        for field in sorted(columns.keys() & {"p", "q"}):
+            _require_classes(live.n_classes or len(columns["p"][0]), field, columns[field], ids)
+    for field in columns.keys() & _NUMBERS:
+        columns[field] = np.array(columns[field], np.float64)
+    if "window" in columns:
+        columns["window"] = _in_seconds(columns["window"], "window", _duration_of, ids)
+    if "time" in columns:
+        columns["time"] = _in_seconds(columns["time"], "time", seconds_of, ids)
     return Events(kind, body, options, ids, columns)
 
 
@@ -186,7 +177,7 @@ def _duration_of(text: str) -> float:
 
 
 def _in_seconds(values: list[Any], field: str, read: Callable[[str], float], ids: Ids) -> Floats:
-    for row, value in enumerate(values):
+    for row, value in enumerate(values if str in set(map(type, values)) else ()):
         if isinstance(value, str):
             try:
                 values[row] = read(value)
@@ -194,35 +185,3 @@ def _in_seconds(values: list[Any], field: str, read: Callable[[str], float], ids
                 complaint = f"{field} is {value!r}: it must be {ADVICE[field]}"
                 raise _bad_event(ids[row], row, complaint) from None
     return np.array(values, np.float64)
-
-
-def parse(schema: TypeAdapter[Parsed], body: bytes) -> Parsed:
-    """JSON that fits a schema, or a refusal that names the first thing that does not."""
-    try:
-        return schema.validate_json(body)
-    except ValidationError as errors:
-        raise _refusal(errors.errors(include_url=False)[0], body) from None
-
-
-def _refusal(error: ErrorDetails, body: bytes) -> Refusal:
-    path = error["loc"]
-    if not path:
-        return Refusal(422, f"the body must be a JSON object. {error['msg']}")
-    field, place, culprit = path[0], str(path[0])[:100], {}
-    if field == "events" and len(path) > 1:
-        field = path[2] if len(path) > 2 else ""
-        place = f"events[{path[1]}].{str(field)[:100]}".removesuffix(".")
-        culprit = {"event": path[1], **_id_of(from_json(body)["events"][path[1]])}
-    advice = ADVICE.get(str(field), "an object")
-    if error["type"] == "extra_forbidden":
-        return Refusal(422, f"{place} is not a known field", **culprit)
-    if error["type"] == "too_long" and path == ("events",):
-        return Refusal(413, f"there are too many events: send {advice}")
-    found = "missing" if error["type"] == "missing" else reprlib.repr(error["input"])
-    return Refusal(422, f"{place} is {found}: it must be {advice}", **culprit)
-
-
-def _id_of(event: Any) -> dict[str, Any]:
-    """The id of an event that failed its checks, if that much can be read."""
-    found = event.get("id") if isinstance(event, dict) else None
-    return {"id": found} if type(found) in (str, int) and len(str(found)) <= MAX_ID_LENGTH else {}

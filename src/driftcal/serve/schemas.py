@@ -14,7 +14,7 @@ from driftcal.live.ledger.vocabulary import MAX_COLUMNS
 from driftcal.live.settings import Unreported
 from driftcal.serve.limits import MAX_CLASSES, MAX_EVENTS
 
-_EXACT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, cache_strings="keys")
+EXACT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, cache_strings="keys")
 
 ADVICE = {
     "events": f"a list of at most {MAX_EVENTS:,} events",
@@ -81,7 +81,7 @@ Vector = Annotated[list[float], Field(min_length=2, max_length=MAX_CLASSES, fail
 Score = TypeVar("Score")
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Forecast(TypedDict, Generic[Score]):
     """A raw score to calibrate and remember."""
 
@@ -98,14 +98,14 @@ class Forecast(TypedDict, Generic[Score]):
     ]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Served(Forecast[Score], Generic[Score]):
     """A forecast that was made elsewhere, from one of the stream's maps."""
 
     q: Annotated[Score, Field(description=ADVICE["q"])]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Outcome(TypedDict):
     """What happened, and when that became known."""
 
@@ -114,7 +114,7 @@ class Outcome(TypedDict):
     time: NotRequired[_Time]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Decision(TypedDict):
     """Whether a forecast's outcome can be seen."""
 
@@ -126,7 +126,7 @@ class Decision(TypedDict):
 _BATCH = Field(max_length=MAX_EVENTS, fail_fast=True, description=ADVICE["events"])
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Forecasts(TypedDict, Generic[Score]):
     """Scores that are calibrated together, or not at all."""
 
@@ -140,7 +140,7 @@ class _Numbered(TypedDict):
     sequence: NotRequired[_Sequence]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class ServedForecasts(_Numbered, Generic[Score]):
     """Forecasts that are taken together, or not at all. If numbered, they are taken only once."""
 
@@ -148,14 +148,14 @@ class ServedForecasts(_Numbered, Generic[Score]):
     numbers: NotRequired[_Numbers]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Decisions(_Numbered):
     """Decisions that are taken together, or not at all. If numbered, they are taken only once."""
 
     events: Annotated[list[Decision], _BATCH]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Outcomes(_Numbered):
     """Outcomes that are taken together, or not at all. If numbered, they are taken only once."""
 
@@ -163,7 +163,7 @@ class Outcomes(_Numbered):
     revise: NotRequired[Annotated[bool, Field(description=ADVICE["revise"])]]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Pin(TypedDict):
     """A map, by its id or by a time when it was in force. With neither, the one in force now."""
 
@@ -178,7 +178,7 @@ Window = Annotated[
 KeepRate = Annotated[float, Field(gt=0, le=1, description=ADVICE["keep_rate"])]
 
 
-@with_config(_EXACT)
+@with_config(EXACT)
 class Settings(TypedDict):
     """A stream's settings. Replies give all four, with the window in seconds."""
 
@@ -297,8 +297,12 @@ class Health(TypedDict):
 
 
 class Problem(TypedDict):
-    """Why a request was refused, with the position and the id of any event at fault."""
+    """Why a request was refused, with the position and the id of any event at fault.
+
+    `full` says that the stream has no room for these forecasts, but still takes outcomes.
+    """
 
     detail: str
     event: NotRequired[int]
     id: NotRequired[str | int]
+    full: NotRequired[bool]

@@ -10,9 +10,9 @@ from pydantic import TypeAdapter
 
 from driftcal.core.context import MAX_NAME_LENGTH
 from driftcal.serve import schemas
-from driftcal.serve.events import parse
 from driftcal.serve.limits import MAX_MAPS_LISTED, Refusal
 from driftcal.serve.openapi import json_body, refusals, streams_router
+from driftcal.serve.parsing import parse
 from driftcal.serve.relay import no_stream
 from driftcal.serve.requests import Moment, Name, body_of, service_of, time_of
 from driftcal.serve.store.maps import MapArchive, digest_of

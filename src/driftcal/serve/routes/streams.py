@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 from driftcal.live import LiveCalibrator
 from driftcal.live.settings import Unreported
 from driftcal.serve import readers, schemas, snapshots, starts
-from driftcal.serve.events import parse
 from driftcal.serve.limits import MAX_STATE_BYTES, Refusal
 from driftcal.serve.openapi import FILE, body, json_body, refusals, streams_router
+from driftcal.serve.parsing import parse
 from driftcal.serve.requests import Name, body_of, chunks, json_reply, service_of
 from driftcal.serve.store.base import PIECE_BYTES
 from driftcal.serve.stream import Stream
