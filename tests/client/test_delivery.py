@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import pytest
 
 import driftcal
 from driftcal.client import servers, spool
-from tests.serve.servers import eventually
+from tests.serve.servers import as_bytes, eventually
 
 
 def counts(server, name):
@@ -199,3 +200,89 @@ with Client({server.url!r}, token="sesame") as client:
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=100)
     assert counts(server, name) == (5004, 0, 0)
+
+
+@pytest.mark.parametrize("made", ["before", "after"])
+def test_a_multiprocessing_worker_flushes_as_it_ends(server, name, made):
+    program = f"""
+import multiprocessing
+
+def connect():
+    from driftcal.client import Client
+    return Client({server.url!r}, token="sesame").stream({name!r})
+
+stream = connect() if {made!r} == "before" else None
+multiprocessing.set_start_method("fork")
+multiprocessing.Process(target=lambda: (stream or connect()).issue("a", 0.5)).start()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=100)
+    assert counts(server, name) == (1, 0, 0)
+
+
+def test_a_full_stream_still_gets_its_outcomes(server, connect, name):
+    small = as_bytes(driftcal.LiveCalibrator("1h", unreported="negative", max_pending=3))
+    server.http.put(f"/v1/streams/{name}-full/state", content=small).raise_for_status()
+    stream = connect(close_timeout=1).stream(name := f"{name}-full")
+    stream.issue(["a", "b", "c"], [0.5] * 3)
+    stream.flush()
+    stream.issue("d", 0.5)
+    stream.resolve("a", 1)
+    stream.flush(20)
+    assert (counts(server, name), stream.status().dropped) == ((3, 1, 0), 1)
+
+
+def test_closing_ends_other_threads_calls(proxy, connect, name):
+    client = connect(close_timeout=0.2)
+    stream = client.stream(name)
+    proxy.is_down = True
+    stream.issue("a", 0.5)
+
+    class ClosingMidway(list):
+        def __iter__(self):
+            with pytest.raises(TimeoutError, match="1 events are lost"):
+                client.close()
+            return super().__iter__()
+
+    with ThreadPoolExecutor() as pool:
+        flushing = pool.submit(stream.flush, 100)
+        eventually(lambda: not stream._courier.outbox.n_loose and flushing.running())
+        with pytest.raises(RuntimeError, match="closed"):
+            stream.resolve(ClosingMidway("a"), [1])
+        assert isinstance(flushing.exception(20), TimeoutError)
+
+
+def test_a_mistake_is_named_though_another_server_is_down(proxy, new_proxy, connect, name):
+    (down := new_proxy()).is_down = True
+    fallback = driftcal.AutoCalibrator().freeze()
+    with pytest.raises(LookupError, match="no stream"):
+        connect([proxy.url, down.url]).stream("misspelt", fallback=fallback)
+
+
+def test_a_damaged_spool_is_reported_and_stops_nothing(
+    server, proxy, connect, name, tmp_path, caplog
+):
+    (folder := tmp_path / name).mkdir()
+    (folder / "map.json").write_text('{"id": 1, "ma')
+    (folder / "0a.0.served.2.batch").write_bytes(b"")
+    (folder / "0a.1.outcomes.3.batch").write_bytes(b'{"sender": "0a"}')
+    proxy.is_down = True
+    stream = connect(spool=tmp_path).stream(name, fallback=driftcal.AutoCalibrator().freeze())
+    assert "the map in the spool is unusable" in caplog.text
+    proxy.is_down = False
+    send(stream, "a")
+    stream.flush(20)
+    assert (counts(server, name), stream.status().dropped) == ((1, 1, 0), 5)
+
+
+def test_a_spooled_map_that_could_not_be_replaced_shows_its_age(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError("no space left")
+
+    kept = spool.Spool(tmp_path)
+    kept.write_map(1, "{}")
+    os.utime(tmp_path / "map.json", (5, 5))
+    monkeypatch.setattr(spool, "replacing", fail)
+    with pytest.raises(OSError, match="no space"):
+        kept.write_map(2, "{}")
+    kept.confirm_map()
+    assert kept.read_map() == (1, "{}", 5)

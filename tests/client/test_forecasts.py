@@ -72,6 +72,7 @@ def test_a_bad_call_raises_and_queues_nothing(connect, name):
         (lambda: stream.issue(["a"], [0.5], time=[pd.NaT]), r"time\[0\]"),
         (lambda: stream.issue("a", 0.5, model="m" * 257), "model"),
         (lambda: stream.resolve("a", 2), "y"),
+        (lambda: stream.decide("a", observed=None), "observed"),
     ]:
         with pytest.raises((ValueError, TypeError), match=words):
             call()

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import logging
+import multiprocessing.util
 import os
 import re
 import threading
@@ -166,9 +167,12 @@ class Client:
 
 
 def _last_resort(spool: Spool | None, fallback: FrozenMap | None) -> KnownMap | None:
-    if kept := spool and spool.read_map():
-        map_id, text, confirmed = kept
-        return KnownMap(FrozenMap.from_json(text), map_id, "", confirmed)
+    try:
+        if kept := spool and spool.read_map():
+            map_id, text, confirmed = kept
+            return KnownMap(FrozenMap.from_json(text), map_id, "", confirmed)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        _log.warning("the map in the spool is unusable: %r", error)
     return None if fallback is None else KnownMap(fallback)
 
 
@@ -179,6 +183,11 @@ def _close_all() -> None:
             client._close(min(client._close_timeout, _SECONDS_AT_EXIT))
 
 
+def _close_with_worker(_: object = None) -> None:
+    """A forked worker of `multiprocessing` ends without `atexit`, but does run these."""
+    multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
+
+
 def _resume_in_child() -> None:
     """Keep a worker's maps fresh from the start, and not only from its first forecast."""
     for client in list(_OPEN):
@@ -187,5 +196,7 @@ def _resume_in_child() -> None:
             stream._running()
 
 
+_close_with_worker()
+multiprocessing.util.register_after_fork(Client, _close_with_worker)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_resume_in_child)

@@ -90,6 +90,7 @@ class Courier:
         """End the threads, once any request is over."""
         self._is_stopped.set()
         self._wake.set()
+        self.outbox.abandon()
 
     def _keep_spooling(self) -> None:
         while not self._is_stopped.wait(_PACK_EVERY):

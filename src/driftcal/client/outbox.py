@@ -36,10 +36,13 @@ class Outbox:
         self._name, self._spool = name, spool
         self._capacities = dict.fromkeys(get_args(Kind), capacity)
         self._capacities["served"] = capacity - int((1 - _SHARE_FOR_FORECASTS) * capacity + 0.5)
-        self._loose: list[tuple[Kind, list[Event]]] = []
+        # Two flat lists, since each object that a call leaves brings a garbage collection nearer.
+        self._loose: list[Event] = []
+        self._kinds: list[Kind] = []
         self._batches = deque(spool.backlog() if spool else [])
         self._n_packed, self._n_gone = len(self._batches), 0
-        self.size, self.dropped, self.n_loose = sum(each.size for each in self._batches), 0, 0
+        self.size, self.dropped = sum(each.size for each in self._batches), 0
+        self._is_sealed = self._is_abandoned = False
         self._lock, self._packing = threading.Lock(), threading.Lock()
         self._progress = threading.Condition()
         self._sender, self._next_warning = _new_sender(), 0.0
@@ -47,14 +50,31 @@ class Outbox:
     def add(self, kind: Kind, events: list[Event]) -> None:
         """Take events, as many as there is room for."""
         with self._lock:
-            excess = min(self.size + len(events) - self._capacities[kind], len(events))
-            kept = events[: len(events) - excess] if excess > 0 else events
-            if kept:
-                self._loose.append((kind, kept))
-                self.size += len(kept)
-                self.n_loose += len(kept)
-        if excess > 0:
-            self.count_dropped(excess, "the buffer is full")
+            if self._is_sealed:
+                raise RuntimeError(f"the client of stream {self._name!r} is closed")
+            room = self._capacities[kind] - self.size
+            kept = events if len(events) <= room else events[: max(room, 0)]
+            self._loose += kept
+            self._kinds += [kind] * len(kept)
+            self.size += len(kept)
+        if len(kept) < len(events):
+            self.count_dropped(len(events) - len(kept), "the buffer is full")
+
+    @property
+    def n_loose(self) -> int:
+        """How many events are not yet in a batch."""
+        return len(self._loose)
+
+    def seal(self) -> None:
+        """Refuse further events, even from a call that is already under way."""
+        with self._lock:
+            self._is_sealed = True
+
+    def abandon(self) -> None:
+        """Keep nobody waiting for batches that will not leave."""
+        with self._progress:
+            self._is_abandoned = True
+            self._progress.notify_all()
 
     def count_dropped(self, count: int, cause: str) -> None:
         """Count events as lost, and say so unless that was said just now."""
@@ -70,8 +90,8 @@ class Outbox:
         """Batch the loose events. Returns the mark that `wait_for` takes."""
         with self._packing:
             with self._lock:
-                loose, self._loose, self.n_loose = self._loose, [], 0
-            for kind, events in _by_kind(loose):
+                kinds, loose, self._kinds, self._loose = self._kinds, self._loose, [], []
+            for kind, events in _by_kind(kinds, loose):
                 self._pack(kind, events)
             return self._n_packed
 
@@ -79,8 +99,10 @@ class Outbox:
         """The next batch to send, and its body."""
         while self._batches:
             batch = self._batches[0]
-            if body := batch.body or (self._spool and self._spool.read(batch)):
+            if body := batch.body or (self._spool.read(batch) if self._spool else None):
                 return batch, body
+            if body is not None:
+                self.count_dropped(batch.size, "their file in the spool is empty")
             self.remove_first()
         return None
 
@@ -99,7 +121,8 @@ class Outbox:
     def wait_for(self, mark: int, timeout: float | None) -> bool:
         """Whether all batches up to a mark have left in time."""
         with self._progress:
-            return self._progress.wait_for(lambda: self._n_gone >= mark, timeout)
+            self._progress.wait_for(lambda: self._n_gone >= mark or self._is_abandoned, timeout)
+            return self._n_gone >= mark
 
     def n_only_in_memory(self) -> int:
         """How many events would be lost with the process."""
@@ -130,12 +153,12 @@ def _new_sender() -> str:
     return f"{time.time_ns():016x}-{secrets.token_hex(8)}"
 
 
-def _by_kind(loose: list[tuple[Kind, list[Event]]]) -> Iterator[tuple[Kind, list[Event]]]:
+def _by_kind(kinds: list[Kind], events: list[Event]) -> Iterator[tuple[Kind, list[Event]]]:
     """A stretch at a time, so that in a backlog the outcomes keep up with their forecasts."""
-    events = [(kind, event) for kind, each in loose for event in each]
     for start in range(0, len(events), BATCH_EVENTS):
         stretch: dict[Kind, list[Event]] = {kind: [] for kind in get_args(Kind)}
-        for kind, event in events[start : start + BATCH_EVENTS]:
+        own = slice(start, start + BATCH_EVENTS)
+        for kind, event in zip(kinds[own], events[own], strict=True):
             stretch[kind].append(event)
         yield from ((kind, each) for kind, each in stretch.items() if each)
 

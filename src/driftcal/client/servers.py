@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, urlsplit
 
 _FINAL = {200, 304, 400, 409, 413, 422}  # Sending the same again would get the same.
+_MISTAKES = {401, 403, 404}
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 2.0
 _LONGEST_RETRY_AFTER = 600.0
 _JITTER = random.SystemRandom()  # Workers that seed the global generator alike must still differ.
@@ -85,6 +86,7 @@ class Servers:
         Raises:
             Unanswered: Try again after `wait`.
         """
+        failures = []
         for server in list(self._servers):
             if time.monotonic() < server.not_before:
                 continue
@@ -92,17 +94,20 @@ class Servers:
             try:
                 reply = self._exchange(server, route, body, tag)
             except (OSError, http.client.HTTPException) as error:
-                self._failure = Unanswered(f"{place}: {error or type(error).__name__}")
+                failures.append(Unanswered(f"{place}: {str(error) or type(error).__name__}"))
             else:
-                if reply.status in _FINAL:
+                # A stream may stay full for days, and the outcomes behind this batch cannot wait.
+                if reply.status in _FINAL or (reply.status == 429 and reply.json().get("full")):
                     server.wait = _SHORTEST_WAIT
                     return reply
                 detail = reply.json().get("detail", "")
-                self._failure = Unanswered(f"{place}: {reply.status} {detail}", reply.status)
+                failures.append(Unanswered(f"{place}: {reply.status} {detail}", reply.status))
                 asked = _retry_after(reply.headers.get("Retry-After", "0"))
             server.rest(asked)
             self._servers.remove(server)
             self._servers.append(server)
+        # A wrong token or name is the news, even if another server is down.
+        self._failure = max(failures or [self._failure], key=lambda each: each.status in _MISTAKES)
         raise self._failure.with_traceback(None)
 
     def close(self) -> None:

@@ -31,7 +31,7 @@ class Spool:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
+        self._folder, self._is_map_behind = folder, False
 
     def write(self, batch: Batch, body: bytes) -> None:
         """Keep a batch."""
@@ -57,12 +57,15 @@ class Spool:
 
     def write_map(self, map_id: int, text: str) -> None:
         """Keep the map that a server has just confirmed."""
+        self._is_map_behind = True
         with replacing(self._folder / _MAP) as draft:
             draft.write_text(json.dumps({"id": map_id, "map": text}))
+        self._is_map_behind = False
 
     def confirm_map(self) -> None:
-        """Note that the map is still the one in force."""
-        (self._folder / _MAP).touch()
+        """Note that the map is still the one in force, unless that one could not be kept."""
+        if not self._is_map_behind:
+            (self._folder / _MAP).touch()
 
     def read_map(self) -> tuple[int, str, float] | None:
         """The last map's id and JSON, and when it was last confirmed."""

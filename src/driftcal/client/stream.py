@@ -117,6 +117,8 @@ class Stream:
     def decide(self, ids: Any, *, observed: ArrayLike, propensity: ArrayLike = 1.0) -> None:
         """Queue decisions. The arguments are those of `LiveCalibrator.decide`."""
         courier, events = self._running(), wire.as_events(ids)
+        if observed is None:
+            raise ValueError("observed is None: it must be True or False")
         wire.add(events, "observed", observed, wire.as_flag)
         wire.add(events, "propensity", propensity, wire.as_chance)
         courier.outbox.add("decisions", events)
@@ -157,6 +159,7 @@ class Stream:
         """Take no more events."""
         courier = self._running()
         self._is_closed = True
+        courier.outbox.seal()
         return courier
 
     @staticmethod

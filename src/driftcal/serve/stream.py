@@ -166,7 +166,8 @@ class Stream:
     def _require_room(self, n_events: int) -> None:
         if self.live.remembered + n_events > self.live.max_pending:
             limit = f"{self.live.max_pending:,} open windows"
-            raise Refusal(429, f"a stream holds at most {limit}: retry when some have closed")
+            detail = f"a stream holds at most {limit}: retry when some have closed"
+            raise Refusal(429, detail, full=True)
 
     def _forecast(self, events: Events) -> Reply:
         now, (term, frozen) = self.clock.now, self.in_force
