@@ -4,13 +4,16 @@ Three servers share a PostgreSQL on loopback. Clients send forecasts and outcome
 without a break, while one fault follows another. At the end each event must be in its stream once,
 with the forecast that was served, and the map that the client named must give that forecast again.
 
-Leases last 0.5 s, and servers are forked from a warm process, so that kills come quickly.
+Leases last 0.5 s, and servers are forked from a warm process, so that kills come quickly. The
+kills come in rounds, each on a new database: a stream that took longer to load than the time
+between faults would acknowledge nothing, and so prove nothing.
 """
 
 import argparse
 import functools
 import itertools
 import logging
+import operator
 import os
 import random
 import signal
@@ -37,6 +40,7 @@ from tests.postgres import Postgres, free_port, running_postgres
 STREAMS = ("a", "b")
 FAULTS = ("server killed", "database killed", "all servers killed", "server paused")
 LEASE_SECONDS = 0.5
+KILLS_A_ROUND = 50
 
 
 class Sent(NamedTuple):
@@ -51,6 +55,7 @@ class Report(NamedTuple):
     kills: Counter[str]
     events: int
     unsent: int  # At the last fault. The rest were acknowledged amid the faults.
+    after_news: int  # Faults since whose predecessor some event had been acknowledged.
     wrong: Counter[str]
 
 
@@ -60,11 +65,12 @@ def context_of(event: str) -> dict[str, str]:
 
 def fork_servers(database: str) -> None:
     """Start a server for each port that is read, and print its process id."""
-    from driftcal.serve import app, starts, stream
+    from driftcal.serve import app, starts, stream, writer
     from driftcal.serve.store.postgres import PostgresStore
 
     PostgresStore.lease_seconds = LEASE_SECONDS
     stream._LIGHTEST_LOG = 2**16  # So that kills fall on snapshots too.
+    writer._LARGE_STREAM = 5000  # And on the turns that large streams take apart.
     logging.disable(logging.CRITICAL)
     starts.rehearse("binary")
     for line in sys.stdin:
@@ -167,11 +173,14 @@ def soak(database: Postgres, kills: int, seed: int = 0) -> Report:
             streams.append(client.stream(name))
             senders.append((name, pool.submit(send, client, name, number, is_done)))
         try:
+            acknowledged = after_news = 0
             for fault in itertools.cycle((*FAULTS, *FAULTS[:2], FAULTS[0])):
                 if done.total() - done["server paused"] >= kills:
                     break
                 time.sleep(draw.uniform(0, 1.5 * LEASE_SECONDS))
-                port = draw.choice(list(fleet.pids))
+                port, before = draw.choice(list(fleet.pids)), acknowledged
+                acknowledged = sum(stream._courier.outbox._n_gone for stream in streams)
+                after_news += acknowledged > before
                 if fault == "database killed":
                     database.crash()
                     database.start()
@@ -197,7 +206,7 @@ def soak(database: Postgres, kills: int, seed: int = 0) -> Report:
             )
             wrong += audit(live, sent, map_of, time.time())
             events += 2 * len(sent)
-    return Report(done, events, unsent, wrong)
+    return Report(done, events, unsent, after_news, wrong)
 
 
 def main() -> int:
@@ -210,10 +219,16 @@ def main() -> int:
         fork_servers(options.fork_servers)
         return 0
     logging.basicConfig(level=logging.ERROR)
-    with running_postgres() as database:
-        report = soak(database, options.kills, options.seed)
+    rounds = []
+    for done in range(0, options.kills, KILLS_A_ROUND):
+        with running_postgres() as database:
+            kills = min(KILLS_A_ROUND, options.kills - done)
+            rounds.append(soak(database, kills, options.seed + done))
+        print(f"{done + kills:,} kills; wrong: {dict(rounds[-1].wrong) or 'none'}", flush=True)
+    report = Report(*(functools.reduce(operator.add, each) for each in zip(*rounds, strict=True)))
     print(", ".join(f"{fault}: {count:,}" for fault, count in report.kills.items()))
-    print(f"{report.events:,} events, all but {report.unsent:,} acknowledged before the last fault")
+    print(f"{report.after_news:,} of these came after a fresh acknowledgement")
+    print(f"{report.events:,} events, all but {report.unsent:,} acknowledged amid the faults")
     print(f"wrong: {dict(report.wrong) or 'none'}")
     return int(bool(report.wrong))
 
