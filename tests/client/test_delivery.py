@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import driftcal
-from driftcal.client import servers, spool
+from driftcal.client import outbox, servers, spool
 from tests.serve.servers import as_bytes, eventually
 
 
@@ -60,8 +60,9 @@ def test_it_waits_as_long_as_it_is_asked(proxy, connect, name):
 
 
 def test_with_no_server_it_answers_and_says_how_old_its_map_is(
-    server, proxy, connect, name, caplog
+    server, proxy, connect, name, caplog, monkeypatch
 ):
+    monkeypatch.setattr(outbox, "_SECONDS_BETWEEN_WARNINGS", 0.5)
     stream = connect(max_buffered=100).stream(name)
     proxy.is_down = True
     eventually(lambda: stream.status().map_age > 0.3)
@@ -73,6 +74,7 @@ def test_with_no_server_it_answers_and_says_how_old_its_map_is(
     assert (status.map_id, status.buffered, status.dropped) == (1, 100, 7)
     assert "127.0.0.1" in status.error
     assert "dropped 5 events" in caplog.text
+    eventually(lambda: "dropped 2 events (7 so far)" in caplog.text, 20)
     assert "keeps answering from map 1" in caplog.text
     proxy.is_down = False
     stream.flush()

@@ -40,6 +40,19 @@ def test_a_multiclass_stream(server, connect):
     assert (server.status("topics")["issued"], server.status("topics")["resolved"]) == (3, 2)
 
 
+def test_a_class_that_is_ruled_out_reaches_the_server(server, connect):
+    server.create("masked", inputs="logits")
+    p = np.tile([0, -np.inf, 1], (500, 1))
+    with connect() as client:
+        stream = client.stream("masked")
+        assert not stream.issue(range(500), p)[:, 1].any()
+        stream.resolve(range(500), np.arange(500) % 2 * 2)
+    live = server.live("masked")
+    live.advance(live.status().clock + 101)
+    assert live.calibrate(p[0]) == pytest.approx([0.5, 0, 0.5], abs=0.1)
+    assert live.status().scores["raw"]["log_loss"] == pytest.approx(np.log(1 + np.e) - 0.5)
+
+
 def test_arguments_come_in_any_usual_container(server, proxy, connect, name):
     stream, moment = connect().stream(name), datetime.now(UTC).replace(microsecond=0)
     naive = moment.replace(tzinfo=None)
@@ -73,6 +86,7 @@ def test_a_bad_call_raises_and_queues_nothing(connect, name):
         (lambda: stream.issue("a", 0.5, model="m" * 257), "model"),
         (lambda: stream.resolve("a", 2), "y"),
         (lambda: stream.decide("a", observed=None), "observed"),
+        (lambda: stream.flush("3s"), "timeout"),
     ]:
         with pytest.raises((ValueError, TypeError), match=words):
             call()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from driftcal.client.courier import Courier, KnownMap, fetch_map
+from driftcal.client.events import as_timeout
 from driftcal.client.servers import Servers, Unanswered, parse_address
 from driftcal.client.spool import Spool
 from driftcal.client.stream import Stream
@@ -96,7 +97,7 @@ class Client:
 
     def flush(self, timeout: float | None = None) -> None:
         """`Stream.flush` for every stream."""
-        start = time.monotonic()
+        start, timeout = time.monotonic(), as_timeout(timeout)
         for stream in list(self._streams.values()):
             stream.flush(None if timeout is None else max(start + timeout - time.monotonic(), 0))
 

@@ -104,6 +104,7 @@ class Courier:
                 # Maps and events take turns, so that neither's failures starve the other.
                 self._next_fetch = time.monotonic() + self._servers.wait + self._refresh
             is_busy = self._try("events", self._send_next)
+            self.outbox.log_dropped()
             if self.outbox.n_loose >= BATCH_EVENTS:
                 self.outbox.pack()
             elif not is_busy:

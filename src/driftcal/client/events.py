@@ -1,6 +1,8 @@
 """A caller's arguments as events for the wire. What a server would refuse is refused here."""
 
+import math
 import re
+import threading
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -116,6 +118,14 @@ def as_window(value: Any, place: str) -> float | str | None:
     elif isinstance(value, timedelta):
         value = value.total_seconds()
     return _number(value, place, 0, _MAX_SECONDS, 'a timedelta, seconds, or text such as "3d"')
+
+
+def as_timeout(value: Any) -> float | None:
+    """Seconds that a lock can wait, or None for no limit."""
+    if value is None:
+        return None
+    seconds = _number(value, "timeout", -math.inf, math.inf, "seconds, or None for no limit")
+    return min(seconds, threading.TIMEOUT_MAX)
 
 
 def as_repeats(value: Any, place: str) -> float:

@@ -45,7 +45,8 @@ class Outbox:
         self._is_sealed = self._is_abandoned = False
         self._lock, self._packing = threading.Lock(), threading.Lock()
         self._progress = threading.Condition()
-        self._sender, self._next_warning = _new_sender(), 0.0
+        self._sender = _new_sender()
+        self._n_logged, self._cause, self._next_warning = 0, "", 0.0
 
     def add(self, kind: Kind, events: list[Event]) -> None:
         """Take events, as many as there is room for."""
@@ -77,14 +78,21 @@ class Outbox:
             self._progress.notify_all()
 
     def count_dropped(self, count: int, cause: str) -> None:
-        """Count events as lost, and say so unless that was said just now."""
+        """Count events as lost."""
         with self._lock:
             self.dropped += count
-            if time.monotonic() < self._next_warning:
+            self._cause = cause
+        self.log_dropped()
+
+    def log_dropped(self) -> None:
+        """Log the losses since the last warning, unless that was just now."""
+        with self._lock:
+            if self.dropped == self._n_logged or time.monotonic() < self._next_warning:
                 return
             self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-        message = "stream %r dropped %d events (%d so far): %s"
-        _log.warning(message, self._name, count, self.dropped, cause)
+            count, total, cause = self.dropped - self._n_logged, self.dropped, self._cause
+            self._n_logged = total
+        _log.warning("stream %r dropped %d events (%d so far): %s", self._name, count, total, cause)
 
     def pack(self) -> int:
         """Batch the loose events. Returns the mark that `wait_for` takes."""

@@ -17,6 +17,7 @@ from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
 
 _MAX_CLASSES = 1000
+_MASKED = float(np.finfo(float).min)  # JSON has no -inf, the logit of a class that is ruled out.
 _AFTER_FORK: dict[int, threading.Lock] = {}  # By process, so that no child inherits one locked.
 
 
@@ -75,7 +76,8 @@ class Stream:
         else:
             events = wire.as_events(ids)
             shape = (-1,) if frozen.inputs == "binary" else (-1, np.shape(q)[-1])
-            wire.add_rows(events, "p", checks.as_floats(p, "p").reshape(shape).tolist())
+            scores = np.maximum(checks.as_floats(p, "p"), _MASKED)
+            wire.add_rows(events, "p", scores.reshape(shape).tolist())
             wire.add_rows(events, "q", np.reshape(q, shape).tolist())
         self._stamp(events, time)
         if segment is not None or model is not None:
@@ -129,7 +131,7 @@ class Stream:
         Raises:
             TimeoutError: That took over `timeout` seconds. The events are still queued.
         """
-        if not self._running().flush(timeout):
+        if not self._running().flush(wire.as_timeout(timeout)):
             status = self.status()
             cause = status.error or "no server has answered"
             raise TimeoutError(f"{status.buffered:,} events of {self.name!r} are unsent: {cause}")
