@@ -80,6 +80,14 @@ def test_a_browser_without_the_token_is_told_how_to_give_it(start):
     assert "open-sesame" not in reply.text
 
 
+@pytest.mark.system
+def test_a_wrong_password_shows_the_advice_in_a_browser(launch, chromium_page):
+    wrong = {"username": "me", "password": "wrong"}
+    page = chromium_page.context.browser.new_page(http_credentials=wrong)
+    assert page.goto(launch(token="open-sesame").url).status == 401
+    assert page.get_by_text("the token as the password").is_visible()
+
+
 def commands_in(page):
     return [html.unescape(each) for each in re.findall(r"<pre[^>]*>(.*?)</pre>", page, re.DOTALL)]
 

@@ -194,6 +194,7 @@ def test_a_stream_moves_there_and_back_whole(start, new_address, tmp_path, capsy
     api.issue(forecasts("xy"))
     before, crashed, away = seen(api), str(api.back_up(tmp_path / "copy")), str(new_address())
 
+    assert main(["move", "stays", "misspelt", "--from", crashed, "--to", away]) == 1
     assert main(["move", "s", "--from", crashed, "--to", away]) == 0
     assert main(["move", "--from", away, "--to", str(tmp_path / "back"), "--keep"]) == 0
     assert main(["move", "--from", away, "--to", str(tmp_path / "back")]) == 1

@@ -22,6 +22,8 @@ def move(
     if "://" not in source and not Path(source, FILE_NAME).exists():
         raise ValueError(f"{source} is not a store: it has no {FILE_NAME}")
     with closing(open_store(source)) as old, closing(open_store(target)) as new:
-        for name in streams or old.names():
+        names = list(dict.fromkeys(streams or old.names()))
+        moving.require_movable(names, old, new)
+        for name in names:
             moving.move(name, old, new, keep)
             print(f"{'copied' if keep else 'moved'} {name}")

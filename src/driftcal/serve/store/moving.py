@@ -2,10 +2,24 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from driftcal.serve.store.base import Row, Store, StoreError
+from driftcal.serve.limits import MAX_STREAMS
+from driftcal.serve.store.base import LeaseLost, Row, Store, StoreError
+
+
+def require_movable(names: Iterable[str], source: Store, target: Store) -> None:
+    """Refuse a list that could be moved only in part."""
+    here, there = set(source.names()), set(target.names())
+    for name in names:
+        if name in there:
+            raise ValueError(f"{target.place} already has a stream {name!r}")
+        if name not in here:
+            raise ValueError(f"{source.place} has no stream {name!r}")
+        there.add(name)
+    if len(there) > MAX_STREAMS:
+        raise ValueError(f"{target.place} would have over {MAX_STREAMS:,} streams")
 
 
 def move(name: str, source: Store, target: Store, keep: bool = False) -> None:
@@ -13,8 +27,6 @@ def move(name: str, source: Store, target: Store, keep: bool = False) -> None:
 
     The stream's lease is taken first, so no server can acknowledge an event that the copy lacks.
     """
-    if target.has(name):
-        raise ValueError(f"{target.place} already has a stream {name!r}")
     with _renewing(source), _renewing(target):
         if (holding := source.holdings().get(name)) is None:
             raise ValueError(f"{source.place} has no stream {name!r}")
@@ -36,7 +48,11 @@ def move(name: str, source: Store, target: Store, keep: bool = False) -> None:
             if source.holdings().get(name, holding).lease != lease:
                 raise OSError(f"a server took stream {name!r} back during the move: try again")
         if not keep:
-            source.delete(lease)
+            try:
+                source.delete(lease)
+            except LeaseLost:
+                advice = f"delete the copy in {target.place}, which may lack events, and try again"
+                raise OSError(f"a server took stream {name!r} back at the end: {advice}") from None
             source.sweep(name)
 
 
