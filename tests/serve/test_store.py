@@ -1,6 +1,7 @@
 """The store's contract, on both databases."""
 
 import io
+import itertools
 import sqlite3
 import threading
 import time
@@ -108,6 +109,24 @@ def test_sweeping_drops_only_what_is_replaced(store):
 
 
 @on_both_databases
+def test_a_sweep_takes_short_steps_even_where_rows_grow(store, monkeypatch):
+    lease, run, left = store.create("uneven"), store.run, []
+    sizes = [1] * 600 + [2**20] * 20
+    store.append(
+        [(lease, Call(n, "outcomes", 0, bytes(size), b"")) for n, size in enumerate(sizes)]
+    )
+    store.delete(lease)
+
+    def watched(statement, **values):
+        left.append(run("SELECT sum(length(body)) FROM calls WHERE stream = 'uneven'")[0][0] or 0)
+        return run(statement, **values)
+
+    monkeypatch.setattr(store, "run", watched)
+    store.sweep("uneven")
+    assert (left[0], left[-1]) == (sum(sizes), 0)
+    assert max(before - after for before, after in itertools.pairwise(left)) <= 2**22
+
+
 def test_a_name_that_is_used_again_starts_clean(store):
     store.delete(old := filled(store))
     assert store.create("s") != old

@@ -2,10 +2,11 @@
 
 import os
 import secrets
-import time
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import accumulate
 from typing import IO, Any, NamedTuple, Protocol
 
 from driftcal.serve.outages import Outage
@@ -16,9 +17,14 @@ Receiver = Callable[[float, dict[str, Any], bytes], None]
 
 PIECE_BYTES = 2**20
 _PAGE_BYTES = 2**22
-_STEP_SECONDS = 0.01
+_STEP_ROWS = 256
 _KEYS = {"calls": "number", "terms": "number", "maps": "id", "pieces": "snapshot, start"}
-_SIZES = {"calls": "length(body)", "terms": "0", "maps": "length(content)"}
+_SIZES = {
+    "calls": "length(body)",
+    "terms": "0",
+    "maps": "length(content)",
+    "pieces": "length(content)",
+}
 _CURRENT = "(SELECT snapshot FROM streams WHERE name = :name)"
 
 
@@ -261,15 +267,12 @@ class Store(ABC):
 
     def delete_in_steps(self, table: str, condition: str, **values: Any) -> None:
         """Delete rows of the stream `name`, in steps too short to hold up other writes."""
-        key, limit = _KEYS[table], 8
-        some = f"SELECT {key} FROM {table} WHERE stream = :name AND {condition} LIMIT :limit"
-        step = f"DELETE FROM {table} WHERE stream = :name AND ({key}) IN ({some})"
-        while True:
-            start = time.perf_counter()
-            if self.change(step, limit=limit, **values) < limit:
-                return
-            is_quick = time.perf_counter() - start < _STEP_SECONDS
-            limit = min(2 * limit, 1024) if is_quick else max(limit // 2, 8)
+        key = _KEYS[table]
+        wanted = f"FROM {table} WHERE stream = :name AND {condition} ORDER BY {key} LIMIT :limit"
+        step = f"DELETE FROM {table} WHERE stream = :name AND ({key}) IN (SELECT {key} {wanted})"
+        while ahead := self.run(f"SELECT {_SIZES[table]} {wanted}", limit=_STEP_ROWS, **values):
+            totals = list(accumulate(size for (size,) in ahead))
+            self.run(step, limit=max(bisect_right(totals, _PAGE_BYTES), 1), **values)
 
     def prove_room(self, size: int) -> None:
         """Raise unless this many bytes can be written."""
