@@ -65,9 +65,9 @@ def pauses() -> Iterator[Result]:
     ):
         server.create("large", "1d")
         server.create("small", "5s")
-        for what, work, target in [
-            (f"a stream that grows to {PENDING:,} pending", lambda: fill(server), None),
-            ("its snapshot and download", lambda: copy(server, data), 250),
+        for what, work in [
+            (f"a stream that grows to {PENDING:,} pending", lambda: fill(server)),
+            ("its snapshot and download", lambda: copy(server, data)),
         ]:
             working, waits = pool.submit(work), []
             while not working.done():
@@ -76,7 +76,7 @@ def pauses() -> Iterator[Result]:
             skipped = json.loads(server.request("GET", "/v1/streams/small"))["skipped"]
             detail = f"p99 {duration(np.quantile(waits, 0.99))}; {skipped} windows skipped so far"
             yield Result(
-                f"Longest request beside {what}", 1000 * max(waits), " ms", None, target, detail
+                f"Longest request beside {what}", 1000 * max(waits), " ms", None, 250, detail
             )
 
 

@@ -1,9 +1,10 @@
 """The service against a bare endpoint that only parses each request and commits it.
 
-The bare endpoint has the same server, settings and parser, and commits with the same fsync. It
-keeps a whole request as one row, which is the least that it could write. It leaves SQLite's page
-size and Python's garbage collector at their defaults, which the service tunes. Both run as
-processes on loopback, and take turns under the same load. Windows close and teach during the run.
+The bare endpoint has the same server, settings and schemas, and commits with the same fsync. It
+keeps a whole request as one row, which is the least that it could write. It has none of the
+service's tuning: SQLite's page size, Python's garbage collector, and checking events by column.
+Both run as processes on loopback, and take turns under the same load. Windows close and teach
+during the run.
 """
 
 import asyncio
