@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from benchmarks.harness import Result, duration
 from benchmarks.servers import Server, bodies, drive, random_context, started
 from driftcal import LiveCalibrator
 from driftcal.client import Client
+from driftcal.core.state import restore
+from driftcal.core.storage import read_state
 from driftcal.serve.store.sqlite import FILE_NAME
 from tests.postgres import running_postgres
 
@@ -133,13 +136,16 @@ def a_billion_a_day() -> Iterator[Result]:
                 [wal] = db.execute("SELECT pg_current_wal_lsn() - '0/0'").fetchone()
             seconds = server.metric("process_cpu_seconds_total")
             state = server.request("GET", "/v1/streams/bench/state")
-            return np.array([seconds, float(wal), len(state)])
+            start = time.process_time()
+            restore(read_state(BytesIO(state)))
+            return np.array([seconds, float(wal), len(state), time.process_time() - start])
 
         server.create("bench", "1d")
         send_sample(server, "first")  # What a stream costs however small it is does not count.
+        costs()  # Nor does compiling.
         before = costs()
         send_sample(server, "order")
-        seconds, wal_bytes, state_bytes = (costs() - before) / SAMPLE
+        seconds, wal_bytes, state_bytes, loading = (costs() - before) / SAMPLE
 
     peak, pending = PEAK_OVER_MEAN * A_DAY / 86_400, WINDOW_DAYS * A_DAY
     most = LiveCalibrator(1).max_pending
@@ -158,6 +164,7 @@ def a_billion_a_day() -> Iterator[Result]:
             f"{state_bytes:.0f} bytes a forecast",
         ),
         ("streams", math.ceil(pending / most), " at least", f"{most:,} open windows in each"),
+        ("loading a full stream's snapshot", most * loading, " s", f"{duration(loading)} a window"),
     ]:
         yield Result(f"A billion a day: {what}", value, unit, detail=detail)
 

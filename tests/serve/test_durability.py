@@ -60,6 +60,22 @@ def test_the_store_is_bounded_by_the_window(api):
 
 
 @on_both_databases
+def test_a_stream_with_time_to_spare_keeps_its_log_short(api, monkeypatch):
+    def send_log_of_half_a_snapshot():
+        [(size,)] = api.sql("SELECT sum(length(content)) FROM pieces")
+        api.http.post("/v1/streams/s/outcomes", content=b'{"events": []}'.ljust(size // 2))
+
+    monkeypatch.setattr(stream, "_LIGHTEST_LOG", 0)
+    send_log_of_half_a_snapshot()
+    eventually(lambda: not api.sql("SELECT 1 FROM calls"))
+    send_log_of_half_a_snapshot()
+    api.wait(0)
+    assert api.sql("SELECT snapshot FROM streams") == [(1,)]
+    api.wait(60)
+    api.resolve([])
+    eventually(lambda: api.sql("SELECT snapshot FROM streams") == [(3,)])
+
+
 def test_requests_go_on_during_a_snapshot(api, start, tmp_path, monkeypatch):
     is_writing, may_finish, write = threading.Event(), threading.Event(), snapshots.write_state
 

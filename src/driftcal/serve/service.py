@@ -162,7 +162,7 @@ class Service:
         """Replace a stream's log. Only its own requests wait, and only while it is copied."""
         try:
             async with self._writer.borrow(held) as stream:
-                number, weight = stream.n_calls, stream.log_weight
+                number, weight, last_call = stream.n_calls, stream.log_weight, stream.last_call
                 state = [await asyncio.to_thread(stream.state)]
             # The thread has the only reference, so that the copy is freed off the loop too.
             size = await asyncio.to_thread(lambda: self._save(held.lease, number, state.pop()))
@@ -174,7 +174,7 @@ class Service:
             )
             self._next_snapshot[held] = time.monotonic() + _SNAPSHOT_RETRY
             return
-        stream.snapshot_size = size
+        stream.snapshot_size, stream.snapshot_time = size, last_call
         stream.log_weight -= weight
 
     def _save(self, lease: Lease, number: int, state: State) -> int:

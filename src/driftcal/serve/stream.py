@@ -24,6 +24,10 @@ _NOTE = "service"
 # A snapshot is due when the log weighs twice as much as the last one. That bounds the disk and
 # the replay by the size of the state, and the cost of snapshots by a share of the log's.
 _LOG_PER_SNAPSHOT = 2
+# A takeover replays the log, which is far slower than loading a snapshot. So it is kept shorter
+# still while snapshots come seldom enough to take about a hundredth of the time.
+_LOG_PER_SNAPSHOT_AT_LEISURE = 0.25
+_LEISURELY_BYTES_A_SECOND = 500_000
 _LIGHTEST_LOG = 2 * 2**20
 _WEIGHT_OF_A_CALL = 1024  # Bytes of events that take about as long to replay as an empty call.
 
@@ -47,6 +51,7 @@ class Stream:
         n_calls: The number of its latest call.
         last_call: When that was made, or 0.
         log_weight: Roughly the bytes logged since the last snapshot.
+        snapshot_time: The `last_call` of that snapshot.
     """
 
     in_force: MapInForce
@@ -63,7 +68,7 @@ class Stream:
         self.clock = Clock(None, Outage())
         self.unsaved: list[Call] = []
         self.n_calls = self.log_weight = self.snapshot_size = 0
-        self.last_call = 0.0
+        self.last_call = self.snapshot_time = 0.0
         self._last_of_sender: dict[str, tuple[int, Reply]] = {}
 
     @classmethod
@@ -72,6 +77,7 @@ class Stream:
         note = state.parts[_NOTE].settings
         stream = cls(name, restore(state), note["seed"])
         stream.n_calls, stream.last_call = note["n_calls"], note["last_call"]
+        stream.snapshot_time = stream.last_call
         for sender, sequence, reply in note.get("senders", []):
             stream._last_of_sender[sender] = sequence, reply
         for call in calls:
@@ -97,7 +103,10 @@ class Stream:
     @property
     def wants_snapshot(self) -> bool:
         """Whether the log has grown enough to be worth replacing."""
-        return self.log_weight > max(_LOG_PER_SNAPSHOT * self.snapshot_size, _LIGHTEST_LOG)
+        affordable = (self.last_call - self.snapshot_time) * _LEISURELY_BYTES_A_SECOND
+        is_leisurely = self.snapshot_size < affordable
+        share = _LOG_PER_SNAPSHOT_AT_LEISURE if is_leisurely else _LOG_PER_SNAPSHOT
+        return self.log_weight > max(share * self.snapshot_size, _LIGHTEST_LOG)
 
     def take(self, events: Events) -> Reply:
         """Apply a request and return its reply, or refuse it and apply none of it."""
