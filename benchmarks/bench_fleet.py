@@ -18,13 +18,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Result, duration
+from benchmarks.harness import Result, duration, race
 from benchmarks.servers import Server, bodies, drive, random_context, started
 from driftcal import LiveCalibrator
 from driftcal.client import Client
 from driftcal.core.state import restore
 from driftcal.core.storage import read_state
 from driftcal.serve.store.sqlite import FILE_NAME
+from driftcal.serve.stream import _LOG_PER_SNAPSHOT_AT_LEISURE
 from tests.postgres import running_postgres
 
 PENDING = int(os.environ.get("PENDING", 10_000_000))
@@ -112,11 +113,11 @@ def takeover() -> Iterator[Result]:
             yield Result(work, time.perf_counter() - start, " s", at_most=10)
 
 
-def send_sample(server: Server, prefix: str) -> None:
+def send_sample(server: Server, prefix: str, size: int = SAMPLE) -> None:
     random = np.random.default_rng(0)
     with Client(server.url) as client:
         stream = client.stream("bench")
-        for start in range(0, SAMPLE, 1000):
+        for start in range(0, size, 1000):
             ids, p = (
                 [f"{prefix}-{row:012}" for row in range(start, start + 1000)],
                 random.beta(1, 9, 1000),
@@ -131,21 +132,28 @@ def a_billion_a_day() -> Iterator[Result]:
 
     with running_postgres() as database, started(url := database.new_database()) as server:
 
+        def wal_of(prefix: str, size: int = 10_000) -> float:
+            with psycopg.connect(url, autocommit=True) as db:
+                [start] = db.execute("SELECT pg_current_wal_lsn()").fetchone()
+                send_sample(server, prefix, size)
+                [wal] = db.execute("SELECT pg_current_wal_lsn() - %s::pg_lsn", [start]).fetchone()
+            return float(wal) / size
+
         def costs() -> np.ndarray:
-            with psycopg.connect(url) as db:
-                [wal] = db.execute("SELECT pg_current_wal_lsn() - '0/0'").fetchone()
             seconds = server.metric("process_cpu_seconds_total")
             state = server.request("GET", "/v1/streams/bench/state")
-            start = time.process_time()
-            restore(read_state(BytesIO(state)))
-            return np.array([seconds, float(wal), len(state), time.process_time() - start])
+            return np.array([seconds, len(state)])
 
         server.create("bench", "1d")
         send_sample(server, "first")  # What a stream costs however small it is does not count.
-        costs()  # Nor does compiling.
         before = costs()
         send_sample(server, "order")
-        seconds, wal_bytes, state_bytes, loading = (costs() - before) / SAMPLE
+        seconds, state_bytes = (costs() - before) / SAMPLE
+        state = server.request("GET", "/v1/streams/bench/state")
+        loading = race(lambda: restore(read_state(BytesIO(state))), rounds=5)[0] / (2 * SAMPLE)
+        # The least is the log's alone. Snapshots come too seldom to sample, so add their most.
+        log_bytes = min(map(wal_of, ("again", "extra", "final")))
+        wal_bytes = log_bytes * (1 + 1 / _LOG_PER_SNAPSHOT_AT_LEISURE)
 
     peak, pending = PEAK_OVER_MEAN * A_DAY / 86_400, WINDOW_DAYS * A_DAY
     most = LiveCalibrator(1).max_pending
@@ -155,7 +163,7 @@ def a_billion_a_day() -> Iterator[Result]:
             "PostgreSQL's WAL",
             peak * wal_bytes / 1e6,
             " MB/s at the peak",
-            f"{wal_bytes:.0f} bytes a forecast",
+            f"{log_bytes:.0f} bytes a forecast, and at most {wal_bytes:,.0f} with snapshots",
         ),
         (
             "open windows",
