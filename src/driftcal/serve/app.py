@@ -72,7 +72,10 @@ def run(data: str, host: str, port: int, token: str | None, keep_maps: float = K
         gc.set_threshold(2 * MAX_EVENTS)  # Or parsing one request would set off many.
         # After a clean stop, uvicorn raises its signal again. Let that end as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        uvicorn.run(app, host=host, port=port, **SERVER_SETTINGS)
+        try:
+            uvicorn.run(app, host=host, port=port, **SERVER_SETTINGS)
+        finally:
+            gc.freeze()  # Or Python's exit would spend seconds taking a thousand streams apart.
 
 
 def create_app(service: Service, token: str | None = None) -> FastAPI:
