@@ -3,7 +3,8 @@
 #   export DRIFTCAL_TOKEN=... POSTGRES_PASSWORD=...
 #   docker compose -f deploy/compose.yaml up --build
 #
-# This file and the Dockerfile have not been run. The tests run the same arrangement as processes.
+# This file passes `docker-compose config`, but neither it nor the Dockerfile has been run.
+# The tests run the same arrangement as processes.
 
 name: driftcal
 
