@@ -90,6 +90,7 @@ class Courier:
         """End the threads, once any request is over."""
         self._is_stopped.set()
         self._wake.set()
+        self.outbox.abandon()
 
     def _keep_spooling(self) -> None:
         while not self._is_stopped.wait(_PACK_EVERY):
@@ -103,6 +104,7 @@ class Courier:
                 # Maps and events take turns, so that neither's failures starve the other.
                 self._next_fetch = time.monotonic() + self._servers.wait + self._refresh
             is_busy = self._try("events", self._send_next)
+            self.outbox.log_dropped()
             if self.outbox.n_loose >= BATCH_EVENTS:
                 self.outbox.pack()
             elif not is_busy:
