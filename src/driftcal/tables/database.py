@@ -4,6 +4,7 @@ import glob
 import itertools
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +31,7 @@ class Database:
             "autoload_known_extensions": False,
         }
         self._connection = self._stack.enter_context(duckdb.connect(config=settings))
+        self._fetcher = self._stack.enter_context(ThreadPoolExecutor(1))
         self.run("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
         return self
 
@@ -66,11 +68,17 @@ class Database:
         return [name for name, *_ in self.run(f"DESCRIBE FROM {rows}")]
 
     def batches(self, sql: str, width: int = 8) -> Iterator[pa.RecordBatch]:
-        """A query's rows, a run at a time. Other statements may run meanwhile."""
+        """A query's rows, each run fetched while the last is used. Other statements may run too."""
         with self._connection.cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
             rows: Any = cursor.sql(sql).to_arrow_reader(1 + CELLS_PER_CHUNK // width)
-            yield from rows
+            coming = self._fetcher.submit(next, rows, None)
+            try:
+                while (batch := coming.result()) is not None:
+                    coming = self._fetcher.submit(next, rows, None)
+                    yield batch
+            finally:
+                wait([coming])  # Before its cursor closes.
 
     def append(self, name: str, rows: pa.Table) -> None:
         """Add rows to a table, which the first of them create."""

@@ -149,14 +149,15 @@ class LivePlayer:
     def _issue(self, batch: Events, rows: Ints, times: Floats) -> Floats:
         live, reports = self.calibrator, self._reports
         self._pass_midnights(times[0] + _TICK)
-        self._deliver(reports.take_before(times[0]))
+        self._deliver(due := reports.take_before(times[0]))
         if self._clock is not None and times[-1] - self._clock > self._window:
             live.advance(times[0])  # The gap is in the log, and is no fault of a clock.
         if not reports.has_deadline_before(times[-1], _TICK):
             return self._record(batch, rows, times)
         # Issuing moves the clock to the batch's end, which would shut out a punctual outcome. So
         # take the forecasts first, and then hand over what happened during the batch.
-        live.advance(times[0])
+        if not due.size:  # Those have moved the clock, without a lesson for every batch.
+            live.advance(times[0])
         forecasts: Floats = live.calibrate(batch.scores, **_given(batch, _DESCRIBING))
         meanwhile = reports.take_before(times[-1])
         self._deliver(meanwhile[meanwhile["row"] < rows[0]])

@@ -102,7 +102,11 @@ class EpochWatch:
 
     def fits(self, times: Floats) -> NDArray[np.bool_]:
         """Which of the next times are in the same unit as most. NaN and 0 fit any."""
-        digits = np.searchsorted(10.0 ** np.arange(20), np.nan_to_num(times), side="right")
+        powers, ends = 10.0 ** np.arange(20), [times.min(initial=np.inf), times.max(initial=0)]
+        least, most = np.searchsorted(powers, np.nan_to_num(ends), side="right")
+        if least == most and most in self._digit_counts and len(self._digit_counts) == 1:
+            return np.ones(times.size, bool)
+        digits = np.searchsorted(powers, np.nan_to_num(times), side="right")
         before = self._digit_counts
         counts = before | set(np.flatnonzero(np.bincount(digits)).tolist()) - {0}
         self._digit_counts = counts

@@ -63,15 +63,17 @@ class Plan:
         With a window, batches also end on a fixed grid of times that includes every midnight. So a
         log that is played a day at a time has the same batches as one that is played whole.
         """
-        rows, window = np.arange(len(events)), self.window_for(log)
+        window = self.window_for(log)
         if window is None or events.times is None:
-            return rows[:: self.batch_size]
-        days, seconds = np.divmod(events.times, DAY)
-        slots = seconds * math.ceil(DAY * _BATCHES_PER_WINDOW / window) // DAY
-        is_first = np.append(True, (np.diff(days) != 0) | (np.diff(slots) != 0))
-        return np.flatnonzero(
-            (rows - np.maximum.accumulate(rows * is_first)) % self.batch_size == 0
-        )
+            return np.arange(0, len(events), self.batch_size)
+        days = np.floor(events.times / DAY)
+        per_day = math.ceil(DAY * _BATCHES_PER_WINDOW / window)
+        slots = np.floor((events.times - days * DAY) * per_day / DAY)
+        firsts = np.flatnonzero(np.append(True, (np.diff(days) != 0) | (np.diff(slots) != 0)))
+        counts = -(-np.diff(firsts, append=len(events)) // self.batch_size)
+        turns = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        starts: Ints = np.repeat(firsts, counts) + turns * self.batch_size
+        return starts
 
     def next_step(self, queue: EventQueue, n_rows: int, log: Survey) -> Events | None:
         """Whole batches that hold about `n_rows` rows; None at the end of the log."""

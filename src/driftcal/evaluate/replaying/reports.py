@@ -24,7 +24,7 @@ class ReportQueue:
     ) -> None:
         """Queue some outcomes, with their forecasts' deadlines, rows and ids."""
         columns = times, deadlines, rows, ids, outcomes
-        reports, order = np.empty(times.size, _dtype(ids.dtype)), times.argsort(kind="stable")
+        reports, order = np.empty(times.size, _dtype(ids.dtype)), _order_of(times)
         for name, column in zip(reports.dtype.names or (), columns, strict=True):
             reports[name] = column[order]
         self._later += [reports] * bool(times.size)
@@ -40,8 +40,8 @@ class ReportQueue:
                 later.append(rest.copy() if 2 * rest.size < len(rest.base) else rest)  # type: ignore[arg-type]
         self._later = later
         if due:
-            merged = np.concatenate(due)
-            self._soon = merged.take(merged["time"].argsort(kind="stable"))
+            merged = _joined(due)
+            self._soon = merged.take(_order_of(merged["time"]))
             self._times = self._soon["time"].copy()
 
     def take_before(self, time: float) -> Reports:
@@ -55,6 +55,25 @@ class ReportQueue:
         return bool(
             (self._soon[: self._times.searchsorted(time)]["deadline"] < time + margin).any()
         )
+
+
+def _order_of(times: Floats) -> Ints:
+    """A stable argsort from NumPy's unstable sorts, which are vectorised and far quicker."""
+    order: Ints = times.argsort()
+    in_order = times[order]
+    is_later = in_order[1:] != in_order[:-1]
+    if is_later.all():
+        return order
+    keys: Ints = np.sort(np.append(0, is_later.cumsum()) * times.size + order)
+    return keys % times.size
+
+
+def _joined(runs: list[Reports]) -> Reports:
+    """As bytes where it can, since NumPy joins records a field at a time."""
+    kind = runs[0].dtype
+    if kind.hasobject or any(run.dtype != kind for run in runs):
+        return np.concatenate(runs)
+    return np.concatenate([run.view(np.uint8) for run in runs]).view(kind)
 
 
 def _dtype(ids: Any) -> np.dtype[np.void]:

@@ -85,7 +85,8 @@ class Cells:
 
     def distinct(self) -> tuple[list[str], Ints]:
         """The different texts, in order of first appearance, and which of them each cell holds."""
-        values = self.values if self.is_numeric else self.text()
+        is_plain = self.is_numeric or pa.types.is_boolean(self.values.type)
+        values = self.values if is_plain else self.text()
         coded = values.dictionary_encode(null_encoding="encode")
         return replace(self, values=coded.dictionary).text().to_pylist(), coded.indices.to_numpy()
 
