@@ -8,6 +8,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
+from driftcal.tables import joining
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, day
 
@@ -203,3 +204,11 @@ def test_what_is_in_a_folder_is_never_passed_over_in_silence(run):
     assert "unknown format are left out: 1, such as frauds/part-1.orc" in run(*TWO).err
     Path("orders/_delta_log").mkdir()
     assert run(*TWO).refused("Delta")
+
+
+def test_repeats_are_found_when_the_ids_are_sorted_in_shares(monkeypatch):
+    monkeypatch.setattr(joining, "_IDS_AT_ONCE", 100)
+    orders = {"order": [*range(1000), *range(0, 1000, 10)], "p": [0.5] * 1100}
+    outcomes = {"order": [*range(900), 7], "y": [0, 1] * 450 + [1]}
+    found = tables.replay(orders, outcomes, id="order", score="p", outcome="y").join
+    assert (found.forecasts, found.repeated_forecasts, found.repeated) == (1000, 100, 1)

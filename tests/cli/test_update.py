@@ -1,11 +1,15 @@
 """Nightly updates take each row once, however the nights go."""
 
+import gzip
 import json
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import polars as pl
@@ -13,7 +17,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.tables import updating
+from driftcal.tables import moments, updating
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, SCORES, day
 
@@ -110,6 +114,59 @@ def test_a_job_that_dies_at_any_step_is_finished_by_the_next(night, monkeypatch,
         {p.name: p.read_bytes() for p in Path(f).iterdir()} for f in ("wanted", "maps")
     )
     assert found == wanted
+
+
+PAUSING = """
+import itertools, sys
+from driftcal.cli import main
+
+def pause(event, paths, renames=itertools.count()):
+    if event == "os.rename" and ".driftcal-" in str(paths[0]) and next(renames) == int(sys.argv[1]):
+        print("paused", flush=True)
+        sys.stdin.readline()
+
+sys.addaudithook(pause)
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("renames", "is_killed"),
+    [(0, True), (1, True), (5, True), (0, False)],
+    ids=["killed before saving", "killed before publishing", "killed in publishing", "twice"],
+)
+def test_a_job_waits_for_another_process_and_finishes_its_work(night, renames, is_killed):
+    shutil.copy("state", "start")
+    night(6, "--publish", "wanted")
+    shutil.copy("start", "state")
+    flags = *UPDATE, "--as-of", str(day(6)), "--publish", "maps"
+    with (
+        ThreadPoolExecutor() as pool,
+        subprocess.Popen(
+            [sys.executable, "-c", PAUSING, str(renames), *flags],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"TMPDIR": str(Path.cwd())},
+        ) as first,
+    ):
+        assert first.stdout.readline() == b"paused\n"
+        assert_like_one_replay(6 if renames else 5)
+        second = pool.submit(
+            tables.update, "state", "orders", "frauds", as_of=day(6), publish="maps"
+        )
+        with pytest.raises(TimeoutError):
+            second.result(0.5)
+        if is_killed:
+            first.kill()
+        first.communicate(b"\n")
+    assert (first.returncode != 0) == is_killed
+    left = len(between(ORDERS, 5, 6)) if is_killed and not renames else 0
+    assert second.result().join.forecasts == left
+    wanted, found = (
+        {p.name: p.read_bytes() for p in Path(f).glob("[!.]*")} for f in ("wanted", "maps")
+    )
+    assert found == wanted
+    assert_like_one_replay(6)
 
 
 def test_a_second_job_waits_for_the_first(night, monkeypatch):
@@ -230,3 +287,37 @@ def test_a_failure_changes_nothing(night, run):
     assert (Path("state").read_bytes(), Path("maps").exists()) == (before, False)
     driftcal.save(driftcal.load("state"), "state")
     assert run(*UPDATE).refused("replay with --id")
+
+
+def test_blank_files_are_passed_over_and_unscored_rows_are_counted(night):
+    Path("frauds/none.json.gz").write_bytes(gzip.compress(b""))
+    Path("frauds/none.jsonl").write_text("\n")
+    Path("orders/unscored.csv").write_text("order,p,at\n1,,2025-03-06\n")
+    assert night(6).json["skipped"] == 1
+    assert_like_one_replay(6)
+
+
+def test_outputs_and_inputs_that_are_no_folders_are_refused_at_once(night, run):
+    before = Path("state").read_bytes()
+    Path("maps").touch()
+    assert night(6, "--publish", "maps").refused("must be a folder")
+    assert run("update", "state", "s3://bucket/orders", "--outcomes", "frauds").refused("URL")
+    assert Path("state").read_bytes() == before
+
+
+@pytest.mark.parametrize("as_of", [None, day(6)])
+def test_a_night_in_milliseconds_is_not_taken_for_the_future(tmp_path, as_of):
+    def epochs(first, last, unit):
+        both = (between(rows, first, last) for rows in (ORDERS, FRAUDS))
+        return [rows.with_columns(pl.col(pl.Datetime).dt.epoch(unit)) for rows in both]
+
+    tables.replay(*epochs(0, 5, "s"), **ARGUMENTS, save=tmp_path / "state")
+    with pytest.raises(ValueError, match="rather than milliseconds"):
+        tables.update(tmp_path / "state", *epochs(5, 6, "ms"), as_of=as_of)
+
+
+def test_a_replay_warns_of_a_row_that_takes_its_clock_into_the_future(monkeypatch):
+    monkeypatch.setattr(moments, "time", SimpleNamespace(time=day(12).timestamp))
+    orders = pl.concat([ORDERS, ORDERS[:1].with_columns(order=-pl.col("order"), at=day(365))])
+    with pytest.warns(UserWarning, match="ends in the future, at 2026-03-01"):
+        tables.replay(orders, FRAUDS, **ARGUMENTS)

@@ -38,6 +38,7 @@ def update(
                 "files": done.n_files,
                 "late": done.n_late,
                 "lost": done.n_lost,
+                "skipped": done.n_skipped,
                 "pending": pending,
                 "map": done.map_number,
                 "findings": [finding.to_dict() for finding in findings],
@@ -48,6 +49,8 @@ def update(
         print(f"as of {describe(done.as_of, done.has_dates)}")
         print(f"files read: {done.n_files:,}; rows that landed late: {done.n_late:,}")
         print(f"{done.join}\npending: {pending:,}")
+        if done.n_skipped:
+            print(f"rows skipped for want of a score: {done.n_skipped:,}")
         for finding in findings:
             print(f"finding: {display.printable(finding.text)}")
         if publish:

@@ -94,6 +94,9 @@ class Backtest:
         )
         latest = log.last_moment()
         moments.check_moment(self._as_of, latest, has_dates)
+        moments.check_unit(self._as_of, latest, has_dates)
+        if has_dates and self._as_of == math.inf and (self.plan.window or columns.outcome_time):
+            moments.warn_if_in_the_future(latest)
         if columns.id and columns.outcome_time:
             end = self._as_of if self._as_of < math.inf else math.nextafter(latest, math.inf)
             files = {name: files_read(log.database, name, stamps[name], end) for name in TIME_OF}

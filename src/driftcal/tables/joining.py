@@ -4,6 +4,10 @@ import math
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+
+from driftcal.tables import doubts
 from driftcal.tables.database import Database
 from driftcal.tables.log import Log
 from driftcal.tables.values.cells import quoted
@@ -12,7 +16,7 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 OLD = "rows < 0"
 """Rows that an earlier run took are numbered below 0."""
 
-_USUAL_UNMATCHED = 0.2  # Outcomes of forecasts from before the log began.
+_IDS_AT_ONCE = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -57,21 +61,9 @@ class Join:
     def warn_of_doubts(self) -> None:
         """Say so if the tables do not seem to belong together."""
         total = self.matched + self.unmatched
-        usual = 0 if self._types_differ else max(1, _USUAL_UNMATCHED * total)
-        if self.unmatched > usual or self.unmatched == total > 0:
+        if doubts.are_many(self.unmatched, total) or (self.unmatched and self._types_differ):
             warnings.warn(self.of_unmatched(), stacklevel=1)
-        if self.contradicting:
-            warnings.warn(
-                f"outcomes that contradict an earlier one for the same id: {self.contradicting:,}. "
-                "The first counts",
-                stacklevel=1,
-            )
-        if self.repeated_forecasts > _USUAL_UNMATCHED * self.forecasts:
-            warnings.warn(
-                f"forecasts left out because their id was already open: {self.repeated_forecasts:,}"
-                ". An id must name one forecast, or one for each --model",
-                stacklevel=1,
-            )
+        doubts.warn_of_repeats(self.forecasts, self.repeated_forecasts, self.contradicting)
 
     def of_unmatched(self) -> str:
         """What to say of outcomes that found no forecast."""
@@ -142,10 +134,23 @@ def _align_ids(database: Database) -> None:
 
 
 def _find_repeats(database: Database, table: str) -> None:
-    """Most ids occur once, so the costly steps need look only at the rest."""
-    database.run(f"""
-        CREATE OR REPLACE TABLE repeats AS
-        SELECT ids FROM {table} GROUP BY ids HAVING count() > 1""")
+    """Most ids occur once, so the costly steps need look only at those that share a hash.
+
+    Sorting hashes, a share at a time, is several times quicker than a group-by that spills.
+    """
+    n_shares = 1 << (database.value(f"SELECT count() FROM {table}") // _IDS_AT_ONCE).bit_length()
+    database.run(f"CREATE OR REPLACE TABLE repeats AS SELECT ids FROM {table} LIMIT 0")
+    for share in range(n_shares):
+        query = f"SELECT hash(ids) FROM {table} WHERE hash(ids) & {n_shares - 1} = {share}"
+        runs = [np.asarray(batch[0]) for batch in database.batches(query, width=1)]
+        hashes = np.concatenate([np.empty(0, np.uint64), *runs])
+        del runs
+        hashes.sort()
+        if (shared := hashes[1:][hashes[1:] == hashes[:-1]]).size:
+            database.run(
+                f"INSERT INTO repeats SELECT DISTINCT ids FROM {table} WHERE hash(ids) IN (FROM h)",
+                h=pa.table({"shared": np.unique(shared)}),
+            )
 
 
 def _number_the_turns(database: Database, window: float, has_outcome_times: bool) -> bool:

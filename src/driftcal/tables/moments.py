@@ -2,13 +2,15 @@
 
 import math
 import time
+import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from driftcal.live.clock import SECOND, as_instant
+from driftcal.live.clock import MAX_SECONDS, SECOND, as_instant
 
 _CLOCK_SKEW = 86_400
+_YEAR_10000 = 253_402_300_799
 _EARLIEST_EPOCH = 1e8  # Below it, as with 20250301, a number is no date in seconds.
 
 
@@ -40,8 +42,27 @@ def check_moment(as_of: float, latest: float, has_dates: bool) -> None:
         raise ValueError(f"--as-of {describe(as_of, has_dates)} is in the future")
 
 
+def check_unit(as_of: float, latest: float, has_dates: bool) -> None:
+    """Refuse times in milliseconds, which a moment in seconds would hide as yet to come."""
+    if not has_dates and _EARLIEST_EPOCH < as_of < MAX_SECONDS and latest > 10 * MAX_SECONDS:
+        raise ValueError(
+            f"the times run up to {latest:.0f}: they must be dates, or epoch seconds rather than "
+            "milliseconds"
+        )
+
+
+def warn_if_in_the_future(latest: float) -> None:
+    """One mistyped year would take a replay's clock with it, and close every window on the way."""
+    if time.time() + _CLOCK_SKEW < latest:
+        warnings.warn(
+            f"the log ends in the future, at {describe(latest, True)}, so every window before that "
+            "counts as closed. To hide such rows, pass --as-of",
+            stacklevel=1,
+        )
+
+
 def describe(moment: float, has_dates: bool) -> str:
     """A moment as the log would write it."""
-    if not has_dates or moment > 2e11:
+    if not has_dates or moment > _YEAR_10000:
         return f"{moment:.15g}"
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -15,7 +15,7 @@ from driftcal.evaluate.replaying.log import EventQueue
 from driftcal.evaluate.replaying.plan import Plan
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
-from driftcal.tables import moments
+from driftcal.tables import doubts, moments
 from driftcal.tables.database import Database
 from driftcal.tables.files.table import Part
 from driftcal.tables.joining import OLD, Join, join
@@ -26,7 +26,6 @@ from driftcal.tables.saved import load_noted, locked, save_noted
 
 _ROWS_PER_STEP = 65_536
 _MARGIN = 0.001
-_SURELY_SOME = 20  # Where this many rows are usual, none is no accident.
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Update:
         n_lost: Such rows that came too late to be used.
         map_number: That of the published map.
         warnings: What deserves a look. Each is raised as a warning too.
+        n_skipped: Rows with no score, in the files that were read.
     """
 
     live: LiveCalibrator
@@ -53,6 +53,7 @@ class Update:
     has_dates: bool = field(repr=False)
     map_number: int | None = None
     warnings: list[str] = field(default_factory=list)
+    n_skipped: int = 0
 
 
 def run_update(
@@ -66,6 +67,8 @@ def run_update(
     """The state is replaced in one step, and then the map is published. A rerun finishes either."""
     moment = moments.moment_of(as_of)
     checks.check_choice(dialect, "dialect", list(DIALECTS))
+    if publish and publish.exists() and not publish.is_dir():
+        raise ValueError(f"--publish {publish} must be a folder")
     state.stat()  # A missing state leaves no lock file behind.
     with warnings.catch_warnings(record=True) as caught, locked(state), Database() as database:
         warnings.simplefilter("always", UserWarning)
@@ -87,14 +90,9 @@ def run_update(
         night = _Night(live, memory, Log(database, columns, *tables))
         if publish:
             night.log.refuse_to_overwrite(publish, "--publish")
-        known = {(f.about, f.kind, f.since) for f in live.findings()}
+        known = live.findings()
         done = night.take(moment, advance)
-        for finding in live.findings():  # The raw scores' faults are what calibration is for.
-            if (
-                finding.about != "scores"
-                and (finding.about, finding.kind, finding.since) not in known
-            ):
-                warnings.warn(f"{finding.text} {finding.advice}", stacklevel=1)
+        doubts.warn_of_findings(live, known)
         if night.has_changed:
             memory.keep_rows(database, live.window.total_seconds())
             save_noted(live, state, night.log.reader.settled(columns), memory.to_state())
@@ -158,17 +156,12 @@ class _Night:
         found.warn_of_doubts()
         self._warn_of_silence(as_of)
         missed = self._play(as_of, advance) if as_of > self._before or n_late else 0
-        if n_lost + missed:
-            warnings.warn(
-                f"rows that landed too late to be used: {n_lost + missed:,}. If that is usual, set "
-                "--as-of further back, so that the tables are complete up to it",
-                stacklevel=1,
-            )
+        doubts.warn_of_lost(n_lost + missed)
         n_files = len({p.path for listing in listings.values() for p in listing.parts} - {None})
         self.has_changed = bool(as_of > self._before or n_late or n_files)
-        return Update(
-            self._live, as_of, found, n_files, n_late - missed, n_lost + missed, memory.has_dates
-        )
+        counts = n_files, n_late - missed, n_lost + missed
+        skipped = log.reader.n_skipped
+        return Update(self._live, as_of, found, *counts, memory.has_dates, n_skipped=skipped)
 
     def _settled(self, as_of: float) -> float:
         """By default, just after the last row, unless that is in the future. Never backwards."""
@@ -180,39 +173,30 @@ class _Night:
                 self._database.value(f"SELECT max({column}) FROM {name} WHERE {column} < ?", now)
                 for name, column in TIME_OF.items()
             )
-            as_of = max(
-                (math.nextafter(t, math.inf) for t in past if t is not None), default=-math.inf
-            )
-        return max(as_of, self._before)
+            ends = [math.nextafter(t, math.inf) for t in past if t is not None]
+            as_of = max(ends, default=-math.inf)
+        as_of = max(as_of, self._before)
+        moments.check_unit(as_of, latest, self._memory.has_dates)
+        return as_of
 
     def _warn_of_untimed(self, table: str) -> None:
-        """They cannot be placed. Where silence is a negative, a negative needs no time."""
+        """Where silence is a negative, a negative needs no time."""
         if table == "outcomes":
             matters = "outcomes > 0" if self._live.unreported == "negative" else "true"
             untimed = "FROM outcomes WHERE outcome_times IS NULL"
-            if count := self._database.value(f"SELECT count() {untimed} AND {matters}"):
-                warnings.warn(
-                    f"outcomes with no time, and so never learned: {count:,}", stacklevel=1
-                )
+            doubts.warn_of_untimed(self._database.value(f"SELECT count() {untimed} AND {matters}"))
             self._database.run(f"DELETE {untimed}")
 
     def _warn_of_silence(self, as_of: float) -> None:
-        """A partition that has not landed looks like a quiet night."""
         for table, column in TIME_OF.items():
             ((n_old, first, n_new),) = self._database.run(
                 f"SELECT count() FILTER ({OLD}), min({column}), count() FILTER ({column} >= ?) "
                 f"FROM {table}",
                 self._before,
             )
-            if (
-                n_old
-                and not n_new
-                and n_old * (as_of - self._before) > _SURELY_SOME * (self._before - first)
-            ):
-                since = moments.describe(self._before, self._memory.has_dates)
-                warnings.warn(
-                    f"there are no {table} since {since}: are files missing?", stacklevel=1
-                )
+            if n_old and not n_new:
+                span = first, self._before, as_of
+                doubts.warn_of_silence(table, n_old, *span, self._memory.has_dates)
 
     def _play(self, as_of: float, advance: Advance) -> int:
         """Returns how many punctual outcomes landed after their windows had been closed."""

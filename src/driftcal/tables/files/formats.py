@@ -1,7 +1,11 @@
 """Which files a path stands for, and which format a file's name does."""
 
 import glob
+import gzip
+import re
 import warnings
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
@@ -21,6 +25,7 @@ _ENDINGS = _TEXT | {f"{ending}.gz": name for ending, name in _TEXT.items()}
 _ENDINGS |= {".parquet": "parquet", ".pq": "parquet"}
 _NOT_DATA = (".crc", ".md", ".tmp", "_$folder$")
 _TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
+_LONGEST_BLANK = 200  # Bytes. A gzip header may hold a name.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -38,6 +43,8 @@ def files_of(path: Path) -> list[Path]:
     """A file; or the data files in a folder, or under a pattern, in the order of their names."""
     if path.is_file():
         return [path]
+    if not path.exists() and re.match(r"\w{2,}:/", path.as_posix()):
+        raise ValueError(f"{path} looks like a URL: mount it, or copy the files to this machine")
     is_pattern = not path.exists() and glob.escape(str(path)) != str(path)
     if not is_pattern:
         path.stat()  # A missing file is reported as that, whatever its name.
@@ -69,7 +76,17 @@ def _may_be_data(path: Path, root: Path) -> bool:
     """Spark and Hive keep their notes and unfinished work under names that start with _."""
     is_hidden = any(p.startswith("_") and "=" not in p for p in path.relative_to(root).parts)
     is_note = is_hidden or path.name.endswith(_NOT_DATA)
-    return not is_note and path.is_file() and path.stat().st_size > 0
+    return not is_note and path.is_file() and not _is_blank(path)
+
+
+def _is_blank(path: Path) -> bool:
+    """As a job leaves a file on a night with no rows, compressed or not."""
+    if path.stat().st_size > _LONGEST_BLANK:
+        return False
+    content = path.read_bytes()
+    with suppress(EOFError, OSError, zlib.error):
+        content = gzip.decompress(content)
+    return not content.strip()
 
 
 def partitions_of(path: Path) -> dict[str, str | None]:
