@@ -89,7 +89,7 @@ class Memory:
             names = ", ".join(n for n in _KEPT[table] if n in database.names(table))
             copy = database.new_file()
             database.run(
-                f"""COPY (SELECT {names} FROM {table} WHERE {time} >= ? ORDER BY {time}, ids)
+                f"""COPY (SELECT {names} FROM {table} WHERE {time} >= ?)
                 TO {literal(str(copy))} (FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2)""",
                 self.since,
             )

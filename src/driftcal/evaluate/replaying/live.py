@@ -14,6 +14,7 @@ from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DAY, Plan
 from driftcal.evaluate.replaying.reports import ReportQueue, Reports
 from driftcal.live.calibrator import LiveCalibrator
+from driftcal.live.settings import PER_WINDOW
 
 _TICK = 2e-6
 """Longer than the rounding of a live calibrator's clock."""
@@ -145,19 +146,20 @@ class LivePlayer:
         for midnight in range(int(self._clock // DAY + 1) * DAY, math.ceil(time), DAY):
             self._deliver(self._reports.take_before(midnight))
             self.calibrator.advance(midnight)
+            self._clock = midnight
 
     def _issue(self, batch: Events, rows: Ints, times: Floats) -> Floats:
         live, reports = self.calibrator, self._reports
         self._pass_midnights(times[0] + _TICK)
-        self._deliver(due := reports.take_before(times[0]))
+        self._deliver(reports.take_before(times[0]))
         if self._clock is not None and times[-1] - self._clock > self._window:
             live.advance(times[0])  # The gap is in the log, and is no fault of a clock.
         if not reports.has_deadline_before(times[-1], _TICK):
             return self._record(batch, rows, times)
         # Issuing moves the clock to the batch's end, which would shut out a punctual outcome. So
         # take the forecasts first, and then hand over what happened during the batch.
-        if not due.size:  # Those have moved the clock, without a lesson for every batch.
-            live.advance(times[0])
+        if self._clock is None or times[0] - self._clock > self._window / PER_WINDOW:
+            live.advance(times[0])  # It forces a lesson, so only after a gap.
         forecasts: Floats = live.calibrate(batch.scores, **_given(batch, _DESCRIBING))
         meanwhile = reports.take_before(times[-1])
         self._deliver(meanwhile[meanwhile["row"] < rows[0]])
