@@ -68,7 +68,9 @@ def speed(log: DataFrame) -> Iterator[Result]:
         lambda: spark.learn(driftcal.AutoCalibrator(), log, **COLUMNS), bare_group_by, rounds=9
     )
     work = f"{ROWS:,} rows"
-    yield costs(f"`spark.learn`, {work}, {STEPS} steps", learning, grouping, "a bare group-by", 1.5)
+    yield costs(
+        f"`spark.learn`, {work}, {STEPS} steps", learning, grouping, "a bare group-by", 1.25
+    )
     applying, scanning = race(
         lambda: spark.calibrate(log, frozen, score="p").agg(F.sum("calibrated")).collect(),
         lambda: log.agg(F.sum("p")).collect(),

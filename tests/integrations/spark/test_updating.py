@@ -1,5 +1,8 @@
 """A nightly update on the executors agrees with one on a single machine."""
 
+import warnings
+from datetime import timedelta
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,7 +12,7 @@ from driftcal import tables
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, SCORES, day
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore:forecasts left out")]
 
 ORDERS, FRAUDS = shop.tables(days=9, per_day=20_000)
 _RNG = np.random.default_rng(1)
@@ -23,9 +26,9 @@ CONTEXT = {"context": "country", "number": "amount"}
 
 @pytest.fixture(scope="module")
 def both(session, tmp_path_factory):
-    """The outcomes come twice, and their ids are text."""
+    """Every row comes twice, and the outcomes' ids are text."""
     folder = tmp_path_factory.mktemp("tables")
-    shop.land(folder / "orders", ORDERS)
+    shop.land(folder / "orders", pl.concat([ORDERS, ORDERS]))
     shop.land(folder / "frauds", pl.concat([FRAUDS, FRAUDS]).cast({"order": str}))
     return [session.read.parquet(str(folder / name)) for name in ("orders", "frauds")]
 
@@ -41,12 +44,18 @@ def wanted():
     return tables.replay(ORDERS, FRAUDS, **ARGUMENTS, **CONTEXT, as_of=day(9)).live
 
 
-def assert_agrees(live, wanted):
-    """The sums are the same. The forecasts follow about 700 frauds, and so have an error of 4%."""
+def assert_same_sums(live, wanted):
+    for name in ("issued", "resolved", "pending", "blocked"):
+        assert live.status()[name] == wanted.status()[name], name
     ours, theirs = (each.status().scores["raw"] for each in (live, wanted))
     for name in ("observed", "expected"):
         assert ours[name] == pytest.approx(theirs[name], rel=1e-3)
-    assert forecasts_of(live) == pytest.approx(forecasts_of(wanted), rel=0.12)
+
+
+def assert_agrees(live, wanted):
+    """On one machine, shuffling the rows of each minute moves these forecasts by up to 6%."""
+    assert_same_sums(live, wanted)
+    assert forecasts_of(live) == pytest.approx(forecasts_of(wanted), rel=0.08)
     french, german = forecasts_of(live)
     assert (german < 0.7 * french).all()
 
@@ -76,4 +85,86 @@ def test_nights_agree_with_one_machine_and_a_rerun_changes_nothing(spark, both, 
 
 def test_it_carries_on_from_a_replay_on_one_machine(spark, both, wanted, tmp_path):
     tables.replay(ORDERS, FRAUDS, **ARGUMENTS, **CONTEXT, as_of=day(5), save=tmp_path / "state")
-    assert_agrees(spark.update(tmp_path / "state", *both), wanted)
+    assert_agrees(spark.update(tmp_path / "state", *both, as_of=day(9)), wanted)
+
+
+def frames(session, *both):
+    return [session.createDataFrame(rows.to_arrow()) for rows in both]
+
+
+def test_heavy_groups_agree_with_one_machine(spark, session, tmp_path, monkeypatch):
+    """Were their pieces spread by chance, they would look like bursts."""
+    monkeypatch.setattr(spark.spreading, "_PIECES_PER_PERIOD", 1024)
+    both = shop.tables(days=7, per_day=60_000)
+    live = spark.update(tmp_path / "state", *frames(session, *both), **ARGUMENTS, as_of=day(7))
+    wanted = tables.replay(*both, **ARGUMENTS, as_of=day(7)).live
+    assert live.status().issued < wanted.status().issued / 2
+    assert live.calibrate(SCORES) == pytest.approx(wanted.calibrate(SCORES), rel=0.02)
+
+
+def test_retries_reused_ids_and_versions_count_as_on_one_machine(spark, session, tmp_path):
+    def later(rows, **delay):
+        return rows.with_columns(pl.col(pl.Datetime) + timedelta(**delay))
+
+    orders, frauds = shop.tables(days=11)
+    orders = orders.with_columns(v=pl.lit("a"), seen=pl.col("order") % 7 > 0, chance=0.8)
+    kind = pl.col("order") % 40
+    retries = later(orders.filter(kind < 4), days=1.5).with_columns(p=0.99)  # Over two checkpoints.
+    shadows = orders.filter(kind == 4).with_columns(v=pl.lit("b"))
+    reused = later(orders.filter(kind == 5), days=3.5)
+    orders = pl.concat([orders, retries, shadows, reused])
+    frauds = pl.concat([frauds, later(frauds[::9], hours=1)])
+    named = ARGUMENTS | {"model": "v", "observed": "seen", "propensity": "chance"}
+    state, both = tmp_path / "state", frames(session, orders, frauds)
+    for number in (5, 8, 11):
+        live = spark.update(state, *both, **named, as_of=day(number))
+    assert_same_sums(live, tables.replay(orders, frauds, **named, as_of=day(11)).live)
+    with pytest.raises(ValueError, match="lacks the earlier uses of some open ids"):
+        spark.update(state, both[0].where("at >= '2025-03-09'"), both[1], as_of=day(12))
+
+
+def test_a_number_far_from_zero_keeps_its_effect(spark, session, tmp_path):
+    orders, frauds = shop.tables(days=6, per_day=5000)
+    orders = orders.with_columns(year=2020 + pl.col("order") % 4)
+    frauds = frauds.filter((pl.col("order") % 4 > 0) | (pl.col("order") % 12 == 0))
+    both = frames(session, orders, frauds)
+    live = spark.update(tmp_path / "state", *both, **ARGUMENTS, number="year")
+    low, usual = live.calibrate([0.3, 0.3], context={"year": [2020.0, 2021.0]})
+    assert (low, usual) == pytest.approx((0.06, 0.18), abs=0.025)
+
+
+def test_what_it_cannot_honour_is_refused_or_warned_of(spark, session, tmp_path):
+    def warnings_of(orders, frauds, number):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            spark.update(state, *frames(session, orders, frauds), **named, as_of=day(number))
+        return " ".join(str(each.message) for each in caught if each.category is UserWarning)
+
+    orders, frauds = shop.tables(days=9)
+    frauds, state = frauds.with_columns(y=1), tmp_path / "state"
+    named, both = ARGUMENTS | {"outcome": "y"}, frames(session, orders, frauds)
+    for flag in ("weight", "positive", "negative", "classes", "date_order", "encoding"):
+        with pytest.raises(ValueError, match=f"does not take {flag}"):
+            spark.update(state, *both, **named, **{flag: "dmy"})
+    in_milliseconds = frauds.with_columns(pl.col("reported").dt.epoch("ms"))
+    with pytest.raises(ValueError, match=r"outcome_time 'reported' .* not milliseconds"):
+        warnings_of(orders, in_milliseconds, 5)
+
+    old = orders.filter(pl.col("at") < day(2))["order"].max()
+    is_late = (pl.col("order") <= old) & pl.col("reported").is_between(day(2), day(5))
+    assert warnings_of(orders, frauds.filter(~is_late), 5) == ""
+    with pytest.raises(ValueError, match="other columns or settings"):
+        spark.update(state, *both, keep_rate=0.5)
+    assert f"too late to be used: {len(frauds.filter(is_late))}." in warnings_of(orders, frauds, 6)
+
+    new = frauds.filter(pl.col("reported").is_between(day(6), day(7)))
+    odd = [
+        new[:2].with_columns(y=0, reported=pl.col("reported") + timedelta(seconds=1)),
+        new.with_columns(order=-pl.col("order")),
+        new[:3].with_columns(order=pl.lit(0, pl.Int64), reported=pl.lit(None, pl.Datetime)),
+    ]
+    some = orders.filter(pl.col("at") < day(6), pl.col("order") % 100 > 0)
+    said = warnings_of(some, pl.concat([frauds, *odd]), 7)
+    for doubt in ("same id: 2.", "match no forecast", "never learned: 3", "no forecasts since"):
+        assert doubt in said
+    assert "rows that were open at the last update" in said

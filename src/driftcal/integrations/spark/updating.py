@@ -20,13 +20,15 @@ from driftcal.core import checks
 from driftcal.core.state import State, restore, state_of
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import Events, Survey
-from driftcal.evaluate.replaying.plan import Plan, Unreported
-from driftcal.integrations.spark.grouping import Tables, as_events, period_of
+from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
+from driftcal.integrations.spark.grouping import Fate, Groups, groups_of, period_of
+from driftcal.integrations.spark.joining import Tables
+from driftcal.integrations.spark.spreading import as_events
 from driftcal.integrations.spark.streaming import local_path
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
-from driftcal.live.clock import Duration
-from driftcal.tables import moments
+from driftcal.live.clock import Duration, as_duration
+from driftcal.tables import doubts, moments
 from driftcal.tables.columns import Columns
 from driftcal.tables.publishing import publish_map
 from driftcal.tables.saved import load_noted, locked, save_noted
@@ -34,7 +36,7 @@ from driftcal.tables.values.ids import as_live_ids
 
 _KIND = "spark_updates"
 _FIRST_ID = -(2**62)  # Groups are numbered far from any real id.
-_BATCH_SIZE = 1_000_000  # A period at a time.
+_BATCHES_PER_WINDOW = 256
 _LEAST_SHARE = 0.9  # Some rows may have been erased.
 _AWAITED: dict[str, Any] = {
     "ids": np.int64,
@@ -43,7 +45,16 @@ _AWAITED: dict[str, Any] = {
     "outcomes": float,
     "outcome_times": float,
 }
-_UNSUPPORTED = ("weight", "row_window", "predicted", "positive", "ignore_label")
+_UNSUPPORTED: tuple[str, ...] = (
+    "weight",
+    "row_window",
+    "predicted",
+    "positive",
+    "negative",
+    "classes",
+)
+_UNSUPPORTED += ("ignore_label",)
+_SPELLINGS = ("date_order", "encoding", "margin")  # Of text files: a replay may have noted them.
 
 
 @dataclass
@@ -59,6 +70,8 @@ class _Checkpoint:
     n_heard: int = 0  # Their outcomes.
     replayed_until: float | None = None  # If a replay on one machine began the state.
     id_kind: str | None = None
+    since: float | None = None  # The earliest forecast whose id an open one has too.
+    n_spent: int | None = None  # Outcomes from `time` to `as_of` that no open forecast took.
 
     def to_state(self) -> State:
         settings = {k: v for k, v in vars(self).items() if k not in ("live", "awaited")}
@@ -82,7 +95,7 @@ def update(
 
     Args:
         state: A file on the driver: one that this or `driftcal replay --id` saved, or a new one.
-        forecasts: Must hold all forecasts from one window before the previous update on.
+        forecasts: Must hold all forecasts from two windows before the previous update on.
         outcomes: Their outcomes. With no `outcome` column, it lists the positives.
         as_of: Take what was known before this moment. By default, take all.
         publish: A folder on the driver for the numbered map, as JSON and as SQL.
@@ -95,15 +108,14 @@ def update(
     path, moment = local_path(state), moments.moment_of(as_of)
     folder = None if publish is None else local_path(publish)
     checks.check_choice(dialect, "dialect", list(DIALECTS))
-    new = (
-        None
-        if window is None
-        else LiveCalibrator(window, unreported=unreported, keep_rate=keep_rate)
-    )
+    settings = {"window": window, "unreported": unreported, "keep_rate": keep_rate}
     with locked(path):
-        checkpoint, named = _opened(path, new, Columns.of(**columns) if columns else None)
-        live = _carry_on(checkpoint, Tables(forecasts, outcomes, named), named, moment)
+        checkpoint, named, last = _opened(path, settings, columns)
+        tables = Tables(forecasts, outcomes, named, last.window.total_seconds())
+        known = last.findings()
+        live = _carry_on(checkpoint, tables, moment)
         if live:
+            doubts.warn_of_findings(live, known)
             save_noted(live, path, named, checkpoint.to_state())
         saved: LiveCalibrator = live or load_noted(path).content
         if folder:
@@ -112,19 +124,23 @@ def update(
 
 
 def _opened(
-    path: Path, new: LiveCalibrator | None, given: Columns | None
-) -> tuple[_Checkpoint, Columns]:
+    path: Path, settings: dict[str, Any], names: dict[str, Any]
+) -> tuple[_Checkpoint, Columns, LiveCalibrator]:
+    """The checkpoint, the columns, and the calibrator as the last update left it."""
     nothing = {name: np.empty(0, kind) for name, kind in _AWAITED.items()}
+    if lacking := [n for n in (*_UNSUPPORTED, *_SPELLINGS) if names.get(n) not in (None, [], ())]:
+        raise ValueError(f"on Spark, update does not take {lacking[0]}")
     if not path.exists():
-        if not (new and given and given.id and given.outcome_time):
+        required = ("id", "score", "time", "outcome_time")
+        if settings["window"] is None or not all(map(names.get, required)):
             raise ValueError(f"{path} is new, so it needs window, id, score, time and outcome_time")
-        checkpoint, columns = _Checkpoint(new, nothing), given
+        live, columns = LiveCalibrator(**settings), Columns.of(**names)
+        checkpoint = _Checkpoint(live, nothing)
     else:
         live, _, noted, updates = load_noted(path)
         if noted is None or updates is None:
             raise ValueError(f"{path} was saved neither by update nor by a replay with ids")
-        settings = [(c.window, c.unreported, c.keep_rate) for c in (live, new or live)]
-        if settings[0] != settings[1] or given not in (None, noted):
+        if not _agrees(live, settings) or Columns.of(**vars(noted) | names) != noted:
             raise ValueError(
                 f"{path} has other columns or settings: leave them out, to use its own"
             )
@@ -141,43 +157,52 @@ def _opened(
     if lacking or columns.scale != "probabilities" or len(columns.score) > 1:
         what = lacking[0] if lacking else "any score but one column of probabilities"
         raise ValueError(f"on Spark, update does not take {what}")
-    if not columns.outcome and checkpoint.live.unreported != "negative":
+    if not columns.outcome and live.unreported != "negative":
         raise ValueError(
             'name the outcome column, or say unreported="negative" if it lists positives'
         )
-    return checkpoint, columns
+    return checkpoint, columns, live
 
 
-def _carry_on(
-    checkpoint: _Checkpoint, tables: Tables, columns: Columns, end: float
-) -> LiveCalibrator | None:
+def _agrees(live: LiveCalibrator, settings: dict[str, Any]) -> bool:
+    """With no window, a setting that has its default was left out."""
+    own = live.unreported, live.keep_rate
+    given = settings["unreported"], settings["keep_rate"]
+    if settings["window"] is None:
+        return given[0] in (own[0], "ignore") and given[1] in (own[1], 1)
+    return as_duration(settings["window"]) == live.window and given == own
+
+
+def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibrator | None:
     """Move the checkpoint on, and return the calibrator as of `end`; or None if nothing is new."""
-    window = checkpoint.live.window.total_seconds()
+    window, period = tables.window, period_of(tables.window)
     start, before = (-math.inf if t is None else t for t in (checkpoint.time, checkpoint.as_of))
-    moments.check_moment(end, before, has_dates=False)
+    moments.check_moment(end, before, tables.time.has_dates)
     if end == math.inf:
         end = tables.latest(time.time()) + 1e-6
-    end, period = max(end, before), period_of(window)
-    groups = tables.groups(start, end, window) if end > -math.inf else ()
-    if not len(groups) and checkpoint.as_of is None:
+    end = max(end, before)
+    since = min(start, before - window, start if checkpoint.since is None else checkpoint.since)
+    groups = groups_of(tables, since, start, before, end) if end > -math.inf else None
+    if groups is None or (checkpoint.as_of is None and not groups.of().count()):
         raise ValueError("forecasts has no rows with a score from before as_of")
-    events: Any = as_events(groups, columns, end, window)
-    if end == before and _counts(events) == (checkpoint.n_open, checkpoint.n_heard):
+    _require_the_open_window(checkpoint, groups, since)
+    if end == before and _counts(groups.of()) == (checkpoint.n_open, checkpoint.n_heard):
         return None
+    _warn_of_doubts(checkpoint, groups, tables, end)
+
+    events: Any = as_events(groups.of(), tables.columns)
     events = replace(events, ids=_FIRST_ID - checkpoint.n_groups - np.arange(len(events)))
     earlier = [_answers(**checkpoint.awaited)]
     if checkpoint.replayed_until is not None and start < checkpoint.replayed_until + window:
-        rows = tables.answers(checkpoint.replayed_until, start, end, window)
+        rows = tables.answers(checkpoint.replayed_until, start, end)
         ids = as_live_ids(rows["id"].combine_chunks(), checkpoint.id_kind or "")
         earlier.append(_answers(ids, *(rows[name].to_numpy() for name in ("t", "y", "heard"))))
-    _require_the_open_window(checkpoint, events)
-    _warn_of_unmatched(tables, [events, *earlier], max(start, before // period * period), end)
-
     cut = max(start, (end - window) // period * period)
     closed = events[: np.searchsorted(events.times, cut)]
-    _play(checkpoint.live, closed, earlier, start, cut)
+    size = max(DEFAULT_BATCH_SIZE, (len(events) - len(closed)) // _BATCHES_PER_WINDOW)
+    _play(checkpoint.live, closed, earlier, (start, cut), size)
     live = copy.deepcopy(checkpoint.live)
-    _play(live, events[len(closed) :], [*earlier, closed], cut, end)
+    _play(live, events[len(closed) :], [*earlier, closed], (cut, end), size)
 
     both = {n: np.append(getattr(earlier[0], n), getattr(closed, n)) for n in _AWAITED}
     checkpoint.awaited = {
@@ -185,25 +210,80 @@ def _carry_on(
     }
     checkpoint.as_of, checkpoint.time = end, cut
     checkpoint.n_groups += len(closed)
-    checkpoint.n_open, checkpoint.n_heard = _counts(events[len(closed) :])
+    still_open = groups.where(groups["min_t"] >= cut)
+    checkpoint.n_open, checkpoint.n_heard = _counts(still_open.of())
+    checkpoint.since = float(np.nanmin(still_open["min_previous"], initial=cut))
+    checkpoint.n_spent = None if cut % period else _spent(groups, cut).count()
     return live
 
 
-def _counts(events: Any) -> tuple[int, int]:
+def _counts(groups: Groups) -> tuple[int, int]:
     """How many forecasts some groups stand for, and how many outcomes."""
-    return round(events.weights.sum()), round(events.weights[~np.isnan(events.outcomes)].sum())
+    return groups.count(), groups.where(~np.isnan(groups["y"])).count()
 
 
-def _require_the_open_window(checkpoint: _Checkpoint, events: Any) -> None:
+def _spent(groups: Groups, cut: float) -> Groups:
+    """First outcomes from `cut` on, which belong to no forecast from then on."""
+    is_first = ~np.isin(groups["cell"], [Fate.DUPLICATE, Fate.CONTRADICTING])
+    return groups.where(is_first & (groups["min_heard"] >= cut) & ~(groups["min_t"] >= cut))
+
+
+def _require_the_open_window(checkpoint: _Checkpoint, groups: Groups, since: float) -> None:
     """A caller who passes only the last night would wipe out the rest of the open window."""
-    period = period_of(checkpoint.live.window.total_seconds())
-    found = events.weights[events.times < (checkpoint.as_of or 0) + period / 2].sum()
+    taken = groups.of()
+    if checkpoint.since is None:  # Such a checkpoint has counted repeats too.
+        taken = groups.where(groups["min_t"] >= (checkpoint.time or -math.inf))
+    found = taken.count() - taken.count("new")
+    advice = f"it must hold all since {moments.describe(max(since, 0), True)}"
+    lack = (
+        f"forecasts has {found:,} of the {checkpoint.n_open:,} rows that were open at the last "
+        f"update: {advice}"
+    )
     if found < _LEAST_SHARE * checkpoint.n_open:
-        raise ValueError(
-            f"forecasts has {found:,.0f} of the {checkpoint.n_open:,.0f} rows that were open at "
-            "the last update: "
-            f"it must hold all since {moments.describe(checkpoint.time or 0, True)}"
+        raise ValueError(lack)
+    if found < checkpoint.n_open:
+        warnings.warn(lack, stacklevel=4)
+    is_repeated = checkpoint.since is not None and checkpoint.since < (checkpoint.time or 0)
+    if is_repeated and not groups.of(Fate.EARLIER).count():
+        raise ValueError(f"forecasts lacks the earlier uses of some open ids: {advice}")
+
+
+def _warn_of_doubts(checkpoint: _Checkpoint, groups: Groups, tables: Tables, end: float) -> None:
+    """Of rows that are new since the last update, in the words of one machine where they fit."""
+    learned, untimed = groups.of(), groups.of(Fate.UNTIMED)
+    unmatched = groups.of(Fate.UNMATCHED).count("newly_heard")
+    total = unmatched + (
+        learned.count("newly_heard") + groups.of(Fate.EARLIER).count("newly_heard")
+    )
+    if doubts.are_many(unmatched, total):
+        warnings.warn(
+            f"{unmatched:,} of {total:,} new outcomes match no forecast whose window was open: "
+            "check the ids and the window",
+            stacklevel=4,
         )
+    if early := learned.count("early"):
+        warnings.warn(
+            f"outcomes timed before their own forecasts: {early:,}. Each counts, which is wrong "
+            "if it belongs to an earlier use of the same id",
+            stacklevel=4,
+        )
+    doubts.warn_of_repeats(
+        learned.count("new"),
+        groups.of(Fate.REPEATED).count("new"),
+        groups.of(Fate.CONTRADICTING).count("newly_heard"),
+    )
+    is_negative = checkpoint.live.unreported == "negative"
+    doubts.warn_of_untimed(untimed.where((untimed["y"] > 0) | (not is_negative)).count())
+    if checkpoint.time is None or checkpoint.as_of is None:
+        return
+    if checkpoint.n_spent is not None:
+        spent = _spent(groups, checkpoint.time)
+        doubts.warn_of_lost(spent.count() - spent.count("newly_heard") - checkpoint.n_spent)
+    for table, time_of, new in (("forecasts", "t", "new"), ("outcomes", "heard", "newly_heard")):
+        own = groups.where(~np.isnan(groups[f"min_{time_of}"]))
+        if own.count() and not own.count(new):
+            span = float(own[f"min_{time_of}"].min()), checkpoint.as_of, end
+            doubts.warn_of_silence(table, own.count(), *span, tables.time.has_dates)
 
 
 def _answers(
@@ -214,31 +294,19 @@ def _answers(
 
 
 def _play(
-    live: LiveCalibrator, new: Events, earlier: list[Events], start: float, end: float
+    live: LiveCalibrator, new: Events, earlier: list[Events], span: tuple[float, float], size: int
 ) -> None:
-    """Tell a calibrator what happened between two moments."""
+    """Tell a calibrator what happened between two moments, in batches of a size."""
+    start, end = span
 
     def heard(events: Any) -> Any:
         is_heard = (events.outcome_times >= start) & (events.outcome_times < end)
         return replace(events, outcomes=np.where(is_heard, events.outcomes, np.nan))
 
-    plan = Plan(_BATCH_SIZE, 0, live.window.total_seconds(), live.unreported)
+    plan = Plan(size, 0, live.window.total_seconds(), live.unreported)
     player = LivePlayer(live, plan, Survey(has_times=True, has_outcome_times=True, end=end))
     for events in earlier:
         player.expect(heard(events))
     if len(new):
         player.play(heard(new))
     player.finish()
-
-
-def _warn_of_unmatched(tables: Tables, runs: list[Any], start: float, end: float) -> None:
-    matched = sum(
-        np.sum((run.outcome_times >= start) * (1 if run.weights is None else run.weights))
-        for run in runs
-    )
-    if matched < (total := tables.n_outcomes(start, end)) / 2:
-        warnings.warn(
-            f"only about {matched:,.0f} of {total:,} new outcomes match a forecast whose window "
-            "was open: check the ids and the window",
-            stacklevel=4,
-        )
