@@ -43,13 +43,14 @@ def as_events(groups: Groups, columns: Columns) -> Events:
     for k, name in enumerate(columns.number):
         context[name] = _drawn(groups[f"number{k}"][own], groups.quantiles[k], rng)
     times, observed = spread("t"), groups["observed"][own] == 1 if columns.observed else None
+    is_heard = observed is None or observed  # A blocked forecast awaits nothing.
     events = Events(
         rows=own,
         scores=np.clip(groups["p"], 0, 1)[own],
-        outcomes=np.where(observed is None or observed, groups["y"][own], np.nan),
+        outcomes=np.where(is_heard, groups["y"][own], np.nan),
         weights=weights,
         times=times,
-        outcome_times=spread("heard"),
+        outcome_times=np.where(is_heard, spread("heard"), np.nan),
         segments=names("segment", columns.segment),
         models=names("model", columns.model),
         sampling_weights=groups["w"][own] if "w" in groups.table.column_names else None,
