@@ -31,7 +31,7 @@ class Traffic:
                 else rng.integers(5 * 2**k, size=BATCH).astype(str)
                 for k in range(columns)
             }
-            for _ in range(64)
+            for _ in range(61)  # Out of step with the outcomes, or context would foretell them.
         ]
 
     def ids(self, second: int) -> np.ndarray:
@@ -42,7 +42,7 @@ class Traffic:
 
         def step(now: int, then: int) -> None:
             segment = self.rng.integers(self.n_segments, size=BATCH) if self.n_segments else None
-            ids, p, context = self.ids(now), self.scores[now % 64], self.contexts[now % 64]
+            ids, p, context = self.ids(now), self.scores[now % 64], self.contexts[now % 61]
             live.issue(ids, p, time=now, segment=segment, context=context)
             if then >= 0:
                 live.resolve(self.ids(then), self.outcomes[then % 64], time=now)

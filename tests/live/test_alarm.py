@@ -6,8 +6,8 @@ from scipy.special import expit, logit
 
 import driftcal
 from benchmarks.live_scenarios import HOUR, Scenario, live_hours, simulate
-from driftcal.live.clock import SECOND
 from driftcal.live.monitor.alarm import Alarm
+from driftcal.live.times import SECOND
 
 
 def watch(alarm, truth_of, n=20_000, start=0, seed=0):

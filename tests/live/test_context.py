@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 import driftcal
 from driftcal import FrozenMap, LiveCalibrator
+from driftcal.live.model import effects
 from tests.live.helpers import saved_bytes
 from tests.live.world import World
 
@@ -24,8 +25,8 @@ def shop():
     )
     amount = np.where(rng.random(n) < 0.1, np.nan, size)
     world.context, world.model = {"country": country, "amount": amount}, model
-    effects = 0.5 * (country == "US") + np.where(np.isnan(amount), -1, 0.6 * abs(size))
-    world.shift(effects + 0.7 * ((country == "FR") & (model == 1)))
+    shift = 0.5 * (country == "US") + np.where(np.isnan(amount), -1, 0.6 * abs(size))
+    world.shift(shift + 0.7 * ((country == "FR") & (model == 1)))
     world.forecasts = world.play(context=world.context, model=model)
     return world
 
@@ -178,3 +179,16 @@ def test_a_full_column_says_so_and_makes_room_as_values_fall_out_of_use():
         assert step or live.status().full_columns == ["segment"]
     assert len(live.segments()) <= 40
     assert "45" in live.segments()
+
+
+@pytest.mark.parametrize(
+    ("observed", "expected", "low", "high"),
+    [(400, 200, 0.6, 0.8), (160, 200, -0.25, -0.15), (300, 0.5, 2, 3)],
+)
+def test_a_recent_effect_is_near_the_log_ratio_and_bounded(observed, expected, low, high):
+    """In the last row, a cell's positives have come before its forecasts fell due."""
+    sums, priors = np.zeros((2, 1, effects.N_SUMS)), np.zeros(1, effects.PRIOR)
+    sums[1, 0, effects.RECENT_SUMS :] = np.repeat([observed - expected, expected], 4)
+    priors["feature"] = 1
+    terms = effects.terms_of(np.ones((1, 1), np.int32), sums, priors, 0.0, np.ones(5))
+    assert ((low < terms.features[0, 0, 1:]) & (terms.features[0, 0, 1:] < high)).all()

@@ -10,7 +10,7 @@ from driftcal.cli import display, options
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.methods import NAMES
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan
-from driftcal.live.clock import as_duration
+from driftcal.live.times import as_duration
 from driftcal.tables.columns import Columns
 
 

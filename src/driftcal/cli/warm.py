@@ -40,6 +40,7 @@ def _use_calibrators(inputs: Inputs, scores: Floats) -> None:
             calibrator.learn_tally(driftcal.Tally.of(scores, outcomes))
         if isinstance(calibrator, driftcal.MWUCalibrator):
             calibrator.update(0.5, 1)
+            calibrator.update(scores, outcomes)
             calibrator.get_bucket_errors(scores, outcomes)
 
 

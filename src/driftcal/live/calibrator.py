@@ -21,17 +21,6 @@ from driftcal.core.names import UNNAMED, as_names
 from driftcal.core.state import Saveable, State, restore, state_of
 from driftcal.core.types import Floats, Inputs
 from driftcal.live import arguments, format_1, recording
-from driftcal.live.clock import (
-    MICROSECOND,
-    SECOND,
-    Duration,
-    Times,
-    as_duration,
-    as_instant,
-    as_instants,
-    as_windows,
-    in_seconds,
-)
 from driftcal.live.ids import as_keys
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts
@@ -50,6 +39,17 @@ from driftcal.live.status import (
     SegmentStatus,
 )
 from driftcal.live.stream import Stream
+from driftcal.live.times import (
+    MICROSECOND,
+    SECOND,
+    Duration,
+    Times,
+    as_duration,
+    as_instant,
+    as_instants,
+    as_windows,
+    in_seconds,
+)
 from driftcal.metrics import RunningSummary
 
 _UNKNOWN_COLUMNS = 0

@@ -3,13 +3,13 @@
 import numpy as np
 
 from driftcal.core.types import Floats, Ints
-from driftcal.live.clock import Times
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts, Verdicts
 from driftcal.live.ledger.rows import SETTLED, SILENT
 from driftcal.live.signs import Sign
 from driftcal.live.status import ACCEPTED, REVISED, UNKNOWN
 from driftcal.live.stream import Stream
+from driftcal.live.times import Times
 
 _NO_TIMES: Ints = np.empty(0, np.int64)
 

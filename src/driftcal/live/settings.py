@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from driftcal.core import checks
 from driftcal.core.types import Inputs
-from driftcal.live.clock import MAX_SECONDS, SECOND
+from driftcal.live.times import MAX_SECONDS, SECOND
 
 Unreported = Literal["ignore", "negative"]
 

@@ -3,11 +3,11 @@
 import warnings
 from enum import Enum, auto
 
-from driftcal.live.clock import MICROSECOND, SECOND, Times
 from driftcal.live.monitor.outcomes import LATE_SHARE
 from driftcal.live.settings import MAX_VERSIONS
 from driftcal.live.status import LateOutcomesWarning
 from driftcal.live.stream import Stream
+from driftcal.live.times import MICROSECOND, SECOND, Times
 
 
 class Sign(Enum):

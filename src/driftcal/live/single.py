@@ -13,13 +13,13 @@ from driftcal.core.checks import UNWEIGHTED
 from driftcal.core.context import MAX_NAME_LENGTH, SEGMENT, read_row
 from driftcal.core.names import UNNAMED
 from driftcal.live import recording
-from driftcal.live.clock import Times, as_instant
 from driftcal.live.ids import write_key
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import Forecasts
 from driftcal.live.signs import Sign
 from driftcal.live.status import LONE_RESOLUTIONS, Resolution
 from driftcal.live.stream import Stream
+from driftcal.live.times import Times, as_instant
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _TIMES = (float, int, np.integer, datetime)
@@ -47,13 +47,14 @@ class Single:
             if type(segment) is not str or len(segment) > MAX_NAME_LENGTH or SEGMENT in row:
                 return None
             row[SEGMENT] = segment
-        if version is None or not row.keys() <= vocabulary.kinds.keys():
+        if version is None or (row and not row.keys() <= vocabulary.kinds.keys()):
             return None
         ledger.reserve(1)
         stream.advance(instant)
-        if self._context.size != len(vocabulary.kinds):
-            self._context = np.zeros((1, len(vocabulary.kinds)))
-        vocabulary.encode_row(row, self._context)
+        if n_columns := len(vocabulary.kinds):
+            if self._context.size != n_columns:
+                self._context = np.zeros((1, n_columns))
+            vocabulary.encode_row(row, self._context)
         versions.use_again(version, ledger.clock.now)
         self._scores[0, 0], end = p, ledger.table.end
         served = stream.model.forecast(version, self._scores, self._context, slice(end, end + 1))

@@ -3,8 +3,8 @@
     issue, resolve, decide -> ledger -> evidence -> model -> forecasts
                                             '-----> monitor
 
-A call writes only to the ledger. The rest catches up in `refresh`: once a period, and whenever
-enough outcomes have come to be worth hearing.
+A call writes only to the ledger. The rest catches up in `refresh`: once a period or an hour, and
+whenever enough outcomes have come to be worth hearing.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,6 @@ from driftcal.core.maps import SoftmaxMap
 from driftcal.core.state import State
 from driftcal.core.types import Floats
 from driftcal.live.classes import with_odds_scaled
-from driftcal.live.clock import SECOND, in_seconds
 from driftcal.live.evidence.cells import Cells
 from driftcal.live.evidence.cohorts import Cohorts
 from driftcal.live.evidence.instalments import Instalment, Instalments
@@ -34,11 +33,13 @@ from driftcal.live.monitor.survey import Survey
 from driftcal.live.settings import Settings
 from driftcal.live.status import LiveStatus
 from driftcal.live.stored import Stored
+from driftcal.live.times import SECOND, in_seconds
 
-# Rows are settled in lessons of about a 32nd of a window's worth, within these sizes.
-_LESSONS_PER_WINDOW = 32
+# Rows are settled in lessons of about a 16th of a window's worth, within these sizes.
+_LESSONS_PER_WINDOW = 16
 _SMALLEST_LESSON, _LARGEST_LESSON = 32, 16_384
 _LONGEST_WAIT = 1 / 16  # In windows.
+_AFFORDABLE = 3600 * SECOND  # Work that is this far apart costs nothing, however long the window.
 _MOST_AT_ONCE = 2**18
 _MOST_UNCOUNTED = 2**14
 _NEWS_WORTH_HEARING = 1 / 128  # New reports, as a share of those in open windows.
@@ -70,7 +71,9 @@ class Stream(Stored):
         self.survey = Survey(sources, self.monitor, settings)
         self.refreshed = self.taught = UNSET
         self.longest_window = np.array([settings.window])
-        self.n_reports, self.enough_reports, self._period = 0, 1, settings.period
+        self.n_reports, self.enough_reports = 0, 1
+        # With no reports there is no hurry: they may be in the next call.
+        self._wait, self._silent_wait = min(settings.period, _AFFORDABLE), 2 * settings.period
 
     def encode(self, context: Mapping[str, Values], rows: int) -> Floats:
         """Context as the ledger holds it. New columns and values are taken on."""
@@ -86,8 +89,8 @@ class Stream(Stored):
             clock.move_to(time)
             self.ledger.close()
         self.n_reports += n_reports
-        # With no reports there is no hurry: they may be in the next call.
-        is_time = clock.now - self.refreshed >= self._period * (1 if self.n_reports else 2)
+        wait = self._wait if self.n_reports else self._silent_wait
+        is_time = clock.now - self.refreshed >= wait
         is_news = self.n_reports >= self.enough_reports
         if is_time or is_news or flush or self.ledger.n_uncounted > _MOST_UNCOUNTED:
             self.refresh(flush)
@@ -252,7 +255,7 @@ class Stream(Stored):
     def _is_lesson_due(self, now: int, backlog: int, flush: bool) -> bool:
         n_open = self.ledger.n_open
         size = min(max(n_open // _LESSONS_PER_WINDOW, _SMALLEST_LESSON), _LARGEST_LESSON, n_open)
-        has_waited = now - self.taught >= _LONGEST_WAIT * self.settings.window
+        has_waited = now - self.taught >= min(_LONGEST_WAIT * self.settings.window, _AFFORDABLE)
         return flush or has_waited or backlog >= max(size, 1)
 
     def _settle(self, is_ripe: Any, n_ripe: int) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
-from driftcal.live.clock import SECOND, as_duration, as_instant
 from driftcal.live.ledger.vocabulary import MAX_COLUMNS
+from driftcal.live.times import SECOND, as_duration, as_instant
 from driftcal.serve.limits import MAX_SECONDS_AHEAD, Refusal
 from driftcal.serve.parsing import Batch
 from driftcal.serve.schemas import (

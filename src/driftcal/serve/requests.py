@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Path, Query, Request, Response
 from pydantic_core import to_json
 
-from driftcal.live.clock import MAX_SECONDS
+from driftcal.live.times import MAX_SECONDS
 from driftcal.serve.events import seconds_of
 from driftcal.serve.limits import MAX_BODY_BYTES, STREAM_NAME, Refusal
 from driftcal.serve.schemas import ADVICE

@@ -10,7 +10,7 @@ import numpy as np
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.plan import Plan, Unreported
 from driftcal.evaluate.replaying.replay import Methods
-from driftcal.live.clock import Duration, as_duration
+from driftcal.live.times import Duration, as_duration
 from driftcal.tables.backtest import Backtest, TableReplay
 from driftcal.tables.columns import Columns
 from driftcal.tables.database import Database

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from driftcal.live.clock import MAX_SECONDS, SECOND, as_instant
+from driftcal.live.times import MAX_SECONDS, SECOND, as_instant
 
 _CLOCK_SKEW = 86_400
 _YEAR_10000 = 253_402_300_799

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from driftcal.core import checks
 from driftcal.core.types import Floats
 from driftcal.evaluate.replaying.log import Events
-from driftcal.live.clock import as_duration
+from driftcal.live.times import as_duration
 from driftcal.tables.columns import Columns
 from driftcal.tables.files.table import Part
 from driftcal.tables.values import outcomes

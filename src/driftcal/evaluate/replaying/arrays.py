@@ -10,8 +10,9 @@ from driftcal.core import checks, names
 from driftcal.core.context import MISSING_NUMBER, read_context
 from driftcal.core.types import Floats, Inputs
 from driftcal.evaluate.replaying.log import EpochWatch, Events, Names, Survey
-from driftcal.live import arguments, clock
+from driftcal.live import arguments
 from driftcal.live.ids import as_keys
+from driftcal.live.times import MAX_SECONDS, SECOND, as_instants, as_windows
 
 
 def events_of(
@@ -88,7 +89,7 @@ def _seconds(
     filled = np.where(is_missing, first if is_dated else 0, values)
     if is_dated:
         try:
-            seconds = clock.as_instants(filled, rows)[0] / clock.SECOND
+            seconds = as_instants(filled, rows)[0] / SECOND
         except (TypeError, ValueError) as error:
             raise type(error)(name + str(error).removeprefix("time")) from None
     else:
@@ -148,9 +149,9 @@ def _live_columns(
     if context is not None:
         columns["context"] = _context(context, rows)
     if row_window is not None:
-        unset = int(clock.MAX_SECONDS * clock.SECOND)
-        windows = np.broadcast_to(clock.as_windows(row_window, rows, unset), rows)
-        columns["windows"] = np.where(windows == unset, np.nan, windows / clock.SECOND)
+        unset = int(MAX_SECONDS * SECOND)
+        windows = np.broadcast_to(as_windows(row_window, rows, unset), rows)
+        columns["windows"] = np.where(windows == unset, np.nan, windows / SECOND)
     if sampling_weight is not None:
         columns["sampling_weights"] = arguments.weights(sampling_weight, rows, "sampling_weight", 1)
     if observed is not None or propensity is not None:

@@ -11,7 +11,7 @@ from driftcal.core import checks
 from driftcal.core.types import Ints
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
-from driftcal.live.clock import MAX_SECONDS
+from driftcal.live.times import MAX_SECONDS
 
 Unreported = Literal["ignore", "negative"]
 

@@ -19,7 +19,7 @@ from driftcal.evaluate.replaying.engine import Replay
 from driftcal.evaluate.replaying.methods import methods_named, name_of
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
 from driftcal.live import Finding, LiveCalibrator
-from driftcal.live.clock import Duration, as_duration
+from driftcal.live.times import Duration, as_duration
 
 Methods = str | Calibrator | Sequence[str | Calibrator] | Mapping[str, Calibrator]
 

@@ -16,7 +16,7 @@ from driftcal.integrations.spark.columns import doubles_of, keys_of
 from driftcal.integrations.spark.joining import Tables
 from driftcal.integrations.sql import spark_grid
 from driftcal.live.arguments import LEAST_PROPENSITY
-from driftcal.live.clock import MAX_SECONDS
+from driftcal.live.times import MAX_SECONDS
 
 MAX_GROUPS = 2_000_000
 _PERIODS_PER_WINDOW = 32

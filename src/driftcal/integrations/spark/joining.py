@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame, Window, types
 from pyspark.sql import functions as F
 
 from driftcal.integrations.spark.columns import column_of, doubles_of, keys_of, type_of
-from driftcal.live.clock import MAX_SECONDS
+from driftcal.live.times import MAX_SECONDS
 from driftcal.tables.columns import Columns
 
 

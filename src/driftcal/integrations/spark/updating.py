@@ -27,7 +27,7 @@ from driftcal.integrations.spark.spreading import as_events
 from driftcal.integrations.spark.streaming import local_path
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
-from driftcal.live.clock import Duration, as_duration
+from driftcal.live.times import Duration, as_duration
 from driftcal.tables import doubts, moments
 from driftcal.tables.columns import Columns
 from driftcal.tables.publishing import publish_map

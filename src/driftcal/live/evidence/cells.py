@@ -66,7 +66,7 @@ class Cells(Stored):
         self.events: Floats = self.table.column("events", float)
         self.table.end = NO_CELL + 1
         self.n_rows, self.next_review = 0, _FEWEST_TO_CUT
-        self._index = _index_for(self.keys[:1], self.table.capacity)
+        self._reindex(self.table.capacity)
 
     def add_columns(self) -> None:
         """Give the vocabulary's new columns their axes and groups."""
@@ -102,8 +102,10 @@ class Cells(Stored):
         `groups` may be a copy of the groups in which fewer are on.
         """
         groups = self.groups if groups is None else groups
-        found = np.empty((len(context), len(groups)), np.int32)
-        n_absent = _find(found, self._index, self.keys, self.axes, groups, context, versions, SALT)
+        found = np.zeros((len(context), len(groups)), np.int32)
+        n_absent = _find(
+            found, self._by_code, self._index, self.keys, self.axes, groups, context, versions, SALT
+        )
         if admit and n_absent:
             self._admit(found, groups, context, versions)
         return found
@@ -118,7 +120,7 @@ class Cells(Stored):
             if row == len(context):
                 return
             wanted = min(2 * table.capacity + len(groups), self._limit)
-            self._index = _index_for(self.keys[: table.end], wanted)
+            self._reindex(wanted)
             table.resize(wanted)
 
     def of(self, rows: Ints, admit: bool = False) -> CellsOfRows:
@@ -164,7 +166,7 @@ class Cells(Stored):
         wanted[NO_CELL] = True
         if not wanted.all():
             self.table.keep(wanted)
-            self._reindex()
+            self._reindex(self.table.capacity)
 
     def _choose_pairs(self, n_versions: int) -> None:
         categories = self._vocabulary.categories
@@ -198,12 +200,15 @@ class Cells(Stored):
         self._vocabulary.categories[name] = category.without(stale)
         return stale
 
-    def _reindex(self) -> None:
-        self._index = _index_for(self.keys[: self.table.end], self.table.capacity)
+    def _reindex(self, capacity: int) -> None:
+        self._index = _index_for(self.keys[: self.table.end], capacity)
+        # The cells of single axes, as they are found. It is far smaller than the index and keys.
+        n_codes = min(capacity, self._vocabulary.max_values + _FINE)
+        self._by_code = np.zeros((len(self.axes), n_codes), np.int32)
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._reindex()
+        self._reindex(self.table.capacity)
         require_between(self.axes["column"][1:], 0, self._ledger.context.shape[1] - 1, "an axis")
         require_between(self.axes["n_edges"], -1, _FINE - 1, "an axis")
         require_between(self.groups["first"], 0, len(self.axes) - 1, "a group")
@@ -289,6 +294,7 @@ def _key_of(group: int, first: int, second: int) -> int:
 @kernel
 def _find(
     found: CellsOfRows,
+    by_code: CellsOfRows,
     index: CellsOfRows,
     keys: Ints,
     axes: Records,
@@ -306,12 +312,17 @@ def _find(
             for i in range(n_rows):
                 codes[axis, i] = _code_of(axes[axis], context, versions, start + i)
         for g in range(groups.size):
-            first, second, is_on = groups[g]["first"], groups[g]["second"], groups[g]["is_on"]
-            for i in range(n_rows):
-                cell, key = NO_CELL, _key_of(g, codes[first, i], codes[second, i])
-                if is_on and key >= 0:
+            first, second = groups[g]["first"], groups[g]["second"]
+            n_direct = by_code.shape[1] if second < 0 and first < len(by_code) else 0
+            for i in range(n_rows if groups[g]["is_on"] else 0):
+                code = codes[first, i]
+                cell = by_code[first, code] if 0 <= code < n_direct else NO_CELL
+                key = _key_of(g, code, codes[second, i])
+                if cell == NO_CELL and key >= 0:
                     cell = index[_entry_of(index, keys, key, salt)]
                     n_absent += cell == NO_CELL
+                    if code < n_direct:
+                        by_code[first, code] = cell
                 found[start + i, g] = cell
     return n_absent
 

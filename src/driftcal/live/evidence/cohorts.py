@@ -336,20 +336,24 @@ def _settle(
     first: int,
     stop: int,
 ) -> int:
-    n_taken, room = 0, taken.size - cursors[0]["due"]  # For rows that are still open.
+    """The scan ends once it has met all that it came for."""
+    n_taken, n_ripe = 0, taken.size - cursors[0]["due"]
     while cursors[0]["unsettled"] < stop and rows[cursors[0]["unsettled"]]["flags"] & SETTLED:
         cursors[0]["unsettled"] += 1
     for position in range(max(first, cursors[0]["unsettled"]), stop):
-        if n_taken == taken.size:
+        if not (n_ripe or cursors[0]["due"]):
             break
-        row = rows[position]
+        row, slot = rows[position], slot_of[position]
+        if not (cursors[0]["due"] or (is_ripe[slot] and cohorts[slot]["unsettled"])):
+            continue
         if row["flags"] & SETTLED:
             continue
-        slot, is_closed = slot_of[position], row["flags"] & CLOSED
-        if is_closed or (room and is_ripe[slot] and row["outcome"] != SILENT):
+        is_closed, has_outcome = row["flags"] & CLOSED, row["outcome"] != SILENT
+        is_wanted = n_ripe > 0 and is_ripe[slot] and (has_outcome or not row["propensity"])
+        n_ripe -= is_wanted
+        if is_closed or (is_wanted and has_outcome):
             row["flags"] |= SETTLED
             cohorts[slot]["unsettled"] -= 1
             cursors[0]["due"] -= is_closed
-            room -= not is_closed
             taken[n_taken], n_taken = position, n_taken + 1
     return n_taken

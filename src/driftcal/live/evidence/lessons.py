@@ -22,17 +22,22 @@ class Lesson(NamedTuple):
     weights: Floats  # How many events each stands for, or `UNWEIGHTED`.
     n_dropped: int  # Rows that had no outcome, and so are not here.
     skipped: Ints  # Rows that could not have been heard.
+    times: Ints
+    versions: Ints
 
 
 def lesson_of(ledger: Ledger, rows: Ints, is_unheard: Any, silence_is_negative: bool) -> Lesson:
     """The settled rows that count. `is_unheard` marks those that closed behind the feed."""
-    kept, skipped = np.empty((2, rows.size), np.int64)
+    kept, skipped, times, versions = np.empty((4, rows.size), np.int64)
     outcomes, weights = np.empty((2, rows.size))
     n, n_skipped, n_dropped, is_weighted = _sort_out(
         kept, outcomes, weights, skipped, ledger.rows, rows, is_unheard, silence_is_negative
     )
+    _describe(times, versions, ledger.rows, kept[:n])
     weights = weights[:n] if is_weighted else UNWEIGHTED
-    return Lesson(kept[:n], outcomes[:n], weights, n_dropped, skipped[:n_skipped])
+    return Lesson(
+        kept[:n], outcomes[:n], weights, n_dropped, skipped[:n_skipped], times[:n], versions[:n]
+    )
 
 
 @with_fixed_types
@@ -61,6 +66,13 @@ def _sort_out(
             is_weighted |= weights[n] != 1.0 or row["sampling_weight"] != 1.0
             n += 1
     return n, n_skipped, n_dropped, is_weighted
+
+
+@with_fixed_types
+@loop_kernel
+def _describe(times: Ints, versions: Ints, rows: Records, positions: Ints) -> None:
+    for i, position in enumerate(positions):
+        times[i], versions[i] = rows[position]["time"], rows[position]["version"]
 
 
 def worth_of_all(cohorts: Cohorts) -> float:

@@ -6,9 +6,9 @@ import numpy as np
 
 from driftcal.core.state import State
 from driftcal.core.types import Ints
-from driftcal.live.clock import MAX_SECONDS, SECOND
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.stored import Stored, require_between
+from driftcal.live.times import MAX_SECONDS, SECOND
 
 UNSET = -NEVER
 

@@ -121,7 +121,8 @@ class Ledger(Stored):
         if stop - start <= most:
             return np.arange(start, stop)
         # A fixed stride would fall in step with rows that take turns.
-        places = np.arange(most) + np.arange(turn, turn + most) * GOLDEN_RATIO % 1
+        turns = np.arange(turn, turn + most) * GOLDEN_RATIO
+        places = np.arange(most) + (turns - np.floor(turns))
         return start + (places * ((stop - start) / most)).astype(np.int64)
 
     def widen(self, n_columns: int) -> None:

@@ -10,7 +10,10 @@ column's falls to nothing. A single column also has a slope in the forecast's lo
 
 The same sums, fading at a few memories, give what the cell has lately done beyond that:
 
-    recent = (S - I·w·θ) / (I + λ).
+    recent = s / (I + λ + |s| / 3),  where s = S - I·w·θ.
+
+For rare outcomes that is close to log(observed / expected), but it never passes 3. A plain Newton
+step has no bound where a cell's positives come sooner than its forecasts fall due.
 
 `stacking` weighs the recent effects, and gives the lasting ones their weight w. So where a long
 spell of noise has made w small, the recent effects make up for it when a real effect comes.
@@ -32,6 +35,7 @@ from driftcal.live.table import Records
 
 MEMORIES = np.array([1 / 24, 1 / 4, 2.0, 16.0])  # In windows.
 _LAMBDAS = np.array([1.0, 1.5, 3.0, 6.0])
+_LARGEST_RECENT = 3.0
 # Some memories leave out the error that all cells share, which goes stale as the curve learns it.
 _IS_RELATIVE = np.array([False, True, True, False])
 N_MEMORIES = MEMORIES.size
@@ -121,7 +125,8 @@ def _add_terms(
                     information = fades[0, m] * own[RECENT_INFORMATION + m]
                     usual = information * (weights[0] * effect + fades[1 + k, m])
                     surprise = fades[0, m] * own[RECENT_SUMS + m] - usual
-                    terms.features[row, k, first + m] += surprise / (information + _LAMBDAS[m])
+                    evidence = information + _LAMBDAS[m] + abs(surprise) * (1 / _LARGEST_RECENT)
+                    terms.features[row, k, first + m] += surprise / evidence
     for g, prior in enumerate(priors):
         for row in range(len(cells) if prior["variance"][1] > NEGLIGIBLE else 0):
             if cells[row, g] != NO_CELL:

@@ -98,7 +98,7 @@ class Model(Stored):
     def on_curves(self, rows: Ints) -> Floats:
         """What their versions' curves now give some ledger rows."""
         forecasts = self._ledger.served.take(rows, axis=0)
-        for version, own in self._by_version(rows, relative=True):
+        for version, own in self._by_version(self._ledger.rows["version"][rows]):
             forecasts[own] = self._on_curve(version, self._ledger.scores.take(rows[own], axis=0))
         return forecasts
 
@@ -106,7 +106,8 @@ class Model(Stored):
         """Note how rows that were entered elsewhere would be forecast now."""
         ledger = self._ledger
         self.expected[rows] = ledger.served[rows]  # For a version that is already retired.
-        for version, own in self._by_version(rows):
+        for version, among in self._by_version(ledger.rows["version"][rows]):
+            own = rows if among is ALL else rows.start + among
             self.forecast(version, ledger.scores[own], ledger.context[own], own)
 
     def note_cohorts(self) -> None:
@@ -176,17 +177,17 @@ class Model(Stored):
         """Teach each version its own rows, older versions first so that newer ones inherit."""
         ledger, cohorts, versions = self._ledger, self._cohorts, self.versions
         sample = ledger.sample(_PROBE, rows=ledger.in_play)
-        for version, own in self._by_version(lesson.rows, relative=True):
+        for version, own in self._by_version(lesson.versions):
             rows, curve = lesson.rows[own], versions.curve_to_teach(version)
             users = [v.serial for v in versions.by_name.values() if versions.curve_of(v) is curve]
             probe = sample[ledger.rows["version"][sample] == version.serial]
-            scores = ledger.scores[probe if probe.size else rows[-_PROBE:]]
+            scores = ledger.scores.take(probe if probe.size else rows[-_PROBE:], axis=0)
             before = self._class_totals(version, scores)
             curve.learn(
                 _as_input(ledger.scores.take(rows, axis=0), version.odds),
                 lesson.outcomes[own],
                 worth * lesson.weights[own] if lesson.weights.size else None,
-                np.minimum(self._stamps[cohorts.slot_of[rows]] - 1, curve.n_seen),
+                np.minimum(self._stamps - 1, curve.n_seen).take(cohorts.slot_of.take(rows)),
             )
             version.n_learned += rows.size
             slots = cohorts.active[_is_among(cohorts.records["version"][cohorts.active], users)]
@@ -222,14 +223,12 @@ class Model(Stored):
                 kept = min((self.steady_until - now) / (STEADY_FOR * window), 1.0)
                 version.level += kept * (version.carried - version.level)
 
-    def _by_version(self, rows: Any, relative: bool = False) -> Iterator[tuple[Version, Any]]:
-        """Each version among some ledger rows, with its own: as ledger rows, or as a subset."""
-        serials = self._ledger.rows["version"][rows]
+    def _by_version(self, serials: Any) -> Iterator[tuple[Version, Any]]:
+        """Each version among some rows' serials, and which of the rows are its own."""
         is_one = serials.min() == serials.max()
         for serial in serials[:1].tolist() if is_one else np.unique(serials).tolist():
             if version := self.versions.by_serial.get(serial):
-                own = ALL if is_one else np.flatnonzero(serials == serial)
-                yield version, own if relative else rows if is_one else rows.start + own
+                yield version, ALL if is_one else np.flatnonzero(serials == serial)
 
     def _follow_curve(self, slots: Ints, ratios: Floats) -> None:
         """What a curve has learned is no longer a surprise in the cohorts that use it."""

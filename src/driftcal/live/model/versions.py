@@ -145,10 +145,10 @@ class Versions(Stored):
 
         Returns whether one was dropped while still in use.
         """
-        idle_since, cut_short = now - _IDLE_FOR * self.settings.window, False
+        cut_short = False
         while len(self.by_name) > self.settings.max_models:
             oldest = next(iter(self.by_name.values()))
-            if oldest.last_used >= idle_since:
+            if oldest.last_used >= now - _IDLE_FOR * self.settings.window:
                 if len(self.by_name) <= MAX_VERSIONS:
                     break
                 cut_short = True

@@ -13,10 +13,10 @@ from driftcal.core.jit import formula, loop_kernel
 from driftcal.core.mathematics import weight_at
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.clock import SECOND
 from driftcal.live.status import AlarmStatus
 from driftcal.live.stored import Stored, require
 from driftcal.live.table import Records
+from driftcal.live.times import SECOND
 
 # Which way the truth lies from low forecasts, and from high ones.
 _SIGNS = {"too low": (1, 1), "too high": (-1, -1), "too timid": (-1, 1), "too extreme": (1, -1)}

@@ -11,13 +11,13 @@ from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import share_of
-from driftcal.live.clock import SECOND
 from driftcal.live.evidence.cells import NO_CELL, CellsOfRows
 from driftcal.live.ledger.rows import CLOSED, SILENT, SKIPPED, weight_of
 from driftcal.live.monitor.places import FIRST_VERSION, Places, class_of, row_of
 from driftcal.live.monitor.sources import Sources
 from driftcal.live.stored import Stored, require, require_between
 from driftcal.live.table import Records, Table
+from driftcal.live.times import SECOND
 
 # For each class. `VOLUME` is of all forecasts, and the rest are over those whose outcomes count or
 # yet may: Σw, Σw·(events that one sampled event stands for), and Σw· the raw score, the forecast

@@ -10,7 +10,6 @@ from scipy.special import rel_entr
 
 from driftcal.core.context import MODEL
 from driftcal.core.state import State
-from driftcal.live.clock import SECOND
 from driftcal.live.evidence.lessons import worth_of_all
 from driftcal.live.monitor.finding import CLASS, About, Finding, advise, describe
 from driftcal.live.monitor.naming import Suspect, choose
@@ -19,6 +18,7 @@ from driftcal.live.monitor.runs import ENDED, EVENTS, MAIN, NULL, QUIET, RAISED,
 from driftcal.live.monitor.search import OF_CELLS, OF_HALVES, OF_VERSIONS, Search
 from driftcal.live.monitor.sources import Sources
 from driftcal.live.stored import Stored, require
+from driftcal.live.times import SECOND
 from driftcal.metrics import Estimate
 from driftcal.metrics.intervals import wilson
 

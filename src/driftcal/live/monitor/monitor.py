@@ -50,11 +50,12 @@ class Monitor(Stored):
         is_binary = raw.shape[1] == 1
         if is_binary and self._settings.unreported == "ignore":
             self.lacks_negatives |= self.positives_only.has_begun(raw, outcomes, lesson.n_dropped)
-        if not (is_first := ledger.rows["earlier"][rows] == 0).all():
-            rows, outcomes, raw = rows[is_first], outcomes[is_first], raw[is_first]
+        times = lesson.times
+        if ledger.count.shadowed:
+            own = ledger.rows["earlier"][rows] == 0
+            rows, outcomes, raw, times = rows[own], outcomes[own], raw[own], times[own]
         if not rows.size:
             return
-        times = ledger.rows["time"][rows]
         if (is_straggler := times < self.latest).any():
             order = _spread_evenly(is_straggler)
             rows, outcomes, raw, times = rows[order], outcomes[order], raw[order], times[order]

@@ -14,7 +14,6 @@ from driftcal.core.context import MODEL, bins_of
 from driftcal.core.jit import kernel, loop_kernel
 from driftcal.core.names import name_of
 from driftcal.core.types import Floats, Ints
-from driftcal.live.clock import SECOND
 from driftcal.live.evidence import cohorts as sums_of
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.rows import CLOSED, SILENT
@@ -39,6 +38,7 @@ from driftcal.live.monitor.history import (
 from driftcal.live.monitor.places import Places, class_of
 from driftcal.live.monitor.sources import Sources
 from driftcal.live.table import Records
+from driftcal.live.times import SECOND
 from driftcal.metrics.intervals import wilson
 
 # After the history's sums: the events that the reports so far are worth, their surprise over

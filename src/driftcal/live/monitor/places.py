@@ -95,7 +95,7 @@ class Places(Stored):
         _settle(self._settled, bands, cohorts.slot_of, ledger.served, raw, *lesson[:3])
         if lesson.weights.size:
             bands *= worth_of_all(cohorts)
-        time = float(ledger.rows[lesson.rows[lesson.rows.size // 2]]["time"])
+        time = float(lesson.times[lesson.times.size // 2])
         pay_halves(self.version_sums[LOWER:FIRST_VERSION], self.pivots, bands, time)
         return bands
 

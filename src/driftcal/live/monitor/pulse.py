@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from driftcal.core.state import State
-from driftcal.live.clock import SECOND
 from driftcal.live.evidence.cohorts import SERVED
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.monitor.finding import Finding, in_words
@@ -13,6 +12,7 @@ from driftcal.live.monitor.monitor import Monitor
 from driftcal.live.monitor.outcomes import LATE_SHARE
 from driftcal.live.monitor.sources import Sources
 from driftcal.live.stored import Stored, require
+from driftcal.live.times import SECOND
 from driftcal.metrics import Estimate
 
 MAX_ENDED = 50

@@ -11,12 +11,12 @@ from driftcal.core.context import MODEL, Values
 from driftcal.core.names import as_names
 from driftcal.core.types import Floats
 from driftcal.live import arguments
-from driftcal.live.clock import SECOND, as_instant
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.monitor.finding import Finding
 from driftcal.live.monitor.nowcast import nowcast
 from driftcal.live.monitor.outlook import Outlook, look, select, tabulate
+from driftcal.live.times import SECOND, as_instant
 from driftcal.metrics import Estimate
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from driftcal import LiveCalibrator
-from driftcal.live.clock import as_duration, as_instants
+from driftcal.live.times import as_duration, as_instants
 from tests.live.helpers import T0
 
 MIDNIGHT = datetime(2026, 1, 1, tzinfo=UTC)
