@@ -122,7 +122,7 @@ class Ledger(Stored):
             return np.arange(start, stop)
         # A fixed stride would fall in step with rows that take turns.
         turns = np.arange(turn, turn + most) * GOLDEN_RATIO
-        places = np.arange(most) + (turns - np.floor(turns))
+        places: Floats = np.arange(most) + (turns - np.floor(turns))
         return start + (places * ((stop - start) / most)).astype(np.int64)
 
     def widen(self, n_columns: int) -> None:

@@ -20,7 +20,7 @@ from driftcal.live.stored import Stored
 from driftcal.live.table import Records
 
 _KEPT = 1 - 1 / (30 * PER_WINDOW)
-_CAUTION = 0.5  # Neighbouring cohorts share their luck, so each counts for less.
+_CAUTION = 0.75  # Neighbouring cohorts share their luck, so each counts for less.
 _LARGEST_STAKE = 8.0  # Of one cohort: a single false step must not silence the expert on steps.
 
 
