@@ -192,3 +192,30 @@ def test_a_recent_effect_is_near_the_log_ratio_and_bounded(observed, expected, l
     priors["feature"] = 1
     terms = effects.terms_of(np.ones((1, 1), np.int32), sums, priors, 0.0, np.ones(5))
     assert ((low < terms.features[0, 0, 1:]) & (terms.features[0, 0, 1:] < high)).all()
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        lambda p: np.column_stack([1 - p, p])[:, 1],
+        lambda p: p.astype(np.float32),
+        lambda p: np.frombuffer(p.tobytes()),
+        lambda p: p,
+    ],
+)
+def test_a_user_s_calibrator_may_return_any_sort_of_array(returned):
+    class Unchanged(driftcal.BinaryCalibrator):
+        def _forecast(self, scores):
+            return returned(scores)
+
+        def _learn(self, *batch):
+            pass
+
+    live, p = LiveCalibrator(2, calibrator=Unchanged()), np.tile([0.125, 0.25, 0.375, 0.5], 50)
+    assert live.issue(range(200), p, time=0).tolist() == p.tolist()
+    for step in range(1, 20):
+        ids, given = step * 200 + np.arange(200), p.copy()
+        q = live.issue(ids, given, time=step, segment=ids % 2)
+        live.resolve(ids, ids % 2, time=step)
+        assert (given == p).all()
+    assert q[1] > 0.5 > q[2]

@@ -125,3 +125,41 @@ def test_a_wild_first_time_loses_nothing():
     assert ours.pop("scores")["raw"] == theirs.pop("scores")["raw"]
     assert ours == theirs
     assert live.segments()["fr"].events == twin.segments()["fr"].events == 2
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_repaired_start_keeps_what_was_learned_before_a_restart(live):
+    live.restart(unreported="ignore")
+    before = live.calibrate(0.1)
+    live.issue("w", 0.1, time=WILD)
+    live.issue(range(50), np.full(50, 0.1), time=0)
+    live.resolve([*range(50), "w"], np.arange(51) % 6 == 0, time=1)
+    live.advance(2)
+    live.resolve(0, 0, time=2, revise=True)
+    assert before > 0.15 < live.calibrate(0.1)
+    assert live.status().models[""] > 1000
+
+
+@pytest.mark.parametrize("has_forecasts", [False, True])
+def test_a_wild_start_is_repaired_by_the_default_time(has_forecasts):
+    live = LiveCalibrator(100)
+    live.advance(WILD)
+    if has_forecasts:
+        live.issue("b", 0.2, time=WILD - 10, window=1)  # This one closes at once.
+        live.issue("b", 0.2, time=WILD)
+    live.resolve("a", 1)
+    with pytest.warns(RuntimeWarning, match="first time was decades ahead"):
+        live.issue("a", 0.2)
+    status = live.status()
+    assert (status.overtaken, status.pending) == (1, has_forecasts)
+    assert live.next_close == status.clock + 100 < WILD
+
+
+@pytest.mark.filterwarnings("ignore:the time")
+def test_a_shadow_of_a_batch_that_leaps_in_part_keeps_each_row_s_time(live):
+    for model in (None, "challenger"):
+        live.issue(["a", "b"], [0.1, 0.1], time=[39, 5000], model=model)
+    live.issue("c", 0.1, time=5001)
+    assert live.status().pending == 3
+    assert live.resolve(["a", "b"], [1, 1], time=5002).verdicts.tolist() == ["expired", "accepted"]
+    assert live.status().pending == 1

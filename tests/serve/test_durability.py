@@ -41,7 +41,7 @@ def test_a_clean_stop_leaves_nothing_to_replay(api, start):
 
 def test_other_mathematics_return_the_acknowledged_forecasts(api, start, tmp_path, monkeypatch):
     issued = api.issue(events := forecasts("abc", 0.3))
-    monkeypatch.setattr(Model, "forecast", lambda _, version, scores, context: scores / 2)
+    monkeypatch.setattr(Model, "forecast", lambda _, version, scores, *rest: scores / 2)
     later = start(api.back_up(tmp_path / "copy"))
     assert later.issue(events + forecasts("z")) == [*issued, 0.25]
 

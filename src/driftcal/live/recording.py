@@ -5,7 +5,7 @@ import numpy as np
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts, Verdicts
-from driftcal.live.ledger.rows import SETTLED, SILENT
+from driftcal.live.ledger.rows import CLOSED, SETTLED, SILENT
 from driftcal.live.signs import Sign
 from driftcal.live.status import ACCEPTED, REVISED, UNKNOWN
 from driftcal.live.stream import Stream
@@ -39,33 +39,29 @@ def prepare_clock(
 
 
 def begun_again(stream: Stream, time: int) -> Stream:
-    """A stream whose first time was wild, with its forecasts and outcomes moved to this time."""
+    """A stream whose first time was wild, with all that is open moved to this time."""
     old, new = stream.ledger, stream.restarted(stream.settings)
-    facts, ledger = old.rows[: old.table.end].copy(), new.ledger
-    ledger.reserve(len(facts))
+    rows = np.flatnonzero(old.rows["flags"][: old.table.end] & CLOSED == 0)
+    facts, ledger, times = old.rows[rows], new.ledger, np.array([time])
+    keys, windows = (
+        np.column_stack([facts["low"], facts["high"]]),
+        facts["deadline"] - facts["time"],
+    )
+    made = old.scores[rows], old.context[rows], old.served[rows]
+    weights = facts["repeats"], facts["sampling_weight"]
+    ledger.reserve(rows.size)
     new.advance(time)
-    keys, context = np.column_stack([facts["low"], facts["high"]]), old.context[: len(facts)]
     ledger.add(
-        Forecasts(
-            keys,
-            np.array([time]),
-            facts["deadline"] - facts["time"],
-            facts["version"].astype(np.int64),
-            True,
-            old.scores[: len(facts)],
-            context,
-            old.served[: len(facts)].copy(),
-            facts["repeats"],
-            facts["sampling_weight"],
-        )
+        Forecasts(keys, times, windows, facts["version"].astype(np.int64), True, *made, *weights)
     )
     ledger.decide(keys, facts["propensity"].astype(float))
     has_outcome = facts["outcome"] != SILENT
-    ledger.resolve(keys[has_outcome], facts["outcome"][has_outcome], np.array([time]), False)
-    ledger.rows["flags"][: len(facts)] |= facts["flags"] & SETTLED
+    ledger.resolve(keys[has_outcome], facts["outcome"][has_outcome], times, False)
+    ledger.rows["flags"][: rows.size] |= facts["flags"] & SETTLED
     ledger.counts[:] = old.counts
-    new.model.note(slice(0, len(facts)))
-    new.monitor.lateness.has_closed_any = False
+    ledger.overtaking.held.update((key, (y, time)) for key, (y, _) in old.overtaking.held.items())
+    new.model.note(slice(0, rows.size))
+    new.monitor.lateness.has_closed_any = stream.monitor.lateness.has_closed_any
     return new
 
 
@@ -76,7 +72,7 @@ def settle_doubt(stream: Stream, earliest: int, latest: int, learn: bool = True)
     goes_on = leap != UNSET and earliest > clock.now + window and leap - window <= latest
     if goes_on and not clock.is_incredible(leap):
         stream.ledger.restamp_doubted()
-        move(int(clock.doubted.min(initial=leap)))
+        move(int(clock.doubted[clock.doubted > clock.now].min(initial=leap)))
         clock.doubted = _NO_TIMES
         move(leap)
     clock.leap, clock.doubted = UNSET, _NO_TIMES
@@ -95,7 +91,8 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
     if order is not None or ledger.table.end - first < entered.size:
         stream.model.move_notes(first, np.flatnonzero(entered) if order is None else order[entered])
     if signs:
-        doubted = true_times[entered & (true_times > believed)]
+        # Doubted rows must be the last, so any ordinary ones after them are listed too.
+        doubted = true_times[entered & ((true_times > believed) | (ledger.clock.doubted.size > 0))]
         ledger.clock.leap = times.latest
         ledger.clock.doubted = np.append(ledger.clock.doubted, doubted)
     ledger.close()  # A short window may have ended already.

@@ -72,8 +72,8 @@ class Stream(Stored):
         self.refreshed = self.taught = UNSET
         self.longest_window = np.array([settings.window])
         self.n_reports, self.enough_reports = 0, 1
-        # With no reports there is no hurry: they may be in the next call.
-        self._wait, self._silent_wait = min(settings.period, _AFFORDABLE), 2 * settings.period
+        self._wait = min(settings.period, _AFFORDABLE)
+        self._silent_wait = 2 * settings.period  # No hurry: reports may be in the next call.
 
     def encode(self, context: Mapping[str, Values], rows: int) -> Floats:
         """Context as the ledger holds it. New columns and values are taken on."""
@@ -147,8 +147,7 @@ class Stream(Stored):
     def recount(self) -> None:
         """Start the evidence and the levels from a ledger that was filled from elsewhere."""
         now, model = self.ledger.clock.now, self.model
-        if (rows := self.ledger.news().rows).stop > rows.start:
-            model.note(rows)
+        model.note(self.ledger.news().rows)
         self.ledger.mark_counted(self._count())
         model.feed.update(now, model.readings().expected, is_final=False)
         model.revise_levels(now)
@@ -253,10 +252,11 @@ class Stream(Stored):
             self.survey.pay(paid)
 
     def _is_lesson_due(self, now: int, backlog: int, flush: bool) -> bool:
-        n_open = self.ledger.n_open
-        size = min(max(n_open // _LESSONS_PER_WINDOW, _SMALLEST_LESSON), _LARGEST_LESSON, n_open)
-        has_waited = now - self.taught >= min(_LONGEST_WAIT * self.settings.window, _AFFORDABLE)
-        return flush or has_waited or backlog >= max(size, 1)
+        """Even when it is affordable, a tiny lesson of stragglers alone would pass for a run."""
+        n_open, waited = self.ledger.n_open, now - self.taught
+        share = _LESSONS_PER_WINDOW * (4 if waited >= _AFFORDABLE else 1)
+        size = min(max(n_open // share, _SMALLEST_LESSON), _LARGEST_LESSON, n_open)
+        return flush or waited >= _LONGEST_WAIT * self.settings.window or backlog >= max(size, 1)
 
     def _settle(self, is_ripe: Any, n_ripe: int) -> None:
         """Learn and score the rows that are ready, and let go of the cohorts that are finished."""

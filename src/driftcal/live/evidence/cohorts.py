@@ -336,7 +336,7 @@ def _settle(
     first: int,
     stop: int,
 ) -> int:
-    """The scan ends once it has met all that it came for."""
+    """Counting down the ripe and the due rows ends the scan early, and keeps `taken` in bounds."""
     n_taken, n_ripe = 0, taken.size - cursors[0]["due"]
     while cursors[0]["unsettled"] < stop and rows[cursors[0]["unsettled"]]["flags"] & SETTLED:
         cursors[0]["unsettled"] += 1

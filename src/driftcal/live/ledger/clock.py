@@ -55,11 +55,13 @@ class Clock(Stored):
 
     def began_wild(self, time: int) -> bool:
         """Whether the only time so far was decades into the real future, and this one is not."""
-        return not self.moves and time + self._window < self.now > _far_future() > time
+        is_refused = time + self._window < self.now
+        return not self.moves and is_refused and time < _far_future() < self.now
 
     def present(self) -> int:
-        """The system's time. That may be set back, but the present is never before the clock."""
-        return max(time_ns() // 1000, self.now)
+        """The system's time. That may be set back, but not behind a clock that is credible."""
+        time = time_ns() // 1000
+        return time if time >= self.now or self.began_wild(time) else self.now
 
     def latest_believed(self, times: Ints) -> int:
         """The latest of these times that the clock reaches with no great leap; else the clock."""

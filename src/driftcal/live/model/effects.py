@@ -182,7 +182,8 @@ def apply(
                 own[0] += _span_of(z, centring) * max(slope, LEAST_SLOPE / max(weights[0], 1e-9))
             shift += _weigh(own, weights)
             odds = exp(min(max(shift, -MAX_SHIFT), MAX_SHIFT))
-            forecasts[row, k] = q * odds if n_classes > 1 else scale_odds(q, odds) if shift else q
+            if shift:
+                forecasts[row, k] = scale_odds(q, odds) if n_classes == 1 else q * odds
             total += forecasts[row, k]
             if len(base):
                 base[row, k] = z

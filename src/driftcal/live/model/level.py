@@ -40,6 +40,8 @@ _STEPS_PER_PERIOD = 8e-4  # Of each size.
 _LOG_ODDS_AT_RELEASE = math.log(0.15)
 _LOG_ODDS_IF_NEW = math.log(0.5)  # Of an error in a version that is little tried.
 
+_ALIKE = 0.6  # The least information of a class, as a share of the most.
+
 _SILENT = POOL  # In place of `ALL_EVENTS`, in the blocks of what is certain.
 
 
@@ -167,12 +169,30 @@ def _gather(
             own[SURPRISE] += worth * (sums[k, sums_of.REPORTED] - expected[k])
             own[_SILENT] += worth * max(silent, 0.0)
         surprise_of(pools, events, expected, readings.trusted[slot], shares)
+        _level_out(pools)
         for k in range(len(pools)):
             for column in range(POOL + 1):
                 early[k, block, column] += worth * pools[k, column]
         depths[block] = depth
         part = worth * events / early[0, block, ALL_EVENTS]
         ages[block] += part * (max(age, 0.0) * PER_WINDOW / window - ages[block])
+
+
+@formula
+def _level_out(pools: Floats) -> None:
+    """Give every class much of the information of the best-known one.
+
+    More of a quick class means fewer of each slow one. Over a slow class's own slight information,
+    that small surprise would be a great fall, and the one error would be corrected several times.
+    """
+    most = 0.0
+    for pool in pools:
+        most = max(most, pool[EVENTS])
+    for pool in pools:
+        if 0.0 < pool[EVENTS] < _ALIKE * most:
+            scale = _ALIKE * most / pool[EVENTS]
+            for column in (EVENTS, EXPECTED, VARIANCE):
+                pool[column] *= scale
 
 
 @formula

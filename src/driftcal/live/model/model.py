@@ -38,6 +38,7 @@ from driftcal.live.table import Records
 
 ALL, UNNOTED = slice(None), slice(0)
 
+_FLOAT64 = np.dtype(np.float64)
 _PROBE = 512  # How many scores it takes to see how far a curve has moved.
 _NEW_FOR = 2  # Windows: one until anything closes, and one for the curve to learn.
 _TAKEN_OVER = 0.2  # The forerunner's traffic, as a share of the new version's.
@@ -225,7 +226,7 @@ class Model(Stored):
 
     def _by_version(self, serials: Any) -> Iterator[tuple[Version, Any]]:
         """Each version among some rows' serials, and which of the rows are its own."""
-        is_one = serials.min() == serials.max()
+        is_one = not serials.size or serials.min() == serials.max()
         for serial in serials[:1].tolist() if is_one else np.unique(serials).tolist():
             if version := self.versions.by_serial.get(serial):
                 yield version, ALL if is_one else np.flatnonzero(serials == serial)
@@ -237,6 +238,10 @@ class Model(Stored):
     def _on_curve(self, version: Version, scores: Floats, shift: float = 0.0) -> Floats:
         given = _as_input(scores, version.odds * math.exp(shift) if shift else version.odds)
         forecasts: Floats = self.versions.curve_of(version).calibrate(given)
+        # Kernels will change it in place, and a user's calibrator may return any sort of array.
+        is_plain = forecasts.dtype is _FLOAT64 and forecasts.flags.carray
+        if not is_plain or forecasts.base is not None or forecasts is given:
+            forecasts = np.array(forecasts, np.float64, order="C")
         return forecasts.reshape(scores.shape)
 
     def _class_totals(self, version: Version, scores: Floats) -> Floats:

@@ -92,7 +92,7 @@ class Places(Stored):
         """Note what settled rows came to, for their cohorts to pay. Returns their sums by band."""
         ledger, cohorts = self._sources.ledger, self._sources.cohorts
         bands = np.zeros((*self.pivots.shape[:2], CENTRES.size, 3))
-        _settle(self._settled, bands, cohorts.slot_of, ledger.served, raw, *lesson[:3])
+        _settle(self._settled, bands, cohorts.slot_of, ledger.rows, ledger.served, raw, *lesson[:3])
         if lesson.weights.size:
             bands *= worth_of_all(cohorts)
         time = float(lesson.times[lesson.times.size // 2])
@@ -168,22 +168,30 @@ def _settle(
     settled: Floats,
     bands: Floats,
     slot_of: Ints,
+    facts: Records,
     served: Floats,
     raw: Floats,
     rows: Ints,
     outcomes: Floats,
     weights: Floats,
 ) -> None:
+    """A shadow counts for its cohort, but not in the stream's bands."""
     for i, row in enumerate(rows):
         weight, slot = weight_at(weights, i), slot_of[row]
         for k in range(raw.shape[1]):
             observed = weight * share_of(class_of(k, raw.shape[1]), outcomes[i])
             for about in range(2):
                 q = served[row, k] if about else raw[i, k]
-                for own in (settled[slot, k, about], bands[k, about, band_of(q)]):
-                    own[EVENTS] += weight
-                    own[OBSERVED] += observed
-                    own[EXPECTED] += weight * q
+                _add_event(settled[slot, k, about], weight, observed, q)
+                if not facts[row]["earlier"]:
+                    _add_event(bands[k, about, band_of(q)], weight, observed, q)
+
+
+@formula
+def _add_event(sums: Floats, weight: float, observed: float, q: float) -> None:
+    sums[EVENTS] += weight
+    sums[OBSERVED] += observed
+    sums[EXPECTED] += weight * q
 
 
 @kernel
