@@ -3,12 +3,13 @@
 import itertools
 import tracemalloc
 from collections.abc import Callable, Iterator
+from types import ModuleType
 
 import numpy as np
 
 import driftcal
 from benchmarks.harness import Result, costs, race
-from benchmarks.rivals import streamcal
+from benchmarks.rivals import first_release, streamcal
 
 BATCH = 1000
 FLAT = 1.5
@@ -37,27 +38,16 @@ class Traffic:
     def ids(self, second: int) -> np.ndarray:
         return np.arange(second * self.batch, (second + 1) * self.batch)
 
-    def through_live(self) -> Callable[[], None]:
-        live = driftcal.LiveCalibrator(self.window)
+    def through_live(self, library: ModuleType = driftcal) -> Callable[[], None]:
+        live = library.LiveCalibrator(self.window)
 
         def step(now: int, then: int) -> None:
             segment = self.rng.integers(self.n_segments, size=BATCH) if self.n_segments else None
             ids, p, context = self.ids(now), self.scores[now % 64], self.contexts[now % 61]
-            live.issue(ids, p, time=now, segment=segment, context=context)
+            given = {"context": context} if context else {}
+            live.issue(ids, p, time=now, segment=segment, **given)
             if then >= 0:
                 live.resolve(self.ids(then), self.outcomes[then % 64], time=now)
-
-        return self._warmed(step)
-
-    def through_dict(self) -> Callable[[], None]:
-        pending = {}
-
-        def step(now: int, then: int) -> None:
-            for key, p in zip(self.ids(now).tolist(), self.scores[now % 64].tolist(), strict=True):
-                pending[key] = (p, now)
-            if then >= 0:
-                for key in self.ids(then).tolist():
-                    pending.pop(key)
 
         return self._warmed(step)
 
@@ -108,18 +98,18 @@ def single_event(segment: str | None = None) -> Callable[[], None]:
 
 def run() -> Iterator[Result]:
     usual = Traffic(100_000)
-    plain, six, dictionary = per_event(
+    plain, six, released = per_event(
         usual.through_live(),
         Traffic(100_000, columns=6).through_live(),
-        usual.through_dict(),
-        calls=300,
-        rounds=5,
+        usual.through_live(first_release()),
+        calls=130,
+        rounds=15,
     )
-    yield costs("Live issue and resolve, batches of 1,000", plain, dictionary, "a dict", 2.4)
+    yield costs("Live issue and resolve, batches of 1,000", plain, released, "driftcal 0.1.0", 1)
     yield costs("The same, six columns of context", six, plain, "none", 4)
 
     few, many = per_event(
-        *(Traffic(100_000, values).through_live() for values in (10, 100_000)), calls=700
+        *(Traffic(100_000, values).through_live() for values in (10, 100_000)), calls=130, rounds=15
     )
     yield costs("The same, 100,000 values in a column", many, few, "10 values", FLAT)
 

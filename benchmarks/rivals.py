@@ -1,11 +1,16 @@
-"""Other libraries, unpacked apart from the environment: oracles for tests, and rivals to race."""
+"""Other libraries and releases, unpacked apart: oracles for tests, and rivals to race."""
 
 import functools
 import importlib
+import io
 import logging
+import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from types import ModuleType
+
+FIRST_RELEASE = "23cb6c9"
 
 
 @functools.cache
@@ -32,3 +37,17 @@ def mcgrad() -> ModuleType:
     sys.path.append(str(folder))
     logging.getLogger("mcgrad").setLevel(logging.ERROR)  # It remarks on every fit.
     return importlib.import_module("mcgrad.methods")
+
+
+@functools.cache
+def first_release() -> ModuleType:
+    """driftcal 0.1.0 from this repository's history, renamed so that both can be imported."""
+    name, folder = "driftcal_0_1_0", Path(sys.prefix, "rivals", "driftcal-0.1.0")
+    if not folder.is_dir():
+        command = ["git", "archive", "--format=zip", f"{FIRST_RELEASE}:src/driftcal"]
+        archive = subprocess.check_output(command, cwd=Path(__file__).parents[1])
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(folder / name)
+        for path in folder.rglob("*.py"):
+            path.write_bytes(path.read_bytes().replace(b"driftcal", name.encode()))
+    sys.path.append(str(folder))
+    return importlib.import_module(name)
