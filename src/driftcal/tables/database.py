@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 
 CELLS_PER_CHUNK = 1_000_000
-_MEGABYTES = 600
+_MEGABYTES, _MORE_FOR_A_JOIN = 450, 150
 
 
 class Database:
@@ -21,7 +21,7 @@ class Database:
 
     def __enter__(self) -> Self:
         self._stack, self._numbers = ExitStack(), itertools.count()
-        self._widest = 0
+        self._megabytes, self._widest = _MEGABYTES, 0
         self._folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="driftcal-"))
         settings: dict[str, Any] = {
             "memory_limit": f"{_MEGABYTES}MB",
@@ -44,7 +44,15 @@ class Database:
         """Allow for rows of this width. DuckDB's buffers for each column cannot spill."""
         if n_columns > self._widest:
             self._widest = n_columns
-            self.run(f"SET memory_limit = '{_MEGABYTES + n_columns}MB'")
+            self._set_limit()
+
+    def make_room_to_join(self) -> None:
+        """Allow for a join, which needs more than a sort."""
+        self._megabytes = _MEGABYTES + _MORE_FOR_A_JOIN
+        self._set_limit()
+
+    def _set_limit(self) -> None:
+        self.run(f"SET memory_limit = '{self._megabytes + self._widest}MB'")
 
     def new_file(self) -> Path:
         """A name for a scratch file."""

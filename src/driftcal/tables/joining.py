@@ -81,6 +81,7 @@ def join(log: Log, window: float | None, as_of: float) -> Join:
     Its `outcome_rows` say which outcome each took. `forecasts` and `outcomes` lose their repeats.
     """
     database, columns = log.database, log.columns
+    database.make_room_to_join()
     _align_ids(database)
     if as_of < math.inf:
         database.run("DELETE FROM forecasts WHERE times >= ?", as_of)
