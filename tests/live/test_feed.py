@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks import live_scenarios
 from driftcal import LateOutcomesWarning
 from tests.live.world import World
 
@@ -63,3 +64,10 @@ def test_delays_that_wander_never_lock_the_feed_out():
     )
     assert world.live.status().skipped == 0
     assert world.factor(forecasts, world.at >= 200) < 1.08
+
+
+def test_reports_read_before_the_delays_were_known_are_no_surprise_later():
+    """The first file after a window has closed leaves the cohorts of the one before it in doubt."""
+    scenario = live_scenarios.Scenario(report_every=24)
+    events = live_scenarios.simulate(scenario, 1)
+    assert live_scenarios.excess_loss(events, live_scenarios.live(scenario, events)) < 0.001

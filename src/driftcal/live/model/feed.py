@@ -252,11 +252,13 @@ def _read(
         is_doubted = _is_doubted(feed, shares, time, own_window, now)
         is_regular[slot, number] = is_fresh and (is_new_delay or not (is_behind or is_doubted))
         is_too_soon = channel["known"] >= MIN_KNOWN and share < _TOO_SOON * shares[-1]
-        if is_fresh and not (is_doubted or is_too_soon):
-            due[slot, number] = share * cohorts[slot]["rows"]
+        is_read = not (is_doubted or is_too_soon)
+        # Reports read before the delays were known had nothing due, and would all be a surprise.
+        if is_fresh and (is_read or not due[slot, number]):
+            due[slot, number] = is_read * share * cohorts[slot]["rows"]
             for k in range(sums.shape[1]):
                 if k == number or due.shape[1] == 1:
-                    trusted[slot, k] = sums[slot, k, REPORTED]
+                    trusted[slot, k] = is_read * sums[slot, k, REPORTED]
 
 
 @formula
