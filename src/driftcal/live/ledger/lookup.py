@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from driftcal.core.context import MAX_NAME_LENGTH
 from driftcal.core.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
+from driftcal.live.ids import as_keys
 from driftcal.live.ledger.index import ABSENT, SALT, Index, empty_index, enter_all, entry_of
 from driftcal.live.siphash import digests_of_texts
 from driftcal.live.table import Records
@@ -28,11 +29,7 @@ def is_label_array(given: Any, rows: int) -> bool:
 
 def keys_of(labels: LabelArray) -> Ints:
     """An integer is its own key, and text is keyed by its digest."""
-    if labels.dtype.kind == "U":
-        return digests_of_texts(labels)
-    keys = np.zeros((labels.size, 2), np.int64)
-    keys[:, 0] = labels
-    return keys
+    return digests_of_texts(labels) if labels.dtype.kind == "U" else as_keys(labels)[0]
 
 
 class Lookup:
