@@ -237,8 +237,9 @@ def _bucket_errors(
         if signs < 0:
             return False
         for row in range(0, in_lanes, WIDTH):
-            fetch(p, row + buckets.size)  # The next rows arrive during the divisions.
-            fetch(y, row + buckets.size)
+            for line in range(0, WIDTH, 8):  # The next rows arrive during the divisions.
+                fetch(p, row + buckets.size + line)
+                fetch(y, row + buckets.size + line)
             store(q[row:], scale_odds(load(p[row:]), look_up(multipliers, buckets[row:])))  # type: ignore[arg-type]
         for row in range(in_lanes, p.size):
             q[row] = scale_odds(p[row], multipliers[buckets[row]])

@@ -4,7 +4,10 @@ What `load` gives has + - * / like a NumPy array, which it is when numba is disa
 it lives in vector registers: see `lanes_lowering`.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from driftcal.core.types import Floats, Indices
 
@@ -31,8 +34,11 @@ def total(lanes: Floats) -> float:
     return float(lanes.sum())
 
 
-def fetch(row: Floats, start: int) -> None:
-    """Have 16 numbers brought into the cache, without waiting. They may lie past the end."""
+def fetch(array: NDArray[Any], place: int) -> None:
+    """Have an entry of any contiguous array brought into the cache, without waiting.
+
+    It may lie outside the array.
+    """
 
 
 def look_up(table: Floats, places: Indices) -> Floats:

@@ -63,8 +63,8 @@ def register() -> None:
     def is_index(row: Any) -> bool:
         return isinstance(row, types.Array) and (row.dtype, row.layout) == (types.uint32, "C")
 
-    type_callable(fetch)(lambda _: lambda row, start: types.none if is_row(row) else None)
-    lower_builtin(fetch, types.Array, types.int64)(_fetch)
+    type_callable(fetch)(lambda _: lambda array, place: types.none if array.layout == "C" else None)
+    lower_builtin(fetch, types.Array, types.Integer)(_fetch)
 
     def looking_up(result: Any) -> Any:
         return lambda _: lambda table, at: result if is_row(table) and is_index(at) else None
@@ -99,14 +99,17 @@ def _start_of(context: Any, builder: Any, kind: Any, array: Any, element: Any) -
 
 
 def _fetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    row = _start_of(context, builder, signature.args[0], values[0], ir.DoubleType())
-    pointer = ir.IntType(8).as_pointer()
-    shape = ir.FunctionType(ir.VoidType(), [pointer, _INDEX, _INDEX, _INDEX])
+    """A record may straddle two cache lines, so its last byte is fetched too."""
+    array, byte = signature.args[0], ir.IntType(8)
+    size = context.get_abi_sizeof(context.get_data_type(array.dtype))
+    place = context.cast(builder, values[1], signature.args[1], types.int64)
+    start = _start_of(context, builder, array, values[0], byte)
+    entry = builder.gep(start, [builder.mul(place, place.type(size))])
+    shape = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), _INDEX, _INDEX, _INDEX])
     prefetch = get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
     to_read, to_keep, as_data = _INDEX(0), _INDEX(3), _INDEX(1)
-    for line in range(0, WIDTH, 8):
-        address = builder.gep(row, [builder.add(values[1], values[1].type(line))])
-        builder.call(prefetch, [builder.bitcast(address, pointer), to_read, to_keep, as_data])
+    for offset in (0, size - 1) if isinstance(array.dtype, types.Record) else (0,):
+        builder.call(prefetch, [builder.gep(entry, [_INDEX(offset)]), to_read, to_keep, as_data])
     return context.get_dummy_value()
 
 

@@ -22,7 +22,7 @@ from driftcal.evaluate.replaying.replay import (
 )
 from driftcal.tables import moments
 from driftcal.tables.columns import Columns
-from driftcal.tables.database import Database
+from driftcal.tables.database import Database, double
 from driftcal.tables.joining import Join, join
 from driftcal.tables.log import Advance, Log
 from driftcal.tables.memory import TIME_OF, Memory, files_read, stamp_of
@@ -128,7 +128,7 @@ class Backtest:
             rows = "(SELECT * EXCLUDE (outcome_rows) FROM joined)"
         if self._as_of == math.inf:
             return rows
-        as_of, wait = f"'{self._as_of!r}'::DOUBLE", repr(self.plan.window or 0)
+        as_of, wait = double(self._as_of), repr(self.plan.window or 0)
         wait = f"coalesce(windows, {wait})" if columns.row_window else wait
         heard = "outcome_times" if columns.outcome_time else f"times + {wait}"
         return f"""(
@@ -162,7 +162,7 @@ class Backtest:
     def play(self) -> Iterator[tuple[Events, dict[str, Floats]]]:
         """Runs of events in time order, with every method's forecasts."""
         engine, columns = self.engine, self._columns
-        yield from engine.run(self.log.events(self._rows, self._id_kind))
+        yield from engine.run(self.log.events(self._rows, self._id_kind, bool(columns.id)))
         if engine.record.n_rows:
             if not engine.record.summaries[RAW].weight:
                 raise ValueError(f"every scored row has a weight of 0 in {columns.weight!r}")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from driftcal.tables import doubts
-from driftcal.tables.database import Database
+from driftcal.tables.database import Database, double
 from driftcal.tables.log import Log
 from driftcal.tables.values.cells import quoted
 from driftcal.tables.values.ids import INTEGERS, TEXT
@@ -78,15 +78,20 @@ class Join:
 def join(log: Log, window: float | None, as_of: float) -> Join:
     """Make the table `joined`: what was known before `as_of`, with a row for each forecast.
 
-    Its `outcome_rows` say which outcome each took. `forecasts` and `outcomes` lose their repeats.
+    It is in time order, and its `outcome_rows` say which outcome each forecast took. `forecasts`
+    and `outcomes` lose their repeats.
     """
+    with log.database.room_to_join():
+        return _join(log, window, as_of)
+
+
+def _join(log: Log, window: float | None, as_of: float) -> Join:
     database, columns = log.database, log.columns
-    database.make_room_to_join()
     _align_ids(database)
     if as_of < math.inf:
-        database.run("DELETE FROM forecasts WHERE times >= ?", as_of)
+        database.hide("forecasts", f"times >= {double(as_of)}")
         if columns.outcome_time:
-            database.run("DELETE FROM outcomes WHERE outcome_times >= ?", as_of)
+            database.hide("outcomes", f"outcome_times >= {double(as_of)}")
     keys = "ids"
     _find_repeats(database, "forecasts")
     if window is not None and _number_the_turns(database, window, bool(columns.outcome_time)):
@@ -96,11 +101,10 @@ def join(log: Log, window: float | None, as_of: float) -> Join:
     _find_repeats(database, "outcomes")
     order = columns.outcome_time and "outcome_times"
     repeated, contradicting = _drop_repeats(database, "outcomes", keys, order, "outcomes")
-    database.run(f"""
-        CREATE TABLE joined AS
-        SELECT f.* EXCLUDE (part{", turn" * (keys != "ids")}), o.outcomes, o.rows AS outcome_rows
-            {", o.outcome_times" * bool(order)}
-        FROM forecasts f LEFT JOIN outcomes o USING ({keys})""")
+    own = "f.* EXCLUDE (part" + ", turn" * (keys != "ids") + ")"
+    theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(order)
+    both = f"SELECT {own}, {theirs} FROM forecasts f LEFT JOIN outcomes o USING ({keys})"
+    database.store("joined", f"FROM ({both}) {log.order}")
     count = "count(DISTINCT outcome_rows)" if columns.model else "count(outcome_rows)"
     ((forecasts, matched, newly_matched),) = database.run(f"""
         SELECT count() FILTER (NOT {OLD}), {count} FILTER (NOT {OLD} OR outcome_rows >= 0),
@@ -120,18 +124,20 @@ def join(log: Log, window: float | None, as_of: float) -> Join:
 
 def id_kind_of(database: Database, table: str) -> str:
     """Whether a table's ids are stored as integers or as text."""
-    return (
-        TEXT
-        if database.value(f"SELECT typeof(any_value(ids)) FROM {table}") == "VARCHAR"
-        else INTEGERS
-    )
+    return TEXT if database.run(f"DESCRIBE SELECT ids FROM {table}")[0][1] == "VARCHAR" else INTEGERS
+
+
+def make_ids_text(database: Database, table: str) -> None:
+    """So that they can be compared with ids that are."""
+    if id_kind_of(database, table) != TEXT:
+        database.store(table, f"SELECT * REPLACE (ids::VARCHAR AS ids) FROM {table}")
 
 
 def _align_ids(database: Database) -> None:
     tables = "forecasts", "outcomes"
-    if len({id_kind_of(database, table) for table in tables}) > 1:
+    if any(id_kind_of(database, table) == TEXT for table in tables):
         for table in tables:
-            database.run(f"ALTER TABLE {table} ALTER ids TYPE VARCHAR")
+            make_ids_text(database, table)
 
 
 def _find_repeats(database: Database, table: str) -> None:
@@ -180,9 +186,8 @@ def _number_the_turns(database: Database, window: float, has_outcome_times: bool
             f"ids such as {one} name several forecasts, so their outcomes need --outcome-time"
         )
     for table, time in (("forecasts", "times"), ("outcomes", "outcome_times")):
-        database.run(f"""
-            CREATE OR REPLACE TABLE {table} AS SELECT a.*, coalesce(turn, '-inf') AS turn
-            FROM {table} a ASOF LEFT JOIN turns b ON a.ids = b.ids AND a.{time} >= b.turn""")
+        both = f"{table} a ASOF LEFT JOIN turns b ON a.ids = b.ids AND a.{time} >= b.turn"
+        database.store(table, f"SELECT a.*, coalesce(turn, '-inf') AS turn FROM {both}")
     return True
 
 
@@ -190,11 +195,14 @@ def _drop_repeats(
     database: Database, table: str, keys: str, time: str | None, value: str
 ) -> tuple[int, int]:
     """Keep the first row of each key. Returns how many went, and how many had another `value`."""
+    dropped = f"dropped_{table}"
     database.run(f"""
-        CREATE OR REPLACE TABLE dropped AS
+        CREATE TABLE {dropped} AS
         SELECT rows, {value} <> first({value}) OVER same AS differs
         FROM {table} SEMI JOIN repeats USING (ids)
         WINDOW same AS (PARTITION BY {keys} ORDER BY NOT {OLD}, {time or "rows"} NULLS LAST, rows)
         QUALIFY row_number() OVER same > 1""")
-    database.run(f"DELETE FROM {table} WHERE rows IN (SELECT rows FROM dropped)")
-    return database.run(f"SELECT count(), count() FILTER (differs) FROM dropped WHERE NOT {OLD}")[0]
+    if database.value(f"SELECT count() FROM {dropped}"):
+        database.hide(table, f"rows IN (SELECT rows FROM {dropped})")
+    counts = f"SELECT count(), count() FILTER (differs) FROM {dropped} WHERE NOT {OLD}"
+    return database.run(counts)[0]

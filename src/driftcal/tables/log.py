@@ -14,7 +14,7 @@ from driftcal.core.margins import KNEE, MarginScale
 from driftcal.evaluate.replaying.log import LIVE_COLUMNS, Events, Survey
 from driftcal.tables import reading
 from driftcal.tables.columns import Columns
-from driftcal.tables.database import Database
+from driftcal.tables.database import Database, double
 from driftcal.tables.files.table import Part, Table
 from driftcal.tables.values.cells import Cells, as_table
 from driftcal.tables.values.ids import INTEGERS, TEXT
@@ -25,7 +25,7 @@ Advance = Callable[[int], None]
 _SURVEYED = ("rows", "outcomes", "observed", "times", "outcome_times", "windows")
 _OUTCOME_WORDS = ("outcome", "label", "y", "target")
 _SAMPLED_LOGITS = 1_000_000
-_TYPES = {"ids": "BIGINT", "rows": "BIGINT", "part": "INT", "models": "VARCHAR"}
+_TYPES = {"ids": "int64", "rows": "int64", "part": "int32", "models": "string"}
 
 
 class Log:
@@ -72,17 +72,15 @@ class Log:
                 )
 
     def _load(self, name: str, runs: Iterator[tuple[int, pa.Table]], advance: Advance) -> None:
-        database, is_empty = self.database, True
+        draft, is_empty = self.database.draft(), True
         for part, rows in runs:
             if not len(rows):
                 continue
             if "ids" in rows.column_names:
-                kind = INTEGERS if pa.types.is_integer(rows["ids"].type) else TEXT
-                if self.id_kinds.setdefault(name, kind) == INTEGERS != kind:
-                    database.run(f"ALTER TABLE {name} ALTER ids TYPE VARCHAR")
-                    self.id_kinds[name] = TEXT
+                is_text = self.id_kinds.get(name) == TEXT or pa.types.is_string(rows["ids"].type)
+                self.id_kinds[name] = TEXT if is_text else INTEGERS
                 rows = rows.append_column("part", pa.repeat(pa.scalar(part, "int32"), len(rows)))
-            database.append(name, rows)
+            draft.add(rows)
             advance(len(rows))
             is_empty = False
         if is_empty:
@@ -90,8 +88,9 @@ class Log:
             own += ["outcome_times"] * (name == "outcomes" and bool(self.columns.outcome_time))
             own += ["models"] * (name == "forecasts" and bool(self.columns.model))
             own += ["windows"] * (name == "forecasts" and bool(self.columns.row_window))
-            types = (f"{n} {_TYPES.get(n, 'DOUBLE')}" for n in ("ids", "rows", "part", *own))
-            database.run(f"CREATE TABLE {name} ({', '.join(types)})")
+            types = [(n, _TYPES.get(n, "double")) for n in ("ids", "rows", "part", *own)]
+            draft.add(pa.schema(types).empty_table())
+        self.database.keep(name, draft)
 
     def _time_cells(self) -> Iterator[Cells]:
         names = self.columns.time, self.columns.outcome_time
@@ -102,7 +101,7 @@ class Log:
     def fit_margins(self, as_of: float) -> None:
         """Choose a scale for logits that are too wide, narrow or far off to be told apart."""
         columns, database = self.columns, self.database
-        known = "forecasts" + f" WHERE times < '{as_of!r}'::DOUBLE" * bool(columns.time)
+        known = "forecasts" + f" WHERE times < {double(as_of)}" * bool(columns.time)
         size = _SAMPLED_LOGITS // len(columns.score)
         query = f"SELECT scores FROM {known} ORDER BY hash(scores, rows) LIMIT {size}"
         runs = [batch[0] for batch in database.batches(query)]
@@ -145,10 +144,13 @@ class Log:
         survey.end = end if end < math.inf else survey.end
         return survey
 
-    def events(self, rows: str, id_kind: str) -> Iterator[Events]:
+    def events(self, rows: str, id_kind: str, is_sorted: bool = False) -> Iterator[Events]:
         """Some rows in time order. Ties keep the order of the table."""
-        names = self.database.names(rows)
-        order = "times, rows" if "times" in names else "rows"
-        width = 4 * (len(names) + len(self.columns.score))
-        for batch in self.database.batches(f"FROM {rows} ORDER BY {order}", width=width):
+        order = "" if is_sorted else self.order
+        for batch in self.database.batches(f"FROM {rows} {order}"):
             yield reading.as_events(batch, self.columns, id_kind)
+
+    @property
+    def order(self) -> str:
+        """SQL that sorts forecasts."""
+        return "ORDER BY times, rows" if self.columns.time else "ORDER BY rows"

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.state import State, StateError
-from driftcal.tables.database import Database, literal
+from driftcal.tables.database import Database, double, literal, only
 from driftcal.tables.files.table import Part
-from driftcal.tables.joining import id_kind_of
+from driftcal.tables.joining import OLD, id_kind_of, make_ids_text
 from driftcal.tables.values.ids import INTEGERS, TEXT
 
 KIND = "updates"
@@ -102,21 +102,20 @@ class Memory:
         """
         copy, time = database.new_file(), TIME_OF[table]
         copy.write_bytes(self.rows[table])
-        database.run(f"CREATE OR REPLACE VIEW known AS FROM read_parquet({literal(str(copy))})")
+        database.run(f"CREATE OR REPLACE VIEW known AS FROM read_parquet({only(copy)})")
         if id_kind_of(database, "known") == TEXT:
-            database.run(f"ALTER TABLE {table} ALTER ids TYPE VARCHAR")
+            make_ids_text(database, table)
         ids = "ids::VARCHAR" if id_kind_of(database, table) == TEXT else "ids"
         known = f"(SELECT * REPLACE ({ids} AS ids) FROM known)"
         same = (
             f"a.{n} IS NOT DISTINCT FROM b.{n}" for n in database.names("known") if n != "windows"
         )
-        database.run(f"DELETE FROM {table} WHERE {time} < ?", self.since)
-        database.run(f"DELETE FROM {table} a USING {known} b WHERE {' AND '.join(same)}")
-        n_late: int = database.value(f"SELECT count() FROM {table} WHERE {time} < ?", before)
-        database.run(
-            f"INSERT INTO {table} BY NAME SELECT *, -row_number() OVER () AS rows FROM {known}"
-        )
-        return n_late
+        database.hide(table, f"{time} < {double(self.since)}")
+        new = f"FROM {table} a ANTI JOIN {known} b ON {' AND '.join(same)}"
+        old = f"SELECT *, -row_number() OVER () AS rows FROM {known}"
+        database.store(table, f"{new} UNION ALL BY NAME {old}")
+        late = f"SELECT count() FROM {table} WHERE NOT {OLD} AND {time} < ?"
+        return int(database.value(late, before))
 
     def to_state(self) -> State:
         """As a part of a state file."""

@@ -16,7 +16,7 @@ from driftcal.evaluate.replaying.plan import Plan
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables import doubts, moments
-from driftcal.tables.database import Database
+from driftcal.tables.database import Database, double
 from driftcal.tables.files.table import Part
 from driftcal.tables.joining import OLD, Join, join
 from driftcal.tables.log import Advance, Log
@@ -183,9 +183,9 @@ class _Night:
         """Where silence is a negative, a negative needs no time."""
         if table == "outcomes":
             matters = "outcomes > 0" if self._live.unreported == "negative" else "true"
-            untimed = "FROM outcomes WHERE outcome_times IS NULL"
-            doubts.warn_of_untimed(self._database.value(f"SELECT count() {untimed} AND {matters}"))
-            self._database.run(f"DELETE {untimed}")
+            untimed = f"SELECT count() FROM outcomes WHERE outcome_times IS NULL AND {matters}"
+            doubts.warn_of_untimed(self._database.value(untimed))
+            self._database.hide(table, "outcome_times IS NULL")
 
     def _warn_of_silence(self, as_of: float) -> None:
         for table, column in TIME_OF.items():
@@ -201,7 +201,7 @@ class _Night:
     def _play(self, as_of: float, advance: Advance) -> int:
         """Returns how many punctual outcomes landed after their windows had been closed."""
         log, live, kind = self.log, self._live, self._memory.id_kind
-        before, now = (f"'{moment!r}'::DOUBLE" for moment in (self._before, as_of))
+        before, now = double(self._before), double(as_of)
         window = f"coalesce({'windows, ' * bool(log.columns.row_window)}{self._window!r})"
         is_punctual, is_closed = (
             f"outcome_times <= times + {window}",

@@ -113,7 +113,10 @@ def _names(values: ArrayLike | None, argument: str, rows: int) -> Names | None:
 
 def _ids(ids: Any, rows: int) -> NDArray[Any]:
     values = np.array(ids, object) if isinstance(ids, list | tuple) else np.asarray(ids)
-    if len(np.unique(as_keys(values)[0], axis=0)) != rows or values.size != rows:
+    keys = as_keys(values)[0]
+    halves = np.sort(keys[:, 0])  # Sorting whole keys is slow, and needed only where these agree.
+    suspects = keys[np.isin(keys[:, 0], halves[1:][halves[1:] == halves[:-1]])]
+    if len(np.unique(suspects, axis=0)) < len(suspects) or values.size != rows:
         raise ValueError(
             f"ids must hold a different id for each of {rows} rows. "
             "For retries and shadow forecasts, use driftcal.tables.replay"

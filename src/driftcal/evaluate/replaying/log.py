@@ -1,6 +1,7 @@
 """A log as a replay sees it: runs of checked events, and a survey of the whole."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -73,23 +74,22 @@ class EventQueue:
 
     def __init__(self, chunks: Iterable[Events]) -> None:
         self._chunks = iter(chunks)
-        self._rest: list[Events] = []
+        self._rest: deque[Events] = deque()
 
     def take(self, n_rows: int) -> Events | None:
-        """The next `n_rows` rows, or as many as are left; None at the end."""
-        runs, held = self._rest, sum(map(len, self._rest))
-        while held < n_rows and (chunk := next(self._chunks, None)) is not None:
-            runs.append(chunk)
-            held += len(chunk)
-        if not held:
-            return None
-        events = runs[0] if len(runs) == 1 else Events.joined(runs)
-        self._rest = [events[n_rows:]]
-        return events[:n_rows]
+        """The next `n_rows` rows, or as many as are left; None at the end. No others are copied."""
+        runs, rest = [], self._rest
+        while n_rows and (run := rest.popleft() if rest else next(self._chunks, None)) is not None:
+            if len(run) > n_rows:
+                rest.appendleft(run[n_rows:])
+                run = run[:n_rows]
+            runs += [run] * bool(run)
+            n_rows -= len(run)
+        return Events.joined(runs) if len(runs) > 1 else next(iter(runs), None)
 
     def give_back(self, events: Events) -> None:
         """Return the last rows that were taken."""
-        self._rest.insert(0, events)
+        self._rest.appendleft(events)
 
 
 class EpochWatch:

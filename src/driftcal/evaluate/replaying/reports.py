@@ -58,14 +58,15 @@ class ReportQueue:
 
 
 def _order_of(times: Floats) -> Ints:
-    """A stable argsort from NumPy's unstable sorts, which are vectorised and far quicker."""
-    order: Ints = times.argsort()
-    in_order = times[order]
-    is_later = in_order[1:] != in_order[:-1]
-    if is_later.all():
-        return order
-    keys: Ints = np.sort(np.append(0, is_later.cumsum()) * times.size + order)
-    return keys % times.size
+    """A stable argsort from NumPy's plain sort, which is vectorised and far quicker.
+
+    Floats from 0 up are in the order of their bits, of which the last give way to the position.
+    The few that this leaves out of order cost a merge sort next to nothing.
+    """
+    low_bits = (1 << times.size.bit_length()) - 1
+    keys = (times - times.min(initial=np.inf)).view(np.int64) & ~low_bits | np.arange(times.size)
+    order: Ints = np.sort(keys) & low_bits
+    return order[times[order].argsort(kind="stable")]
 
 
 def _joined(runs: list[Reports]) -> Reports:

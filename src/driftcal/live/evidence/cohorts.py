@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
+from driftcal.core.lanes import fetch
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.classes import chance_of, share_of
+from driftcal.live.ledger.index import AHEAD
 from driftcal.live.ledger.ledger import Ledger, News
 from driftcal.live.ledger.rows import CLOSED, SETTLED, SILENT, weight_of
 from driftcal.live.settings import PER_WINDOW
@@ -316,7 +318,10 @@ def _add_outcomes(
         cohort["windows"] += row["deadline"] - row["time"]
         cohort["deadline"] = max(cohort["deadline"], row["deadline"])
         _report(cohort, sums[slot], row, row["outcome"], row["propensity"], 1)
-    for change in changes:
+    for i, change in enumerate(changes):
+        coming = changes[min(i + AHEAD, changes.size - 1)]["row"]
+        fetch(rows, coming)
+        fetch(slot_of, coming)
         row, slot = rows[change["row"]], slot_of[change["row"]]
         n_decided += row["propensity"] != change["propensity"]
         _report(cohorts[slot], sums[slot], row, change["outcome"], change["propensity"], -1)

@@ -16,7 +16,7 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger import rows as loops
 from driftcal.live.ledger.clock import Clock
 from driftcal.live.ledger.deadlines import Deadlines
-from driftcal.live.ledger.index import ABSENT, SALT, empty_index, enter_all
+from driftcal.live.ledger.index import ABSENT, SALT, empty_index, enter_all, shift_all, size_for
 from driftcal.live.ledger.overtaking import Overtaking
 from driftcal.live.ledger.rows import CHANGE, CLOSED, COUNTS, CURSORS, ROW, SILENT
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
@@ -54,7 +54,7 @@ class Forecasts(NamedTuple):
         """Some of the rows, in another order."""
         n = len(self.keys)
         fields: list[Any] = list(self)
-        return Forecasts(*(f[rows] if np.shape(f)[:1] == (n,) else f for f in fields))
+        return Forecasts(*(f.take(rows, 0) if np.shape(f)[:1] == (n,) else f for f in fields))
 
 
 class News(NamedTuple):
@@ -87,6 +87,7 @@ class Ledger(Stored):
         self.settled, self._totals = 0, np.zeros(len(VERDICTS), np.int64)
         self._journal: Records = np.zeros(_MIN_CAPACITY, CHANGE)
         self._index, self.deadlines = empty_index(_MIN_CAPACITY), Deadlines()
+        self._n_dropped = 0  # Since the index was filled.
         self._cursors: Fields = fields_of(self.cursors)
         self.count: Fields = fields_of(self.counts)
 
@@ -138,14 +139,18 @@ class Ledger(Stored):
             return
         used = table.end - table.start
         capacity = max(_MIN_CAPACITY, used + max(extra, used // 10, min(used, _LARGE) * 2 // 3))
-        index = self._index if 2 * capacity <= self._index.size < 8 * capacity else None
-        index = empty_index(capacity) if index is None else index
+        # Dropped rows clog the index. Filling it afresh is slow, so it has room for a few rounds.
+        n_dropped, index = self._n_dropped + table.start, self._index
+        is_stale = not 2 * (capacity + n_dropped) <= index.size < 16 * capacity
+        if is_stale and index.size != size_for(room := capacity * 4 // 3):
+            index = empty_index(room)
         table.resize(max(capacity, table.capacity))
         self._shift(table.start)
         table.move_to_front()
-        index.fill(ABSENT)
-        enter_all(index, self.rows, used, SALT)
-        self._index = index
+        if is_stale:
+            index.fill(ABSENT)
+            enter_all(index, self.rows, used, SALT)
+        self._index, self._n_dropped = index, 0 if is_stale else n_dropped
         table.resize(capacity)
 
     def add(self, new: Forecasts) -> NDArray[np.bool_]:
@@ -289,6 +294,7 @@ class Ledger(Stored):
         self._cursors.counted -= distance
         self._journal["row"][: self._cursors.changes] -= distance
         self.deadlines.shift(distance)
+        shift_all(self._index, distance)
         self.settled -= distance
 
     def _watch_deadlines(self) -> None:
@@ -324,7 +330,7 @@ class Ledger(Stored):
         require(cursors.open <= self._limit, "the ledger is over its limit")
         require_between(cursors.most_shadows, bool(rows["earlier"].any()), 2**31, "a shadow")
         self._journal = np.resize(journal, len(journal) + _MIN_CAPACITY)
-        self._index = empty_index(self.table.capacity)
+        self._index, self._n_dropped = empty_index(self.table.capacity), 0
         enter_all(self._index, self.rows, end, SALT)
         self._watch_deadlines()
 

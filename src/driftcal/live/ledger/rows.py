@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
-from driftcal.live.ledger.index import ABSENT, Index, entry_of
+from driftcal.live.ledger.index import ABSENT, Index, entry_of, fetch_ahead
 from driftcal.live.status import ACCEPTED, CONTRADICTING, DUPLICATE, EXPIRED, REVISED, UNKNOWN
 from driftcal.live.table import Records
 
@@ -142,6 +142,7 @@ def enter_forecasts(
     cursors, counts = all_cursors[0], all_counts[0]
     full = end + limit - cursors["open"]
     for i in range(len(keys)):
+        fetch_ahead(index, rows, keys, i, salt)
         entry, version = entry_of(index, rows, keys[i, 0], keys[i, 1], salt), versions[0]
         if versions.size > 1:
             version = versions[i]
@@ -215,6 +216,7 @@ def enter_outcomes(
     for verdict in range(totals.size):
         totals[verdict] = 0
     for i in range(len(keys)):
+        fetch_ahead(index, rows, keys, i, salt)
         position, best = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)], UNKNOWN
         while position >= start:
             row = rows[position]
@@ -256,6 +258,7 @@ def enter_decisions(
 ) -> None:
     """See `Ledger.decide`."""
     for i in range(len(keys)):
+        fetch_ahead(index, rows, keys, i, salt)
         position = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
         verdicts[i] = EXPIRED if position >= start else UNKNOWN
         while position >= start:
@@ -276,5 +279,6 @@ def find_open(
 ) -> None:
     """Write the open row of each key under its version (or any, for -1), or `ABSENT`."""
     for i in range(len(keys)):
+        fetch_ahead(index, rows, keys, i, salt)
         newest = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
         found[i] = _open_row(rows, newest, start, versions[min(i, versions.size - 1)])[0]

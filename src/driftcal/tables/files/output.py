@@ -58,15 +58,17 @@ class Output:
                     f"only one CSV or TSV file can hold the {count} columns named {quoted(name)}"
                 )
             self._database.make_room(len(part.names))
+        self._draft = self._database.draft()
         self.add(np.empty(0, np.int64), np.empty((0, len(scores))))
 
     def add(self, rows: Ints, forecasts: Floats) -> None:
         """Note the forecasts for some rows of the table."""
         lists = as_lists(forecasts.reshape(-1, len(self._names)))
-        self._database.append("output", pa.table({"rows": rows, "forecasts": lists}))
+        self._draft.add(pa.table({"rows": rows, "forecasts": lists}))
 
     def write(self, file: IO[bytes], decimal_mark: str | None) -> None:
         """Write every row in the table's order, once all forecasts are in."""
+        self._database.keep("output", self._draft)
         query = "FROM output ORDER BY rows"
         self._forecasts = _Aligned(self._database.batches(query, width=8 + len(self._names)))
         packed: Any = gzip.GzipFile("", "wb", 6, file, mtime=0) if self._is_gzipped else None
