@@ -81,7 +81,9 @@ def settle_doubt(stream: Stream, earliest: int, latest: int, learn: bool = True)
 def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int) -> list[Sign]:
     """Enter forecasts in time order. Each retry gets its first forecast in `new.served`."""
     ledger, signs, n_untracked = stream.ledger, [], stream.ledger.count.untracked
-    order = None if times.earliest == times.latest else times.each.argsort(kind="stable")
+    is_spread = times.earliest < times.latest
+    is_unsorted = is_spread and (times.each[1:] < times.each[:-1]).any()
+    order = times.each.argsort(kind="stable") if is_unsorted else None
     in_order = new if order is None else new.take(order)
     if believed < times.latest:
         signs.append(Sign.WILD_TIME)
@@ -103,7 +105,7 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
         early = ledger.apply_overtaking(in_order.keys[entered])
         stream.monitor.lateness.excuse(early)
         n_early = early.size
-    if order is not None or n_early:
+    if is_spread or n_early:
         stream.advance(believed, n_early)
     if ledger.count.untracked > n_untracked:
         signs.append(Sign.UNTRACKED)

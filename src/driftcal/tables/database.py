@@ -147,7 +147,9 @@ class Draft(ExitStack):
 
     def add(self, rows: pa.Table) -> None:
         """Add the next rows."""
-        if self._n_bytes >= _BYTES_PER_GROUP or (self._runs and rows.schema != self._runs[0].schema):
+        if self._n_bytes >= _BYTES_PER_GROUP or (
+            self._runs and rows.schema != self._runs[0].schema
+        ):
             self._flush()
         self._runs.append(rows)
         self._n_bytes += rows.nbytes

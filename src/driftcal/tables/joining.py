@@ -124,7 +124,9 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
 
 def id_kind_of(database: Database, table: str) -> str:
     """Whether a table's ids are stored as integers or as text."""
-    return TEXT if database.run(f"DESCRIBE SELECT ids FROM {table}")[0][1] == "VARCHAR" else INTEGERS
+    return (
+        TEXT if database.run(f"DESCRIBE SELECT ids FROM {table}")[0][1] == "VARCHAR" else INTEGERS
+    )
 
 
 def make_ids_text(database: Database, table: str) -> None:

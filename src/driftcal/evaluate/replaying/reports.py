@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from driftcal.core.jit import loop_kernel
 from driftcal.core.types import Floats, Ints
 
 Reports = NDArray[np.void]
+
+_DIGITS = 2**11
 
 
 class ReportQueue:
@@ -58,15 +61,24 @@ class ReportQueue:
 
 
 def _order_of(times: Floats) -> Ints:
-    """A stable argsort from NumPy's plain sort, which is vectorised and far quicker.
+    """A stable argsort. A radix sort gets so near that NumPy's merge sort has little left to do."""
+    order, spare = np.arange(times.size), np.empty(times.size, np.int64)
+    if times.size >= _DIGITS and 0 < (span := np.ptp(times)) < np.inf:
+        ticks = ((times - times.min()) / span * (_DIGITS**2 - 1)).astype(np.int32)
+        _sort_by_digit(spare, order, ticks & (_DIGITS - 1), np.zeros(_DIGITS + 1, np.int64))
+        _sort_by_digit(order, spare, ticks // _DIGITS, np.zeros(_DIGITS + 1, np.int64))
+    return order.take(times.take(order).argsort(kind="stable"))
 
-    Floats from 0 up are in the order of their bits, of which the last give way to the position.
-    The few that this leaves out of order cost a merge sort next to nothing.
-    """
-    low_bits = (1 << times.size.bit_length()) - 1
-    keys = (times - times.min(initial=np.inf)).view(np.int64) & ~low_bits | np.arange(times.size)
-    order: Ints = np.sort(keys) & low_bits
-    return order[times[order].argsort(kind="stable")]
+
+@loop_kernel
+def _sort_by_digit(after: Ints, before: Ints, digits: NDArray[np.int32], starts: Ints) -> None:
+    for digit in digits:
+        starts[digit + 1] += 1
+    for digit in range(1, starts.size):
+        starts[digit] += starts[digit - 1]
+    for row in before:
+        after[starts[digits[row]]] = row
+        starts[digits[row]] += 1
 
 
 def _joined(runs: list[Reports]) -> Reports:

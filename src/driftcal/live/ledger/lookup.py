@@ -9,7 +9,7 @@ from driftcal.core.context import MAX_NAME_LENGTH
 from driftcal.core.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ids import as_keys
-from driftcal.live.ledger.index import ABSENT, SALT, Index, empty_index, enter_all, entry_of
+from driftcal.live.ledger.index import ABSENT, SALT, Index, empty_index, enter, enter_all, row_of
 from driftcal.live.siphash import digests_of_texts
 from driftcal.live.table import Records
 
@@ -59,7 +59,7 @@ class Lookup:
 @loop_kernel
 def _find(codes: Floats, index: Index, entries: Records, keys: Ints, salt: int) -> None:
     for i in range(codes.size):
-        place = index[entry_of(index, entries, keys[i, 0], keys[i, 1], salt)]
+        place = row_of(index, entries, keys[i, 0], keys[i, 1], salt)
         codes[i] = -1.0 if place == ABSENT else entries[place]["code"]
 
 
@@ -67,8 +67,9 @@ def _find(codes: Floats, index: Index, entries: Records, keys: Ints, salt: int) 
 @loop_kernel
 def _enter(index: Index, entries: Records, n: int, keys: Ints, codes: Floats, salt: int) -> int:
     for i in range(codes.size):
-        entry = entry_of(index, entries, keys[i, 0], keys[i, 1], salt)
-        if index[entry] == ABSENT:
-            new, index[entry], n = entries[n], n, n + 1
+        if row_of(index, entries, keys[i, 0], keys[i, 1], salt) == ABSENT:
+            new = entries[n]
             new["low"], new["high"], new["code"] = keys[i, 0], keys[i, 1], codes[i]
+            enter(index, entries, n, salt)
+            n += 1
     return n

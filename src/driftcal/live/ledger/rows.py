@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
-from driftcal.live.ledger.index import ABSENT, Index, entry_of, fetch_ahead
+from driftcal.live.ledger.index import ABSENT, Index, enter, fetch_ahead, row_of
 from driftcal.live.status import ACCEPTED, CONTRADICTING, DUPLICATE, EXPIRED, REVISED, UNKNOWN
 from driftcal.live.table import Records
 
@@ -143,10 +143,9 @@ def enter_forecasts(
     full = end + limit - cursors["open"]
     for i in range(len(keys)):
         fetch_ahead(index, rows, keys, i, salt)
-        entry, version = entry_of(index, rows, keys[i, 0], keys[i, 1], salt), versions[0]
+        newest, version = row_of(index, rows, keys[i, 0], keys[i, 1], salt), versions[0]
         if versions.size > 1:
             version = versions[i]
-        newest = index[entry]
         same, n_rows = _open_row(rows, newest, start, version if is_named else -1)
         entered[i] = same == ABSENT and end < full
         if same != ABSENT:
@@ -171,7 +170,8 @@ def enter_forecasts(
             for column in range(scores.shape[1]):
                 kept_scores[end, column] = scores[i, column]
                 kept_served[end, column] = served[i, column]
-            index[entry], end = end, end + 1
+            enter(index, rows, end, salt)
+            end += 1
             counts["issued"] += 1
             cursors["open"] += 1
     return end
@@ -217,7 +217,7 @@ def enter_outcomes(
         totals[verdict] = 0
     for i in range(len(keys)):
         fetch_ahead(index, rows, keys, i, salt)
-        position, best = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)], UNKNOWN
+        position, best = row_of(index, rows, keys[i, 0], keys[i, 1], salt), UNKNOWN
         while position >= start:
             row = rows[position]
             time = times[min(i, times.size - 1)]
@@ -259,7 +259,7 @@ def enter_decisions(
     """See `Ledger.decide`."""
     for i in range(len(keys)):
         fetch_ahead(index, rows, keys, i, salt)
-        position = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
+        position = row_of(index, rows, keys[i, 0], keys[i, 1], salt)
         verdicts[i] = EXPIRED if position >= start else UNKNOWN
         while position >= start:
             row = rows[position]
@@ -280,5 +280,5 @@ def find_open(
     """Write the open row of each key under its version (or any, for -1), or `ABSENT`."""
     for i in range(len(keys)):
         fetch_ahead(index, rows, keys, i, salt)
-        newest = index[entry_of(index, rows, keys[i, 0], keys[i, 1], salt)]
+        newest = row_of(index, rows, keys[i, 0], keys[i, 1], salt)
         found[i] = _open_row(rows, newest, start, versions[min(i, versions.size - 1)])[0]
