@@ -13,7 +13,7 @@ def test_every_kernel_is_run_or_is_part_of_one_that_is(capsys):
     assert main(["warm"]) == 0
     assert "Kernels are cached in /" in capsys.readouterr().out
     found = pkgutil.walk_packages(driftcal.__path__, "driftcal.")
-    layers = ("core", "calibrators", "metrics", "live")
+    layers = ("core", "calibrators", "metrics", "live", "evaluate")
     modules = [importlib.import_module(m.name) for m in found if m.name.split(".")[1] in layers]
     kernels = {v for module in modules for v in vars(module).values() if isinstance(v, Kernel)}
     named = {name for kernel in kernels for name in kernel.py_func.__code__.co_names}

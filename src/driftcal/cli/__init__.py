@@ -1,9 +1,12 @@
 """The `driftcal` command."""
 
 import io
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -34,11 +37,24 @@ def _driftcal(
     """Keep a deployed classifier's probabilities true as outcomes arrive and the world drifts."""
 
 
+@contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """A scheduler's SIGTERM must remove drafts and scratch files, as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. A user's mistake is a message, not a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _unwinding_when_terminated():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         warnings.simplefilter("ignore", PairingWarning)  # The commands say it in their own terms.
         try:

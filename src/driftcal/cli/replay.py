@@ -197,6 +197,7 @@ def replay(
                     output.write(draft, log.reader.scores.decimal_mark)
             if save:
                 backtest.save(drafts["--save"])
+                engine.record.is_saved = True
             if report:
                 from driftcal.report import write_report
 

@@ -7,6 +7,7 @@ import numpy as np
 import driftcal
 from driftcal.core.types import Floats, Inputs
 from driftcal.evaluate.replaying.methods import ALL, methods_named
+from driftcal.evaluate.replaying.reports import order_of
 from driftcal.live.settings import Unreported
 
 _ROWS = np.arange(256)
@@ -21,6 +22,7 @@ def warm() -> None:
         _use_calibrators(inputs, scores)  # type: ignore[arg-type]
         _use_metrics(scores)
         _use_a_stream(inputs, scores)  # type: ignore[arg-type]
+    order_of(np.resize(p, 10_000))
     if kernel_cache.KernelCache.unsaved:
         raise OSError(
             f"cannot fill the cache ({kernel_cache.KernelCache.unsaved[0]}): "

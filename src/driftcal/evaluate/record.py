@@ -69,6 +69,7 @@ class ReplayRecord:
         self._findings: list[Finding] | None = None
         self.n_alarms = 0  # The live calibrator's count, if there was one.
         self.has_context = False  # Whether findings were sought in parts of the log too.
+        self.is_saved = False  # Whether the command has saved the first method's state.
         self.maps: dict[int, Floats] = {}  # Forecasts at `PROBES`, by the rows forecast so far.
         self.map_models: dict[int, str] = {}  # The version that each is for, if it has a name.
         self.next_map_row = 1

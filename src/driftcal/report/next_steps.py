@@ -34,12 +34,7 @@ def next_steps(record: ReplayRecord, effect: Effect) -> list[Step]:
         text = "Another method did better in hindsight. Confirm that on other rows, with"
         steps.append(step(text, f"--method {name}", f"methods={name!r}"))
     if effect == "helped" or (is_off_now and effect != "harmed"):
-        text = "To calibrate new scores with `driftcal apply model.state FILE`, replay with"
-        steps.append(
-            Step(text, "--save model.state")
-            if "score" in record.settings
-            else Step("To calibrate new scores, use", f"result.calibrators[{record.headline!r}]")
-        )
+        steps.append(_how_to_use(record))
     else:
         steps.append(Step("Keep the raw scores for now, and replay again as outcomes come in."))
     if not record.has_context:
@@ -49,3 +44,14 @@ def next_steps(record: ReplayRecord, effect: Effect) -> list[Step]:
         text = "To see what calibration saves in decisions, give the costs of the two errors with"
         steps.append(step(text, "--cost-fp 1 --cost-fn 5", "cost_fp=1, cost_fn=5"))
     return steps
+
+
+def _how_to_use(record: ReplayRecord) -> Step:
+    if record.is_saved:
+        return Step(
+            "To calibrate new scores with the saved state, run", "driftcal apply STATE FILE"
+        )
+    if "score" in record.settings:
+        text = "To calibrate new scores with `driftcal apply model.state FILE`, replay with"
+        return Step(text, "--save model.state")
+    return Step("To calibrate new scores, use", f"result.calibrators[{record.headline!r}]")

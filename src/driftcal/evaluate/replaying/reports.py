@@ -27,7 +27,7 @@ class ReportQueue:
     ) -> None:
         """Queue some outcomes, with their forecasts' deadlines, rows and ids."""
         columns = times, deadlines, rows, ids, outcomes
-        reports, order = np.empty(times.size, _dtype(ids.dtype)), _order_of(times)
+        reports, order = np.empty(times.size, _dtype(ids.dtype)), order_of(times)
         for name, column in zip(reports.dtype.names or (), columns, strict=True):
             reports[name] = column[order]
         self._later += [reports] * bool(times.size)
@@ -44,7 +44,7 @@ class ReportQueue:
         self._later = later
         if due:
             merged = _joined(due)
-            self._soon = merged.take(_order_of(merged["time"]))
+            self._soon = merged.take(order_of(merged["time"]))
             self._times = self._soon["time"].copy()
 
     def take_before(self, time: float) -> Reports:
@@ -60,7 +60,7 @@ class ReportQueue:
         )
 
 
-def _order_of(times: Floats) -> Ints:
+def order_of(times: Floats) -> Ints:
     """A stable argsort. A radix sort gets so near that NumPy's merge sort has little left to do."""
     order, spare = np.arange(times.size), np.empty(times.size, np.int64)
     if times.size >= _DIGITS and 0 < (span := np.ptp(times)) < np.inf:
