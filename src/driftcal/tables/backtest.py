@@ -162,7 +162,7 @@ class Backtest:
     def play(self) -> Iterator[tuple[Events, dict[str, Floats]]]:
         """Runs of events in time order, with every method's forecasts."""
         engine, columns = self.engine, self._columns
-        yield from engine.run(self.log.events(self._rows, self._id_kind, bool(columns.id)))
+        yield from engine.run(self.log.events(self._rows, self._id_kind))
         if engine.record.n_rows:
             if not engine.record.summaries[RAW].weight:
                 raise ValueError(f"every scored row has a weight of 0 in {columns.weight!r}")

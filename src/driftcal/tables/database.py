@@ -8,18 +8,20 @@ import glob
 import itertools
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
+
+from driftcal.tables.draft import Draft, no_room
 
 CELLS_PER_CHUNK = 1_000_000
 _MEGABYTES, _MORE_FOR_A_JOIN = 450, 550
-_BYTES_PER_GROUP = 2**22
+_CELLS_PER_SORT, _CELLS_SAMPLED = 16_000_000, 1_000_000
+_MOST_SORTS = 32  # Each scans the whole table, if that is in no order at all.
 
 
 class Database:
@@ -39,14 +41,14 @@ class Database:
             "autoload_known_extensions": False,
         }
         self._connection = self._stack.enter_context(duckdb.connect(config=settings))
-        self._fetcher = self._stack.enter_context(ThreadPoolExecutor(1))
+        self._fetcher = self._stack.enter_context(ThreadPoolExecutor(2))
         self.run("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
         return self
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self._stack.close()
         if isinstance(error, duckdb.OperationalError | duckdb.InvalidInputException):
-            raise _no_room(self.folder, error) from None
+            raise no_room(self.folder, error) from None
 
     def make_room(self, n_columns: int) -> None:
         """Allow for rows of this width. DuckDB's buffers for each column cannot spill."""
@@ -87,39 +89,74 @@ class Database:
         return [name for name, *_ in self.run(f"DESCRIBE FROM {rows}")]
 
     def batches(self, sql: str, width: int | None = None) -> Iterator[pa.RecordBatch]:
-        """A query's rows, each run fetched while the last is used. Other statements may run too.
+        """A query's rows. Other statements may run meanwhile.
 
         By default, the runs suit rows twice as wide as those of the widest table.
         """
+        yield from self._fetched(*self._started(sql, width))
+
+    def sorted_batches(self, rows: str, first: str, then: str) -> Iterator[pa.RecordBatch]:
+        """A table's rows, in the order of two columns.
+
+        One large sort would spill, and keep its reader waiting. So each range of the first column
+        is sorted on its own, while the range before it is used.
+        """
+        ranges = self._ranges(rows, first)
+        queries = (f"FROM {rows} WHERE {each} ORDER BY {first}, {then}" for each in ranges)
+        for started in self.ahead(map(self._started, queries)):
+            yield from self._fetched(*started)
+
+    def ahead(self, items: Iterator[Any]) -> Iterator[Any]:
+        """Make each item in another thread, while the last is used."""
+        coming = self._fetcher.submit(next, items, None)
+        try:
+            while (item := coming.result()) is not None:
+                coming = self._fetcher.submit(next, items, None)
+                yield item
+        finally:
+            wait([coming])  # Before its cursor or file closes.
+
+    def _ranges(self, rows: str, column: str) -> list[str]:
+        """Conditions that cut a table into parts of about the same size, in a column's order."""
+        n_cells = self.value(f"SELECT count() FROM {rows}") * self._cells_per_row
+        n_ranges = min(1 + n_cells // _CELLS_PER_SORT, _MOST_SORTS)
+        if n_ranges == 1:
+            return ["true"]
+        shares = [k / n_ranges for k in range(1, n_ranges)]
+        sample = f"{rows} USING SAMPLE {min(100, 100 * _CELLS_SAMPLED / n_cells):f}% (bernoulli)"
+        inner = self.value(f"SELECT quantile_disc({column}, {shares}) FROM {sample}") or []
+        starts = ["true", *(f"{column} >= '{edge!r}'" for edge in inner)]
+        ends = [*(f"{column} < '{edge!r}'" for edge in inner), "true"]
+        return [f"{start} AND {end}" for start, end in zip(starts, ends, strict=True)]
+
+    def _started(self, sql: str, width: int | None = None) -> tuple[Any, Any]:
         n_rows = 1 + CELLS_PER_CHUNK // (width or 2 * self._cells_per_row)
-        with self._connection.cursor() as cursor:
-            cursor.execute("SET enable_progress_bar = false")
-            rows: Any = cursor.sql(sql).to_arrow_reader(n_rows)
-            coming = self._fetcher.submit(next, rows, None)
-            try:
-                while (batch := coming.result()) is not None:
-                    coming = self._fetcher.submit(next, rows, None)
-                    yield batch
-            finally:
-                wait([coming])  # Before its cursor closes.
+        cursor = self._connection.cursor()
+        cursor.execute("SET enable_progress_bar = false")
+        return cursor, cursor.sql(sql).to_arrow_reader(n_rows)
 
-    def draft(self) -> "Draft":
+    def _fetched(self, cursor: Any, reader: Any) -> Iterator[pa.RecordBatch]:
+        with cursor:
+            yield from self.ahead(reader)
+
+    def draft(self) -> Draft:
         """A table to add rows to, and then to `keep`."""
-        return self._stack.enter_context(Draft(self))
+        return self._stack.enter_context(closing(Draft(self.new_file)))
 
-    def keep(self, name: str, draft: "Draft") -> None:
+    def keep(self, name: str, draft: Draft) -> None:
         """Let a name stand for a draft, which must have been given rows or at least columns."""
         files = ", ".join(map(only, draft.finish()))
         self._cells_per_row = max(self._cells_per_row, draft.cells_per_row)
         options = "union_by_name = true, hive_partitioning = false"
         self._define(name, f"FROM read_parquet([{files}], {options})")
 
-    def store(self, name: str, sql: str) -> None:
-        """Let a name stand for a query's rows, in their order. The query may use the name."""
+    def store(self, name: str, *queries: str) -> None:
+        """Let a name stand for some queries' rows. The queries may use the name."""
         draft = self.draft()
-        draft.add(self._connection.sql(f"FROM ({sql}) LIMIT 0").to_arrow_table())
-        for batch in self.batches(sql):
-            draft.add(pa.table(batch))
+        draft.add(self._connection.sql(f"FROM ({queries[0]}) LIMIT 0").to_arrow_table())
+        for sql in queries:
+            for batch in self.batches(sql):
+                draft.add(pa.table(batch))
         self.keep(name, draft)
 
     def hide(self, name: str, condition: str) -> None:
@@ -129,59 +166,6 @@ class Database:
     def _define(self, name: str, sql: str) -> None:
         self._views[name] = sql
         self.run(f"CREATE OR REPLACE VIEW {name} AS {sql}")
-
-
-class Draft(ExitStack):
-    """Writes runs of rows while the next are made. A change of types starts another file."""
-
-    def __init__(self, database: Database) -> None:
-        super().__init__()
-        self._database, self.cells_per_row = database, 1
-        self._files: list[Path] = []
-        self._runs: list[pa.Table] = []
-        self._n_bytes = 0
-        self._writer: Any = None
-        self.callback(lambda: self._writer and self._writer.close())
-        self._thread = self.enter_context(ThreadPoolExecutor(1))
-        self._writing: Future[None] = self._thread.submit(lambda: None)
-
-    def add(self, rows: pa.Table) -> None:
-        """Add the next rows."""
-        if self._n_bytes >= _BYTES_PER_GROUP or (
-            self._runs and rows.schema != self._runs[0].schema
-        ):
-            self._flush()
-        self._runs.append(rows)
-        self._n_bytes += rows.nbytes
-        self.cells_per_row = max(self.cells_per_row, rows.nbytes // (8 * len(rows) + 1))
-
-    def finish(self) -> list[Path]:
-        """Its files, once they are whole."""
-        self._flush()
-        self._writing.result()
-        self.close()
-        return self._files
-
-    def _flush(self) -> None:
-        self._writing.result()
-        self._writing = self._thread.submit(self._write, pa.concat_tables(self._runs))
-        self._runs, self._n_bytes = [], 0
-
-    def _write(self, rows: pa.Table) -> None:
-        try:
-            if self._writer is None or self._writer.schema != rows.schema:
-                self._writer and self._writer.close()
-                self._files.append(self._database.new_file())
-                self._writer = pq.ParquetWriter(
-                    self._files[-1], rows.schema, compression="none", use_dictionary=False
-                )
-            self._writer.write_table(rows)
-        except OSError as error:
-            raise _no_room(self._database.folder, error) from None
-
-
-def _no_room(folder: str, error: Exception) -> OSError:
-    return OSError(f"cannot work on the log in {folder}: {error}")
 
 
 def literal(text: str) -> str:

@@ -16,7 +16,8 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 OLD = "rows < 0"
 """Rows that an earlier run took are numbered below 0."""
 
-_IDS_AT_ONCE = 16_000_000
+_IDS_AT_ONCE, _JOINED_AT_ONCE = 16_000_000, 10_000_000
+_MOST_JOINS = 16  # Each scans both tables, which beyond this costs more than a join that spills.
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ class Join:
 def join(log: Log, window: float | None, as_of: float) -> Join:
     """Make the table `joined`: what was known before `as_of`, with a row for each forecast.
 
-    It is in time order, and its `outcome_rows` say which outcome each forecast took. `forecasts`
-    and `outcomes` lose their repeats.
+    Its `outcome_rows` say which outcome each forecast took. `forecasts` and `outcomes` lose their
+    repeats.
     """
     with log.database.room_to_join():
         return _join(log, window, as_of)
@@ -103,8 +104,12 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
     repeated, contradicting = _drop_repeats(database, "outcomes", keys, order, "outcomes")
     own = "f.* EXCLUDE (part" + ", turn" * (keys != "ids") + ")"
     theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(order)
-    both = f"SELECT {own}, {theirs} FROM forecasts f LEFT JOIN outcomes o USING ({keys})"
-    database.store("joined", f"FROM ({both}) {log.order}")
+    joins = (
+        f"SELECT {own}, {theirs} FROM (FROM forecasts WHERE {share}) f "
+        f"LEFT JOIN (FROM outcomes WHERE {share}) o USING ({keys})"
+        for share in _shares(database, "outcomes", _JOINED_AT_ONCE, _MOST_JOINS)
+    )
+    database.store("joined", *joins)
     count = "count(DISTINCT outcome_rows)" if columns.model else "count(outcome_rows)"
     ((forecasts, matched, newly_matched),) = database.run(f"""
         SELECT count() FILTER (NOT {OLD}), {count} FILTER (NOT {OLD} OR outcome_rows >= 0),
@@ -142,15 +147,21 @@ def _align_ids(database: Database) -> None:
             make_ids_text(database, table)
 
 
+def _shares(database: Database, table: str, size: int, most: float = math.inf) -> list[str]:
+    """Conditions that split a table by its ids, into shares that fit in memory."""
+    n_shares = int(min(1 + database.value(f"SELECT count() FROM {table}") // size, most))
+    # DuckDB's joins use the two ends of the hash, so a share must not fix either.
+    return [f"(hash(ids) >> 24 & 65535) * {n_shares} >> 16 = {k}" for k in range(n_shares)]
+
+
 def _find_repeats(database: Database, table: str) -> None:
     """Most ids occur once, so the costly steps need look only at those that share a hash.
 
     Sorting hashes, a share at a time, is several times quicker than a group-by that spills.
     """
-    n_shares = 1 << (database.value(f"SELECT count() FROM {table}") // _IDS_AT_ONCE).bit_length()
     database.run(f"CREATE OR REPLACE TABLE repeats AS SELECT ids FROM {table} LIMIT 0")
-    for share in range(n_shares):
-        query = f"SELECT hash(ids) FROM {table} WHERE hash(ids) & {n_shares - 1} = {share}"
+    for share in _shares(database, table, _IDS_AT_ONCE):
+        query = f"SELECT hash(ids) FROM {table} WHERE {share}"
         runs = [np.asarray(batch[0]) for batch in database.batches(query, width=1)]
         hashes = np.concatenate([np.empty(0, np.uint64), *runs])
         del runs

@@ -144,13 +144,8 @@ class Log:
         survey.end = end if end < math.inf else survey.end
         return survey
 
-    def events(self, rows: str, id_kind: str, is_sorted: bool = False) -> Iterator[Events]:
+    def events(self, rows: str, id_kind: str) -> Iterator[Events]:
         """Some rows in time order. Ties keep the order of the table."""
-        order = "" if is_sorted else self.order
-        for batch in self.database.batches(f"FROM {rows} {order}"):
+        first = "times" if self.columns.time else "rows"
+        for batch in self.database.sorted_batches(rows, first, "rows"):
             yield reading.as_events(batch, self.columns, id_kind)
-
-    @property
-    def order(self) -> str:
-        """SQL that sorts forecasts."""
-        return "ORDER BY times, rows" if self.columns.time else "ORDER BY rows"

@@ -68,9 +68,9 @@ class Replay:
 
     def run(self, chunks: Iterable[Events]) -> Iterator[tuple[Events, dict[str, Floats]]]:
         """Take the log in time order, and yield runs of events with every method's forecasts."""
-        queue, record, played = EventQueue(chunks), self.record, 0
+        record, played = self.record, 0
         model = ""  # The version that made the latest forecast.
-        while events := self._plan.next_step(queue, self._step_after(played), self._log):
+        for events in self._steps(EventQueue(chunks)):
             raw = events.scores if events.unscaled is None else events.unscaled
             forecasts = {RAW: softmax(raw) if self._inputs == "logits" else raw}
             forecasts |= {name: player.play(events) for name, player in self._players.items()}
@@ -96,10 +96,25 @@ class Replay:
         else:
             self.record.add_map(first.calibrator.freeze(), played)
 
-    def _step_after(self, played: int) -> int:
+    def _steps(self, queue: EventQueue) -> Iterator[Events]:
+        """Each is announced a step ahead, unless its length depends on a map that comes first."""
+        played, events = 0, self._next_step(queue, 0)
+        while events:
+            played += len(events)
+            is_map_due = self.record.next_map_row <= played
+            coming = None if is_map_due else self._next_step(queue, played)
+            yield events
+            events = self._next_step(queue, played) if is_map_due else coming
+
+    def _next_step(self, queue: EventQueue, played: int) -> Events | None:
         """As many rows as suit the cache, or as lead up to the record's next map."""
         usual = _SCORES_PER_STEP // max(1, len(self.record.class_names))
-        return min(usual, self.record.next_map_row - played)
+        n_rows = min(usual, self.record.next_map_row - played)
+        events = self._plan.next_step(queue, n_rows, self._log)
+        for player in self._players.values():
+            if events and isinstance(player, LivePlayer):
+                player.announce(events)
+        return events
 
     def _score(self, events: Events, forecasts: dict[str, Floats]) -> None:
         outcomes, is_old = events.outcomes, self._is_old(events)

@@ -3,6 +3,8 @@
 import copy
 import math
 import warnings
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +14,7 @@ from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Ints
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DAY, Plan
-from driftcal.evaluate.replaying.reports import ReportQueue, Reports
+from driftcal.evaluate.replaying.reports import DueReports, ReportQueue, Reports
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.live.settings import PER_WINDOW
 
@@ -44,7 +46,9 @@ class LivePlayer:
         self.n_alarms = 0  # Known once it has finished.
         self._played, self._clock = 0, calibrator.status().clock
         self._n_closed = 0  # Rows whose windows end within the log.
-        self._reports = ReportQueue()
+        self._queue, self._reports = ReportQueue(), DueReports()
+        self._n_announced, self._sorter = 0, ThreadPoolExecutor(1)
+        self._coming: deque[Future[Reports]] = deque()
 
     @classmethod
     def around(cls, calibrator: Calibrator, plan: Plan, log: Survey) -> Self:
@@ -63,14 +67,23 @@ class LivePlayer:
         assert events.times is not None
         self._queue_reports(events, np.full(len(events), -1), events.times)
 
+    def announce(self, events: Events) -> None:
+        """Have another thread sort the outcomes of rows that will be played after those before."""
+        rows, times = self._numbered(events, self._n_announced)
+        self._n_announced += len(events)
+
+        def due() -> Reports:
+            self._queue_reports(events, rows, times)
+            return self._queue.take_before(times[-1])
+
+        self._coming.append(self._sorter.submit(due))
+
     def play(self, events: Events) -> Floats:
         """Forecast the next rows. They are whole batches, except at the end of the log."""
-        rows = np.arange(self._played, self._played + len(events))
-        ticks = rows // self._plan.batch_size
-        times = ticks.astype(float) if self._counts_batches else events.times
-        assert times is not None
-        self._queue_reports(events, rows, times)
-        self._reports.look_ahead(times[-1])
+        if not self._coming:
+            self.announce(events)
+        self._reports.add(self._coming.popleft().result())
+        rows, times = self._numbered(events, self._played)
         forecasts = np.empty(events.scores.shape)
         edges = [*self._plan.batch_starts(events, self._log).tolist(), len(events)]
         for batch in map(slice, edges, edges[1:]):
@@ -87,7 +100,8 @@ class LivePlayer:
         is_silence_early = self._plan.unreported == "negative" and self._plan.wait_for(log)
         if log.has_outcome_times or (not self._counts_batches and is_silence_early):
             end = log.end
-        self._reports.look_ahead(np.inf)
+        self._sorter.shutdown()
+        self._reports.add(self._queue.take_before(np.inf))
         self._pass_midnights(end)
         reports = self._reports.take_before(np.inf)
         reports["time"] = np.minimum(reports["time"], end)
@@ -124,6 +138,14 @@ class LivePlayer:
                 stacklevel=1,
             )
 
+    def _numbered(self, events: Events, first: int) -> tuple[Ints, Floats]:
+        """Each row's place in the replay, and its time on the replay's clock."""
+        rows = np.arange(first, first + len(events))
+        ticks = rows // self._plan.batch_size
+        times = ticks.astype(float) if self._counts_batches else events.times
+        assert times is not None
+        return rows, times
+
     def _queue_reports(self, events: Events, rows: Ints, times: Floats) -> None:
         deadlines = times + np.fmin(
             self._window, np.inf if events.windows is None else events.windows
@@ -137,7 +159,7 @@ class LivePlayer:
         if events.observed is not None:
             arrives &= events.observed
         columns: tuple[Any, ...] = heard, deadlines, rows, _ids(events, rows), events.outcomes
-        self._reports.add(*(column[arrives] for column in columns))
+        self._queue.add(*(column[arrives] for column in columns))
 
     def _pass_midnights(self, time: float) -> None:
         """Do what nightly updates would do before `time`, so that a replay agrees with them."""

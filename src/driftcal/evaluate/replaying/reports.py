@@ -15,12 +15,10 @@ _DIGITS = 2**11
 
 
 class ReportQueue:
-    """Keeps a sorted run for each addition, and merges only what is about to fall due."""
+    """Keeps a sorted run for each addition, and merges only what falls due."""
 
     def __init__(self) -> None:
-        self._later: list[Reports] = []
-        self._soon = np.empty(0, _dtype(np.int64))
-        self._times = np.empty(0)  # Of those due soon; contiguous, for searching.
+        self._runs: list[Reports] = []
 
     def add(
         self, times: Floats, deadlines: Floats, rows: Ints, ids: NDArray[Any], outcomes: Floats
@@ -30,22 +28,34 @@ class ReportQueue:
         reports, order = np.empty(times.size, _dtype(ids.dtype)), order_of(times)
         for name, column in zip(reports.dtype.names or (), columns, strict=True):
             reports[name] = column[order]
-        self._later += [reports] * bool(times.size)
+        self._runs += [reports] * bool(times.size)
 
-    def look_ahead(self, time: float) -> None:
-        """Get ready for questions about any moment up to `time`."""
-        due, later = [self._soon] * bool(self._soon.size), []
-        for run in self._later:
+    def take_before(self, time: float) -> Reports:
+        """Remove those timed before `time`, and return them in order."""
+        due, later = [], []
+        for run in self._runs:
             n_due = bisect_left(run["time"], time)
             due += [run[:n_due]] * bool(n_due)
             rest = run[n_due:]
             if rest.size:  # A few slow outcomes must not keep their whole run in memory.
                 later.append(rest.copy() if 2 * rest.size < len(rest.base) else rest)  # type: ignore[arg-type]
-        self._later = later
-        if due:
-            merged = _joined(due)
-            self._soon = merged.take(order_of(merged["time"]))
-            self._times = self._soon["time"].copy()
+        self._runs = later
+        return _in_order(_joined(due))
+
+
+class DueReports:
+    """Those that come during the rows in play, to be handed over a batch at a time."""
+
+    def __init__(self) -> None:
+        self._soon = _joined([])
+        self._times = np.empty(0)  # Contiguous, for searching.
+
+    def add(self, reports: Reports) -> None:
+        """Add some that are in order among themselves."""
+        is_mixed = self._soon.size and reports.size and reports["time"][0] < self._times[-1]
+        joined = _joined([run for run in (self._soon, reports) if run.size])
+        self._soon = _in_order(joined) if is_mixed else joined
+        self._times = self._soon["time"].copy()
 
     def take_before(self, time: float) -> Reports:
         """Remove those timed before `time`, and return them in order."""
@@ -58,6 +68,10 @@ class ReportQueue:
         return bool(
             (self._soon[: self._times.searchsorted(time)]["deadline"] < time + margin).any()
         )
+
+
+def _in_order(reports: Reports) -> Reports:
+    return reports.take(order_of(reports["time"]))
 
 
 def order_of(times: Floats) -> Ints:
@@ -83,6 +97,8 @@ def _sort_by_digit(after: Ints, before: Ints, digits: NDArray[np.int32], starts:
 
 def _joined(runs: list[Reports]) -> Reports:
     """As bytes where it can, since NumPy joins records a field at a time."""
+    if not runs:
+        return np.empty(0, _dtype(np.int64))
     kind = runs[0].dtype
     if kind.hasobject or any(run.dtype != kind for run in runs):
         return np.concatenate(runs)

@@ -16,8 +16,8 @@ from driftcal.tables.files.file import File
 class Parquet(File):
     """Streams its pages, so that a huge row group needs no more memory than a small one."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, scratch: database.Database) -> None:
+        self.path, self._ahead = path, scratch.ahead
         with self._open() as file:
             self._schema = file.schema_arrow
             instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
@@ -43,7 +43,8 @@ class Parquet(File):
         is_all = list(columns) == list(range(len(self.names)))
         wanted = None if is_all else list(dict.fromkeys(names))
         with self._open() as file:
-            for batch in file.iter_batches(_rows_per_run(names), columns=wanted, use_threads=False):
+            batches = file.iter_batches(_rows_per_run(names), columns=wanted, use_threads=False)
+            for batch in self._ahead(batches):
                 yield batch.columns if is_all else [batch.column(name) for name in names]
 
     def schema(self) -> pa.Schema:

@@ -35,7 +35,7 @@ class Part:
         if path is None:
             return Frame(table.given)
         if format_of(path) == "parquet":
-            return Parquet(path)
+            return Parquet(path, table.database)
         if format_of(path) == "jsonl":
             return JsonLines(path, table.encoding, table.database)
         wanted = set(map(folded, table.wanted)) - set(map(folded, self._in_folders))
