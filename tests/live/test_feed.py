@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import live_scenarios
-from driftcal import LateOutcomesWarning
+from driftcal import LateOutcomesWarning, LiveCalibrator
 from tests.live.world import World
 
 MISHAPS = {
@@ -71,3 +71,17 @@ def test_reports_read_before_the_delays_were_known_are_no_surprise_later():
     scenario = live_scenarios.Scenario(report_every=24)
     events = live_scenarios.simulate(scenario, 1)
     assert live_scenarios.excess_loss(events, live_scenarios.live(scenario, events)) < 0.001
+
+
+@pytest.mark.parametrize("seed", range(2, 4))
+def test_uneven_batches_of_forecasts_do_not_make_a_punctual_feed_seem_behind(seed):
+    rng, n, day = np.random.default_rng(seed), 24_000, 86_400
+    time, p = np.sort(rng.uniform(0, 12 * day, n)), rng.beta(2, 5, n)
+    y, heard = rng.random(n) < p, time + rng.uniform(0, 2 * day, n)
+    live, start = LiveCalibrator("2d"), 0
+    for end in np.cumsum(rng.choice([300, 3600, 7200], 260)):
+        new, told = (np.flatnonzero((t >= start) & (t < end)) for t in (time, heard))
+        live.issue(new, p[new], time=time[new])
+        live.resolve(told, y[told], time=heard[told])
+        start = end
+    assert [each.text for each in live.findings(ended=True)] == []

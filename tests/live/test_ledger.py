@@ -25,6 +25,18 @@ def test_every_id_is_found_as_the_ledger_grows_and_moves(stride):
     assert live.resolve(0, 0, time=99).unknown == 1
 
 
+def test_ids_that_are_used_again_find_their_latest_forecast():
+    rng, live, issued = np.random.default_rng(0), LiveCalibrator(5), {}
+    for step in range(150):
+        is_free = [issued.get(id, -9) < step - 5 for id in range(40_000)] if step % 3 == 0 else []
+        ids = rng.permutation(np.flatnonzero(is_free))[:3000]
+        live.issue(ids * 7919, np.full(ids.size, 0.5), time=step)
+        issued |= dict.fromkeys(ids.tolist(), step)
+        due = np.array([id for id, then in issued.items() if then == step - 4], int)
+        assert live.resolve(due * 7919, due % 2, time=step).accepted == due.size
+    assert live.status().issued == 150_000
+
+
 def test_an_outcome_counts_up_to_the_very_end_of_its_window():
     live = LiveCalibrator("72h")
     live.issue(["a", "b"], [0.5, 0.5], time=T0 + 0.1)

@@ -34,6 +34,8 @@ def prepare_clock(
             believed = clock.latest_believed(times.each)
         elif clock.leap != UNSET:
             settle_doubt(stream, times.earliest, times.latest)
+    if times.earliest < believed:
+        stream.hear_before(believed)
     stream.advance(min(times.earliest, believed))
     return believed
 

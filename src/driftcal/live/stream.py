@@ -85,6 +85,8 @@ class Stream(Stored):
     def advance(self, time: int, n_reports: int = 0, flush: bool = False) -> None:
         """Move the clock, and do what falls due. With `flush`, leave nothing unlearned."""
         clock = self.ledger.clock
+        if self.n_reports and not n_reports:
+            self.hear_before(time)
         if time > clock.now:
             clock.move_to(time)
             self.ledger.close()
@@ -94,6 +96,11 @@ class Stream(Stored):
         is_news = self.n_reports >= self.enough_reports
         if is_time or is_news or flush or self.ledger.n_uncounted > _MOST_UNCOUNTED:
             self.refresh(flush)
+
+    def hear_before(self, time: int) -> None:
+        """Before a long step, take in the reports that wait. After it, they would seem to lag."""
+        if self.n_reports and time - self.ledger.clock.now >= self.settings.period:
+            self.refresh()
 
     def skip(self, time: int) -> None:
         """Move the clock, and learn nothing from the windows that this closes."""
