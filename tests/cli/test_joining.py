@@ -1,14 +1,16 @@
 """A back-test from a table of forecasts and a table of outcomes."""
 
+import errno
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.tables import joining
+from driftcal.tables import database, joining
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, day
 
@@ -212,3 +214,39 @@ def test_repeats_are_found_when_the_ids_are_sorted_in_shares(monkeypatch):
     outcomes = {"order": [*range(900), 7], "y": [0, 1] * 450 + [1]}
     found = tables.replay(orders, outcomes, id="order", score="p", outcome="y").join
     assert (found.forecasts, found.repeated_forecasts, found.repeated) == (1000, 100, 1)
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+@pytest.mark.parametrize("kind", [pl.Int64, pl.String])
+def test_a_log_joined_in_shares_and_sorted_in_ranges_gives_the_same(monkeypatch, kind, is_timed):
+    orders, frauds = (t.with_columns(pl.col("order").cast(kind)) for t in shop.tables(days=6))
+    orders = orders.sample(fraction=1, shuffle=True, seed=0)
+    orders = orders.with_columns(pl.col("at").dt.truncate("6h"))  # Ties lie on every edge.
+    untimed = {"id": "order", "score": "p", "unreported": "negative"}
+    arguments = ARGUMENTS if is_timed else untimed
+    whole = tables.replay(orders, frauds, **arguments)
+    monkeypatch.setattr(joining, "_JOINED_AT_ONCE", len(frauds) // 3)
+    monkeypatch.setattr(database, "_CELLS_PER_SORT", len(orders))
+    in_parts = tables.replay(orders, frauds, **arguments)
+    assert (in_parts.scores, in_parts.join) == (whole.scores, whole.join)
+    assert whole.join.matched == len(frauds)
+
+
+def test_files_may_differ_in_the_type_of_their_ids(run):
+    Path("orders").mkdir()
+    pl.DataFrame({"id": [1, 2], "p": [0.2, 0.4]}).write_parquet("orders/a.parquet")
+    pl.DataFrame({"id": ["x", "03"], "p": [0.6, 0.8]}).write_parquet("orders/b.parquet")
+    Path("told.csv").write_text("id,y\n2,1\nx,0\n03,1\n1,0\n")
+    flags = "--id", "id", "--score", "p", "--outcome", "y", "--json"
+    found = run("replay", "orders", "--outcomes", "told.csv", *flags).json
+    assert found["methods"]["raw"]["brier"] == pytest.approx((0.04 + 0.36 + 0.36 + 0.04) / 4)
+
+
+def test_a_full_scratch_folder_is_named(joined, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", refuse)
+    failed = joined("id,p,t 1,0.5,0", "id,y,u 1,1,5", "--outcome", "y", "--save", "state")
+    assert failed.refused("cannot work on the log in", "No space left")
+    assert not Path("state").exists()

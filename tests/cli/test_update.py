@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -167,6 +168,46 @@ def test_a_job_waits_for_another_process_and_finishes_its_work(night, renames, i
     )
     assert found == wanted
     assert_like_one_replay(6)
+
+
+IN_A_QUERY = """
+import sys
+from driftcal.cli import main
+from driftcal.tables import updating
+
+def join(log, *_):
+    print("paused", flush=True)
+    while True:
+        log.database.run("SELECT sum(hash(range)) FROM range(1e8::BIGINT)")
+
+updating.join = join
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize("script", [PAUSING, IN_A_QUERY], ids=["in saving", "in a query"])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_job_that_is_told_to_stop_leaves_nothing_behind(night, script, stop):
+    night(6)
+    before = {path: path.is_file() and path.read_bytes() for path in Path().iterdir()}
+    with subprocess.Popen(
+        [sys.executable, "-c", script, "0", *UPDATE, "--as-of", str(day(7))],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(Path.cwd())},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as job:
+        try:
+            assert job.stdout.readline() == b"paused\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                job.wait(0.3)
+            job.send_signal(stop)
+            assert job.wait(30) == 128 + stop
+        finally:
+            job.kill()
+        assert b"Traceback" not in job.stderr.read()
+    assert {path: path.is_file() and path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_a_second_job_waits_for_the_first(night, monkeypatch):

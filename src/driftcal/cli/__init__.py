@@ -43,9 +43,17 @@ def _unwinding_when_terminated() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, stop)
     try:
         yield
+    except SystemExit as done:
+        raise SystemExit(128 + received[0] if received and done.code else done.code) from None
     finally:
         signal.signal(signal.SIGTERM, before)
 
@@ -54,11 +62,12 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. A user's mistake is a message, not a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings(), _unwinding_when_terminated():
+    with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         warnings.simplefilter("ignore", PairingWarning)  # The commands say it in their own terms.
         try:
-            typer.main.get_command(app).main(args, "driftcal")
+            with _unwinding_when_terminated():
+                typer.main.get_command(app).main(args, "driftcal")
         except SystemExit as done:
             return int(done.code or 0)
         except (ValueError, OSError, ImportError) as error:

@@ -47,6 +47,8 @@ class Database:
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self._stack.close()
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None  # DuckDB swallows it.
         if isinstance(error, duckdb.OperationalError | duckdb.InvalidInputException):
             raise no_room(self.folder, error) from None
 
