@@ -20,7 +20,7 @@ from driftcal.tables.draft import Draft, no_room
 
 CELLS_PER_CHUNK = 1_000_000
 _MEGABYTES, _MORE_FOR_A_JOIN = 450, 550
-_CELLS_PER_SORT, _CELLS_SAMPLED = 16_000_000, 1_000_000
+_CELLS_PER_SORT, _CELLS_SAMPLED = 8_000_000, 1_000_000
 _MOST_SORTS = 32  # Each scans the whole table, if that is in no order at all.
 
 
@@ -97,14 +97,14 @@ class Database:
         """
         yield from self._fetched(*self._started(sql, width))
 
-    def sorted_batches(self, rows: str, first: str, then: str) -> Iterator[pa.RecordBatch]:
-        """A table's rows, in the order of two columns.
+    def sorted_batches(self, rows: str, *order: str) -> Iterator[pa.RecordBatch]:
+        """A table's rows, in the order of some columns.
 
         One large sort would spill, and keep its reader waiting. So each range of the first column
         is sorted on its own, while the range before it is used.
         """
-        ranges = self._ranges(rows, first)
-        queries = (f"FROM {rows} WHERE {each} ORDER BY {first}, {then}" for each in ranges)
+        ranges = self._ranges(rows, order[0])
+        queries = (f"FROM {rows} WHERE {each} ORDER BY {', '.join(order)}" for each in ranges)
         for started in self.ahead(map(self._started, queries)):
             yield from self._fetched(*started)
 

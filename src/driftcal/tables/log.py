@@ -146,6 +146,6 @@ class Log:
 
     def events(self, rows: str, id_kind: str) -> Iterator[Events]:
         """Some rows in time order. Ties keep the order of the table."""
-        first = "times" if self.columns.time else "rows"
-        for batch in self.database.sorted_batches(rows, first, "rows"):
+        order = ("times", "rows") if self.columns.time else ("rows",)
+        for batch in self.database.sorted_batches(rows, *order):
             yield reading.as_events(batch, self.columns, id_kind)

@@ -69,8 +69,7 @@ class Output:
     def write(self, file: IO[bytes], decimal_mark: str | None) -> None:
         """Write every row in the table's order, once all forecasts are in."""
         self._database.keep("output", self._draft)
-        query = "FROM output ORDER BY rows"
-        self._forecasts = _Aligned(self._database.batches(query, width=8 + len(self._names)))
+        self._forecasts = _Aligned(self._database.sorted_batches("output", "rows"))
         packed: Any = gzip.GzipFile("", "wb", 6, file, mtime=0) if self._is_gzipped else None
         with packed or nullcontext(file) as target:
             if self._format in _SEPARATORS:
