@@ -216,16 +216,18 @@ def test_repeats_are_found_when_the_ids_are_sorted_in_shares(monkeypatch):
     assert (found.forecasts, found.repeated_forecasts, found.repeated) == (1000, 100, 1)
 
 
-@pytest.mark.parametrize("is_timed", [True, False])
+@pytest.mark.parametrize(("is_timed", "shares"), [(True, 3), (True, 12), (False, 12)])
 @pytest.mark.parametrize("kind", [pl.Int64, pl.String])
-def test_a_log_joined_in_shares_and_sorted_in_ranges_gives_the_same(monkeypatch, kind, is_timed):
+def test_a_log_joined_in_shares_and_sorted_in_ranges_gives_the_same(
+    monkeypatch, kind, is_timed, shares
+):
     orders, frauds = (t.with_columns(pl.col("order").cast(kind)) for t in shop.tables(days=6))
     orders = orders.sample(fraction=1, shuffle=True, seed=0)
     orders = orders.with_columns(pl.col("at").dt.truncate("6h"))  # Ties lie on every edge.
     untimed = {"id": "order", "score": "p", "unreported": "negative"}
     arguments = ARGUMENTS if is_timed else untimed
     whole = tables.replay(orders, frauds, **arguments)
-    monkeypatch.setattr(joining, "_JOINED_AT_ONCE", len(frauds) // 3)
+    monkeypatch.setattr(joining, "_IDS_AT_ONCE", len(orders) // shares)
     monkeypatch.setattr(database, "_CELLS_PER_SORT", len(orders))
     in_parts = tables.replay(orders, frauds, **arguments)
     assert (in_parts.scores, in_parts.join) == (whole.scores, whole.join)

@@ -21,6 +21,7 @@ from driftcal.tables.draft import Draft, no_room
 CELLS_PER_CHUNK = 1_000_000
 _MEGABYTES, _MORE_FOR_A_JOIN = 450, 550
 _CELLS_PER_SORT, _CELLS_SAMPLED = 8_000_000, 1_000_000
+_MOST_SCANS = 8
 _MOST_SORTS = 32  # Each scans the whole table, if that is in no order at all.
 
 
@@ -147,10 +148,8 @@ class Database:
 
     def keep(self, name: str, draft: Draft) -> None:
         """Let a name stand for a draft, which must have been given rows or at least columns."""
-        files = ", ".join(map(only, draft.finish()))
+        self._define(name, f"FROM {_read(draft.finish())}")
         self._cells_per_row = max(self._cells_per_row, draft.cells_per_row)
-        options = "union_by_name = true, hive_partitioning = false"
-        self._define(name, f"FROM read_parquet([{files}], {options})")
 
     def store(self, name: str, *queries: str) -> None:
         """Let a name stand for some queries' rows. The queries may use the name."""
@@ -161,6 +160,23 @@ class Database:
                 draft.add(pa.table(batch))
         self.keep(name, draft)
 
+    def split(self, name: str, share: str, n_shares: int) -> None:
+        """Add a column `share`, from SQL for a number below `n_shares`, to read a table in turns.
+
+        Each turn scans the whole table, so for many turns it is first filed by share.
+        """
+        rows = f"SELECT *, {share} AS share FROM ({self._views[name]})"
+        if n_shares > _MOST_SCANS and self.value(f"SELECT count() FROM {name}"):
+            folder = self.new_file()
+            options = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARTITION_BY share"
+            self.run(f"COPY ({rows}) TO {literal(str(folder))} (FORMAT parquet, {options})")
+            rows = " UNION ALL ".join(
+                f"SELECT *, {each.name.removeprefix('share=')} AS share "
+                f"FROM {_read(sorted(each.iterdir()))}"
+                for each in folder.iterdir()
+            )
+        self._define(name, rows)
+
     def hide(self, name: str, condition: str) -> None:
         """From now on, leave out a table's rows that meet a condition."""
         self._define(name, f"FROM ({self._views[name]}) WHERE ({condition}) IS NOT true")
@@ -168,6 +184,11 @@ class Database:
     def _define(self, name: str, sql: str) -> None:
         self._views[name] = sql
         self.run(f"CREATE OR REPLACE VIEW {name} AS {sql}")
+
+
+def _read(files: list[Path]) -> str:
+    options = "union_by_name = true, hive_partitioning = false"
+    return f"read_parquet([{', '.join(map(only, files))}], {options})"
 
 
 def literal(text: str) -> str:

@@ -16,8 +16,9 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 OLD = "rows < 0"
 """Rows that an earlier run took are numbered below 0."""
 
-_IDS_AT_ONCE, _JOINED_AT_ONCE = 16_000_000, 10_000_000
-_MOST_JOINS = 16  # Each scans both tables, which beyond this costs more than a join that spills.
+_IDS_AT_ONCE = 13_000_000  # A join of more would spill, at twice the cost.
+_MOST_SHARES = 100
+_TABLES = "forecasts", "outcomes"
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,21 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
         database.hide("forecasts", f"times >= {double(as_of)}")
         if columns.outcome_time:
             database.hide("outcomes", f"outcome_times >= {double(as_of)}")
-    keys = "ids"
-    _find_repeats(database, "forecasts")
+    keys, shares = "ids", _split_by_id(database)
+    _find_repeats(database, "forecasts", shares)
     if window is not None and _number_the_turns(database, window, bool(columns.outcome_time)):
         keys = "ids, turn"
     by_model = f"{keys}, models" if columns.model else keys
     retries, _ = _drop_repeats(database, "forecasts", by_model, columns.time and "times", "0")
-    _find_repeats(database, "outcomes")
+    _find_repeats(database, "outcomes", shares)
     order = columns.outcome_time and "outcome_times"
     repeated, contradicting = _drop_repeats(database, "outcomes", keys, order, "outcomes")
-    own = "f.* EXCLUDE (part" + ", turn" * (keys != "ids") + ")"
+    own = "f.* EXCLUDE (part, share" + ", turn" * (keys != "ids") + ")"
     theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(order)
     joins = (
         f"SELECT {own}, {theirs} FROM (FROM forecasts WHERE {share}) f "
         f"LEFT JOIN (FROM outcomes WHERE {share}) o USING ({keys})"
-        for share in _shares(database, "outcomes", _JOINED_AT_ONCE, _MOST_JOINS)
+        for share in shares
     )
     database.store("joined", *joins)
     count = "count(DISTINCT outcome_rows)" if columns.model else "count(outcome_rows)"
@@ -121,9 +122,7 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
         example = database.value(f"""
             SELECT coalesce(min(ids)::VARCHAR, '') FROM outcomes o
             WHERE NOT {OLD} AND NOT EXISTS (FROM joined WHERE outcome_rows = o.rows)""")
-    types: dict[str, str] = {
-        name: log.id_kinds[name] for name in ("forecasts", "outcomes") if name in log.id_kinds
-    }
+    types: dict[str, str] = {name: log.id_kinds[name] for name in _TABLES if name in log.id_kinds}
     return Join(forecasts, matched, unmatched, repeated, contradicting, retries, types, example)
 
 
@@ -141,26 +140,29 @@ def make_ids_text(database: Database, table: str) -> None:
 
 
 def _align_ids(database: Database) -> None:
-    tables = "forecasts", "outcomes"
-    if any(id_kind_of(database, table) == TEXT for table in tables):
-        for table in tables:
+    if any(id_kind_of(database, table) == TEXT for table in _TABLES):
+        for table in _TABLES:
             make_ids_text(database, table)
 
 
-def _shares(database: Database, table: str, size: int, most: float = math.inf) -> list[str]:
-    """Conditions that split a table by its ids, into shares that fit in memory."""
-    n_shares = int(min(1 + database.value(f"SELECT count() FROM {table}") // size, most))
+def _split_by_id(database: Database) -> list[str]:
+    """Conditions that cut both tables alike, into shares that fit in memory."""
+    n_rows = max(database.value(f"SELECT count() FROM {table}") for table in _TABLES)
+    n_shares = min(1 + n_rows // _IDS_AT_ONCE, _MOST_SHARES)
     # DuckDB's joins use the two ends of the hash, so a share must not fix either.
-    return [f"(hash(ids) >> 24 & 65535) * {n_shares} >> 16 = {k}" for k in range(n_shares)]
+    share = f"((hash(ids) >> 24 & 65535) * {n_shares} >> 16)::INTEGER"
+    for table in _TABLES:
+        database.split(table, share, n_shares)
+    return [f"share = {k}" for k in range(n_shares)]
 
 
-def _find_repeats(database: Database, table: str) -> None:
+def _find_repeats(database: Database, table: str, shares: list[str]) -> None:
     """Most ids occur once, so the costly steps need look only at those that share a hash.
 
     Sorting hashes, a share at a time, is several times quicker than a group-by that spills.
     """
     database.run(f"CREATE OR REPLACE TABLE repeats AS SELECT ids FROM {table} LIMIT 0")
-    for share in _shares(database, table, _IDS_AT_ONCE):
+    for share in shares:
         query = f"SELECT hash(ids) FROM {table} WHERE {share}"
         runs = [np.asarray(batch[0]) for batch in database.batches(query, width=1)]
         hashes = np.concatenate([np.empty(0, np.uint64), *runs])
@@ -168,7 +170,8 @@ def _find_repeats(database: Database, table: str) -> None:
         hashes.sort()
         if (shared := hashes[1:][hashes[1:] == hashes[:-1]]).size:
             database.run(
-                f"INSERT INTO repeats SELECT DISTINCT ids FROM {table} WHERE hash(ids) IN (FROM h)",
+                f"INSERT INTO repeats SELECT DISTINCT ids FROM {table} "
+                f"WHERE {share} AND hash(ids) IN (FROM h)",
                 h=pa.table({"shared": np.unique(shared)}),
             )
 
