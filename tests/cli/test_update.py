@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -168,6 +169,28 @@ def test_a_job_waits_for_another_process_and_finishes_its_work(night, renames, i
     )
     assert found == wanted
     assert_like_one_replay(6)
+
+
+@pytest.mark.parametrize("name", ["job=nightly", "ids=7", "it's [a] *"])
+def test_the_temporary_folder_may_have_any_name(night, monkeypatch, name):
+    Path(name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path(name).absolute()))
+    night(6)
+    assert_like_one_replay(6)
+
+
+def test_a_second_sigterm_does_not_cut_the_cleaning_short(night, run, monkeypatch):
+    cleaned = []
+
+    def join(*_):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+            cleaned.append(True)
+
+    monkeypatch.setattr(updating, "join", join)
+    assert (run(*UPDATE).code, cleaned) == (143, [True])
 
 
 IN_A_QUERY = """

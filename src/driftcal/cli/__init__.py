@@ -47,7 +47,8 @@ def _unwinding_when_terminated() -> Iterator[None]:
 
     def stop(number: int, _: object) -> None:
         received.append(number)
-        raise KeyboardInterrupt
+        if len(received) == 1:  # Another would cut the cleaning short.
+            raise KeyboardInterrupt
 
     before = signal.signal(signal.SIGTERM, stop)
     try:

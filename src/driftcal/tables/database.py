@@ -148,7 +148,7 @@ class Database:
 
     def keep(self, name: str, draft: Draft) -> None:
         """Let a name stand for a draft, which must have been given rows or at least columns."""
-        self._define(name, f"FROM {_read(draft.finish())}")
+        self._define(name, f"FROM {read_parquet(draft.finish())}")
         self._cells_per_row = max(self._cells_per_row, draft.cells_per_row)
 
     def store(self, name: str, *queries: str) -> None:
@@ -172,7 +172,7 @@ class Database:
             self.run(f"COPY ({rows}) TO {literal(str(folder))} (FORMAT parquet, {options})")
             rows = " UNION ALL ".join(
                 f"SELECT *, {each.name.removeprefix('share=')} AS share "
-                f"FROM {_read(sorted(each.iterdir()))}"
+                f"FROM {read_parquet(sorted(each.iterdir()))}"
                 for each in folder.iterdir()
             )
         self._define(name, rows)
@@ -186,7 +186,8 @@ class Database:
         self.run(f"CREATE OR REPLACE VIEW {name} AS {sql}")
 
 
-def _read(files: list[Path]) -> str:
+def read_parquet(files: list[Path]) -> str:
+    """As SQL, the rows of scratch files. Their folders' names add no columns."""
     options = "union_by_name = true, hive_partitioning = false"
     return f"read_parquet([{', '.join(map(only, files))}], {options})"
 

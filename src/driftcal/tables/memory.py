@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.state import State, StateError
-from driftcal.tables.database import Database, double, literal, only
+from driftcal.tables.database import Database, double, literal, read_parquet
 from driftcal.tables.files.table import Part
 from driftcal.tables.joining import OLD, id_kind_of, make_ids_text
 from driftcal.tables.values.ids import INTEGERS, TEXT
@@ -102,7 +102,7 @@ class Memory:
         """
         copy, time = database.new_file(), TIME_OF[table]
         copy.write_bytes(self.rows[table])
-        database.run(f"CREATE OR REPLACE VIEW known AS FROM read_parquet({only(copy)})")
+        database.run(f"CREATE OR REPLACE VIEW known AS FROM {read_parquet([copy])}")
         if id_kind_of(database, "known") == TEXT:
             make_ids_text(database, table)
         ids = "ids::VARCHAR" if id_kind_of(database, table) == TEXT else "ids"
