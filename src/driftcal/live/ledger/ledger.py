@@ -138,7 +138,7 @@ class Ledger(Stored):
         if table.end + extra <= table.capacity:
             return
         used = table.end - table.start
-        capacity = max(_MIN_CAPACITY, used + max(extra, used // 6, min(used, _LARGE) * 2 // 3))
+        capacity = max(_MIN_CAPACITY, used + max(extra, used // 10, min(used, _LARGE) * 2 // 3))
         # Dropped rows clog the index. Filling it afresh is slow, so it has room for a few rounds.
         n_dropped, index = self._n_dropped + table.start, self._index
         is_stale = not 2 * (capacity + n_dropped) <= index.size < 16 * capacity
