@@ -7,7 +7,6 @@ import numpy as np
 import driftcal
 from driftcal.core.types import Floats, Inputs
 from driftcal.evaluate.replaying.methods import ALL, methods_named
-from driftcal.evaluate.replaying.reports import order_of
 from driftcal.live.settings import Unreported
 
 _ROWS = np.arange(256)
@@ -22,7 +21,7 @@ def warm() -> None:
         _use_calibrators(inputs, scores)  # type: ignore[arg-type]
         _use_metrics(scores)
         _use_a_stream(inputs, scores)  # type: ignore[arg-type]
-    order_of(np.resize(p, 10_000))
+        _use_a_replay(inputs, scores)  # type: ignore[arg-type]
     if kernel_cache.KernelCache.unsaved:
         raise OSError(
             f"cannot fill the cache ({kernel_cache.KernelCache.unsaved[0]}): "
@@ -86,3 +85,10 @@ def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
         live.freeze(segment=0).calibrate(scores)
         live.status()
         driftcal.save(live, io.BytesIO())
+
+
+def _use_a_replay(inputs: Inputs, scores: Floats) -> None:
+    """Long enough for reports to be sorted by radix, and for the ledger to drop old rows."""
+    rows = np.arange(40_000)
+    scores, outcomes = scores[rows % _ROWS.size], rows % 3 == 0
+    driftcal.replay(scores, outcomes, inputs=inputs, time=rows, outcome_time=rows + 1, window=2000)
