@@ -145,11 +145,13 @@ class Ledger(Stored):
         if is_stale and index.size != size_for(room := capacity * 4 // 3):
             index = empty_index(room)
         table.resize(max(capacity, table.capacity))
-        self._shift(table.start)
+        self._shift(distance := table.start)
         table.move_to_front()
         if is_stale:
             index.fill(ABSENT)
             enter_all(index, self.rows, used, SALT)
+        elif distance:
+            shift_all(index, distance)
         self._index, self._n_dropped = index, 0 if is_stale else n_dropped
         table.resize(capacity)
 
@@ -294,7 +296,6 @@ class Ledger(Stored):
         self._cursors.counted -= distance
         self._journal["row"][: self._cursors.changes] -= distance
         self.deadlines.shift(distance)
-        shift_all(self._index, distance)
         self.settled -= distance
 
     def _watch_deadlines(self) -> None:
