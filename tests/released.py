@@ -15,7 +15,7 @@ from tests.serve.servers import InProcess
 
 RECORDS = Path(__file__).with_name("fixtures")
 INTEGRATIONS = ("sklearn", "river", "sql", "onnx", "spark")
-MODULES = ("", ".client", ".report", *(f".integrations.{name}" for name in INTEGRATIONS))
+MODULES = ("", ".client", ".report", ".tables", *(f".integrations.{name}" for name in INTEGRATIONS))
 
 
 def parameters_of(function):
