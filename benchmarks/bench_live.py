@@ -9,10 +9,10 @@ import numpy as np
 
 import driftcal
 from benchmarks.harness import Result, costs, race
-from benchmarks.rivals import first_release, streamcal
+from benchmarks.rivals import LAST_RELEASE, last_release
 
 BATCH = 1000
-FLAT = 1.5
+FLAT, NEAR_RELEASE = 1.5, 1.25
 
 
 class Traffic:
@@ -58,7 +58,7 @@ class Traffic:
             now = next(seconds)
             step(now, now - self.window // 2)
 
-        for _ in range(self.window * 3 // 2):
+        for _ in range(self.window * 3):
             next_second()
         return next_second
 
@@ -82,51 +82,48 @@ def peak_megabytes(pending: int, segments: int) -> float:
     return peak / 1e6
 
 
-def single_event(segment: str | None = None) -> Callable[[], None]:
+def single_event(library: ModuleType, segment: str | None) -> Callable[[], None]:
     """One issue and one resolve, with a string id and a named model."""
-    live, events = driftcal.LiveCalibrator(100), itertools.count()
+    live, events = library.LiveCalibrator(100), itertools.count()
 
     def step() -> None:
         event = next(events)
         live.issue(f"id{event}", 0.1, time=event / 100, segment=segment, model="v7")
         live.resolve(f"id{max(event - 500, 0)}", event % 10 == 0, time=event / 100)
 
-    for _ in range(20_000):
+    for _ in range(40_000):
         step()
     return step
 
 
 def run() -> Iterator[Result]:
-    usual = Traffic(100_000)
-    plain, six, released = per_event(
-        usual.through_live(),
-        Traffic(100_000, columns=6).through_live(),
-        usual.through_live(first_release()),
-        calls=130,
-        rounds=15,
+    usual, libraries, rival = (
+        Traffic(100_000),
+        (driftcal, last_release()),
+        f"release {LAST_RELEASE}",
     )
-    yield costs("Live issue and resolve, batches of 1,000", plain, released, "driftcal 0.1.0", 1)
-    yield costs("The same, six columns of context", six, plain, "none", 4)
-
+    for work, traffic in (
+        ("Live issue and resolve, batches of 1,000", usual),
+        ("The same, six columns of context", Traffic(100_000, columns=6)),
+    ):
+        times = per_event(*map(traffic.through_live, libraries), calls=200, rounds=9)
+        yield costs(work, *times, rival, NEAR_RELEASE)
     few, many = per_event(
-        *(Traffic(100_000, values).through_live() for values in (10, 100_000)), calls=130, rounds=15
+        *(Traffic(100_000, values).through_live() for values in (10, 100_000)), calls=200, rounds=9
     )
     yield costs("The same, 100,000 values in a column", many, few, "10 values", FLAT)
 
     small, large = per_event(
-        usual.through_live(), Traffic(10_000_000).through_live(), calls=4000, rounds=2
+        usual.through_live(), Traffic(10_000_000).through_live(), calls=10_000, rounds=2
     )
     yield costs("The same, ten million pending", large, small, "100,000 pending", FLAT)
 
     for work, segments in (("A million pending forecasts", 0), ("The same with 100 segments", 100)):
         yield Result(f"{work}, at peak", peak_megabytes(10**6, segments), " MB", at_most=200)
 
-    mwu, p, y = streamcal("0.1.0").MWUCalibrator(50), np.array([0.1]), np.array([0.0])
-    plain, segmented, rival = race(
-        single_event(), single_event("fr"), lambda: mwu.update(p, y), rounds=15, seconds=0.1
-    )
-    for work, ours in (
-        ("One issue and one resolve", plain),
-        ("The same with a segment", segmented),
-    ):
-        yield costs(work, ours, rival, "one row of streamcal 0.1.0's MWU", 1)
+    for work, segment in (("One issue and one resolve", None), ("The same with a segment", "fr")):
+        steps = (single_event(library, segment) for library in libraries)
+        times = race(
+            *(lambda step=step: [step() for _ in range(10_000)] for step in steps), rounds=9
+        )
+        yield costs(work, *(seconds / 10_000 for seconds in times), rival, NEAR_RELEASE)

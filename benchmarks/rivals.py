@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 from types import ModuleType
 
-FIRST_RELEASE = "23cb6c9"
+LAST_RELEASE = "bcef72a"
 
 
 @functools.cache
@@ -40,11 +40,14 @@ def mcgrad() -> ModuleType:
 
 
 @functools.cache
-def first_release() -> ModuleType:
-    """driftcal 0.1.0 from this repository's history, renamed so that both can be imported."""
-    name, folder = "driftcal_0_1_0", Path(sys.prefix, "rivals", "driftcal-0.1.0")
+def last_release() -> ModuleType:
+    """The last release, from this repository's history, renamed so that both can be imported."""
+    name, folder = (
+        f"driftcal_{LAST_RELEASE}",
+        Path(sys.prefix, "rivals", f"driftcal-{LAST_RELEASE}"),
+    )
     if not folder.is_dir():
-        command = ["git", "archive", "--format=zip", f"{FIRST_RELEASE}:src/driftcal"]
+        command = ["git", "archive", "--format=zip", f"{LAST_RELEASE}:src/driftcal"]
         archive = subprocess.check_output(command, cwd=Path(__file__).parents[1])
         zipfile.ZipFile(io.BytesIO(archive)).extractall(folder / name)
         for path in folder.rglob("*.py"):

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
         top_label_ece,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AutoCalibrator",
     "AutoMulticlassCalibrator",

@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 import driftcal
 from driftcal import FrozenMap, LiveCalibrator
-from driftcal.live.model import effects
 from tests.live.helpers import saved_bytes
 from tests.live.world import World
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 import driftcal
-from driftcal.live.evidence.cohorts import REPORTED
 
 WINDOW, PATIENCE = 8, 2
 IDS = st.lists(st.sampled_from([1, 2, 3, "1", "b"]), min_size=1, max_size=4)

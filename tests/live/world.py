@@ -24,17 +24,17 @@ class World:
 
     def play(self, heard=None, clock=lambda now: now, then=None, **by_row):
         """The forecasts. `heard` is when each positive is delivered, and `then` runs each step."""
-        self.live = live = driftcal.LiveCalibrator(self.window, unreported="negative")
+        self.live = driftcal.LiveCalibrator(self.window, unreported="negative")
         heard = np.where(self.y, np.ceil(self.known if heard is None else heard), np.inf)
         forecasts = []
         for now in range(self.steps):
             rows, reports = np.flatnonzero(self.at == now), np.flatnonzero(heard == now)
-            live.resolve(reports, np.ones(reports.size), time=clock(now))
+            self.live.resolve(reports, np.ones(reports.size), time=clock(now))
             extra = {
                 name: {c: x[rows] for c, x in given.items()} if name == "context" else given[rows]
                 for name, given in by_row.items()
             }
-            forecasts.append(live.issue(rows, self.p[rows], time=clock(now), **extra))
+            forecasts.append(self.live.issue(rows, self.p[rows], time=clock(now), **extra))
             if then:
                 then(now, rows)
         return np.concatenate(forecasts)

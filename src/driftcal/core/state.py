@@ -59,7 +59,7 @@ class Saveable(ABC):
     _kind: ClassVar[str]
     _version: ClassVar[int] = 1
     _migrations: ClassVar[dict[int, Callable[[State], State]]] = {}
-    """Key n turns a state of version n into one of version n + 1."""
+    """Key n turns a state of version n into version n + 1, or into a later one that it names."""
     _constants: ClassVar[dict[str, NDArray[Any]]] = {}
     """Tables that give the state its meaning. They are saved with it, and must match on loading."""
 
@@ -91,10 +91,11 @@ class Saveable(ABC):
                 f"its {state.kind!r} state has version {state.version}, which is newer than this "
                 f"release reads ({cls._version}): upgrade driftcal"
             )
-        for version in range(state.version, cls._version):
+        while (version := state.version) < cls._version:
             if version not in cls._migrations:
                 raise StateError(f"{cls.__name__} has no migration from version {version}")
-            state = replace(cls._migrations[version](state), version=version + 1)
+            state = cls._migrations[version](state)
+            state = replace(state, version=max(state.version, version + 1))
         for name, constant in cls._constants.items():
             saved = state.array(name, constant.dtype, constant.shape)
             if not np.allclose(saved, constant, rtol=1e-12, atol=0):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from driftcal.core import checks
 from driftcal.core.context import Labels
 from driftcal.core.types import Floats, Ints
-from driftcal.live.model.versions import Version
+from driftcal.live.ledger.versions import Version
 from driftcal.live.settings import MAX_VERSIONS
 
 LEAST_PROPENSITY = 1e-6

@@ -20,14 +20,13 @@ from driftcal.core.frozen import FrozenMap
 from driftcal.core.names import UNNAMED, as_names
 from driftcal.core.state import Saveable, State, restore, state_of
 from driftcal.core.types import Floats, Inputs
-from driftcal.live import arguments, format_1, recording
+from driftcal.live import arguments, recording
+from driftcal.live.formats import version_1, version_2
 from driftcal.live.ids import as_keys
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts
+from driftcal.live.ledger.versions import Version
 from driftcal.live.locking import fork_safe_lock
-from driftcal.live.model.freezing import describe_segments, freeze
-from driftcal.live.model.model import UNNOTED
-from driftcal.live.model.versions import Version
 from driftcal.live.monitor.questions import Questions
 from driftcal.live.settings import Settings, Unreported
 from driftcal.live.signs import Sign, warn_of
@@ -56,7 +55,7 @@ _UNKNOWN_COLUMNS = 0
 _MAX_CLASSES = 10_000
 
 
-class LiveCalibrator(Questions, Saveable, kind="live", version=2):
+class LiveCalibrator(Questions, Saveable, kind="live", version=3):
     """Calibrates a deployed model whose outcomes come late, or never.
 
     It remembers each forecast until its window closes, and is safe to call from several threads.
@@ -83,7 +82,10 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
         max_models: Beyond this many versions, those idle for two windows are retired.
     """
 
-    _migrations: ClassVar[dict[int, Callable[[State], State]]] = {1: format_1.upgrade}
+    _migrations: ClassVar[dict[int, Callable[[State], State]]] = {
+        1: version_1.upgrade,
+        2: version_2.upgrade,
+    }
 
     def __init__(
         self,
@@ -234,15 +236,17 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 stream, signs = recording.begun_again(stream, times.earliest), [Sign.WILD_START]
             self._require_within_horizon(stream, times)
             stream.vocabulary.require_room(columns)
-            groups = arguments.by_version(names, stream.model.versions.meant_by)
+            groups = arguments.by_version(names, stream.versions.meant_by)
             stream.ledger.reserve(rows)  # The last check. What follows changes the stream.
             self._stream = stream
-            known = arguments.serials(groups, list(map(stream.model.versions.peek, groups)), rows)
+            known = arguments.serials(groups, list(map(stream.versions.peek, groups)), rows)
             believed = recording.prepare_clock(stream, keys, known, scores, times, time is None)
             table = stream.encode(columns, rows)
-            versions = stream.model.versions.use(list(groups), stream.ledger.clock.now)
-            made = self._forecast(stream, scores, table, groups, versions, stream.ledger.table.end)
-            forecasts = made if given is None else given
+            counts = {name: len(scores[own]) for name, own in groups.items()}
+            versions = stream.versions.use(counts, stream.ledger.clock.now)
+            forecasts = (
+                self._forecast(stream, scores, table, groups, versions) if given is None else given
+            )
             new = Forecasts(
                 keys,
                 times.each,
@@ -355,6 +359,16 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 self._stream.skip(instant)
         warn_of([], self._stream)
 
+    def _pass_time(self, time: float, is_exact: bool = False) -> None:
+        """For replays: move the clock as an event would, or else leave the map exact."""
+        with self._lock:
+            instant = as_instant(time)
+            recording.settle_doubt(self._stream, instant, instant)
+            self._stream.advance(instant)
+            if is_exact:
+                self._stream.catch_up()
+        warn_of([], self._stream)
+
     def restart(self, window: Duration | None = None, unreported: Unreported | None = None) -> None:
         """Keep what was learned, but drop the open forecasts, the clock, the counts and alarms."""
         with self._lock:
@@ -364,8 +378,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
                 unreported=self.unreported if unreported is None else unreported,
             )
             settings.require_suits(self.inputs)
-            if self._stream.ledger.clock.time is not None:
-                self._stream.refresh(flush=True)
+            self._stream.catch_up()
             self._stream = self._stream.restarted(settings)
 
     def calibrate(
@@ -378,7 +391,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
             if rows:
                 stream = self._stream_for(scores)
                 table = stream.vocabulary.encode(self._read(context, segment, rows), rows, False)
-                known = stream.model.versions
+                known = stream.versions
                 groups = arguments.by_version(as_names(model, MODEL, rows), known.meant_by)
                 versions = [known.peek(name) for name in groups]
                 forecasts = self._forecast(stream, scores, table, groups, versions)
@@ -404,9 +417,9 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
             )
         with self._lock:
             stream = self._stream
-            name = stream.model.versions.meant_by(str(as_names(model, MODEL, 1)[0]))
+            name = stream.versions.meant_by(str(as_names(model, MODEL, 1)[0]))
             only = None if context else (str(as_names(segment, SEGMENT, 1)[0]), name)
-            whole = freeze(stream.model, stream.cells, stream.vocabulary, only)
+            whole = stream.model.map.freeze(only)
         self._warn_if_retired([name])
         return whole if context else whole.select(segment=segment, model=name)
 
@@ -423,8 +436,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
     def segments(self) -> dict[str, SegmentStatus]:
         """Each segment's number of outcomes, and its correction."""
         with self._lock:
-            stream = self._stream
-            return describe_segments(stream.model, stream.cells, stream.vocabulary)
+            return self._stream.segments()
 
     def __repr__(self) -> str:
         return f"<LiveCalibrator of {self._start!r}: window {self.window}, {self.unreported}>"
@@ -476,21 +488,17 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=2):
         context: Floats,
         groups: dict[str, Any],
         versions: list[Version],
-        first: int | None = None,
     ) -> Floats:
-        """With `first`, the model notes how it made them in the spare ledger rows from there on."""
         if len(versions) == 1:
-            noted = UNNOTED if first is None else slice(first, first + len(scores))
-            return stream.model.forecast(versions[0], scores, context, noted)
+            return stream.forecast(versions[0], scores, context)
         forecasts = np.empty(scores.shape)
         for rows, version in zip(groups.values(), versions, strict=True):
-            noted = UNNOTED if first is None else first + rows
-            forecasts[rows] = stream.model.forecast(version, scores[rows], context[rows], noted)
+            forecasts[rows] = stream.forecast(version, scores[rows], context[rows])
         return forecasts
 
     def _warn_if_retired(self, names: Any) -> None:
         for name in names:
-            if name in self._stream.model.versions.retired:
+            if name in self._stream.versions.retired:
                 message = f"model {name!r} was retired, and is forecast as a new version would be"
                 warnings.warn(f"{message}: raise max_models", RuntimeWarning, stacklevel=3)
 

@@ -6,20 +6,11 @@ A table of forecasts has one column a class, or if binary just the column of cla
 import math
 
 import numpy as np
+from scipy.special import softmax
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import scale_odds
-from driftcal.core.types import Floats
-
-_OF_POSITIVES = np.array([0.0, 1.0])
-
-
-@formula
-def chance_of(k: int, forecasts: Floats, row: int) -> float:
-    """The probability that a row gives class k."""
-    if forecasts.shape[1] > 1:
-        return forecasts[row, k]  # type: ignore[no-any-return]
-    return forecasts[row, 0] if k else 1.0 - forecasts[row, 0]  # type: ignore[no-any-return]
+from driftcal.core.types import Floats, Inputs
 
 
 @formula
@@ -30,15 +21,15 @@ def share_of(k: int, outcome: float) -> float:
 
 @with_fixed_types
 @loop_kernel
-def _shift_into(result: Floats, forecasts: Floats, shifts: Floats, sign: float) -> None:
+def _shift_into(result: Floats, forecasts: Floats, shifts: Floats) -> None:
     if forecasts.shape[1] == 1:
-        odds = math.exp(sign * (shifts[1] - shifts[0]))
+        odds = math.exp(shifts[0])
         for row in range(len(forecasts)):
             p = forecasts[row, 0]
             result[row, 0] = p if odds == 1.0 else scale_odds(p, odds)
         return
     for k in range(forecasts.shape[1]):
-        weight = math.exp(sign * shifts[k])
+        weight = math.exp(shifts[k])
         for row in range(len(forecasts)):
             result[row, k] = forecasts[row, k] * weight
     for row in range(len(forecasts)):
@@ -49,13 +40,26 @@ def _shift_into(result: Floats, forecasts: Floats, shifts: Floats, sign: float) 
             result[row, k] /= total
 
 
-def shifted(forecasts: Floats, shifts: Floats, sign: float = 1.0) -> Floats:
-    """A new table, with a shift added to the log of each class's probability, or taken from it."""
+def shifted(forecasts: Floats, shifts: Floats) -> Floats:
+    """A new table, with a shift added to the log-odds, or to each class's log probability."""
     result = np.empty(forecasts.shape)
-    _shift_into(result, forecasts, shifts, sign)
+    _shift_into(result, forecasts, shifts)
     return result
 
 
 def with_odds_scaled(scores: Floats, factor: float) -> Floats:
     """A one-column table with its odds multiplied. A factor of 1 returns the table itself."""
-    return scores if factor == 1.0 else shifted(scores, _OF_POSITIVES, math.log(factor))
+    return scores if factor == 1.0 else shifted(scores, np.array([math.log(factor)]))
+
+
+def probabilities(scores: Floats, inputs: Inputs, keep_rate: float) -> Floats:
+    """What a table of scores claims, after `keep_rate`."""
+    if inputs == "binary":
+        return with_odds_scaled(scores, keep_rate)
+    if not scores.size:
+        return scores
+    return (
+        scores / scores.sum(axis=1, keepdims=True)
+        if inputs == "probabilities"
+        else softmax(scores, axis=1)
+    )

@@ -5,7 +5,7 @@ import numpy as np
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts, Verdicts
-from driftcal.live.ledger.rows import CLOSED, SETTLED, SILENT
+from driftcal.live.ledger.rows import CLOSED, SILENT
 from driftcal.live.signs import Sign
 from driftcal.live.status import ACCEPTED, REVISED, UNKNOWN
 from driftcal.live.stream import Stream
@@ -34,8 +34,6 @@ def prepare_clock(
             believed = clock.latest_believed(times.each)
         elif clock.leap != UNSET:
             settle_doubt(stream, times.earliest, times.latest)
-    if times.earliest < believed:
-        stream.hear_before(believed)
     stream.advance(min(times.earliest, believed))
     return believed
 
@@ -59,11 +57,8 @@ def begun_again(stream: Stream, time: int) -> Stream:
     ledger.decide(keys, facts["propensity"].astype(float))
     has_outcome = facts["outcome"] != SILENT
     ledger.resolve(keys[has_outcome], facts["outcome"][has_outcome], times, False)
-    ledger.rows["flags"][: rows.size] |= facts["flags"] & SETTLED
     ledger.counts[:] = old.counts
     ledger.overtaking.held.update((key, (y, time)) for key, (y, _) in old.overtaking.held.items())
-    new.model.note(slice(0, rows.size))
-    new.monitor.lateness.has_closed_any = stream.monitor.lateness.has_closed_any
     return new
 
 
@@ -91,15 +86,12 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
         signs.append(Sign.WILD_TIME)
         true_times = np.broadcast_to(in_order.times, len(new.keys))
         in_order = in_order._replace(times=np.minimum(true_times, believed))
-    first, entered = ledger.table.end, ledger.add(in_order)
-    if order is not None or ledger.table.end - first < entered.size:
-        stream.model.move_notes(first, np.flatnonzero(entered) if order is None else order[entered])
+    entered = ledger.add(in_order)
     if signs:
         # Doubted rows must be the last, so any ordinary ones after them are listed too.
         doubted = true_times[entered & ((true_times > believed) | (ledger.clock.doubted.size > 0))]
         ledger.clock.leap = times.latest
         ledger.clock.doubted = np.append(ledger.clock.doubted, doubted)
-    ledger.close()  # A short window may have ended already.
     if order is not None:
         new.served[order] = in_order.served
     n_early = 0
@@ -107,11 +99,12 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
         early = ledger.apply_overtaking(in_order.keys[entered])
         stream.monitor.lateness.excuse(early)
         n_early = early.size
+    ledger.close()  # A short window may have ended already.
     if is_spread or n_early:
         stream.advance(believed, n_early)
     if ledger.count.untracked > n_untracked:
         signs.append(Sign.UNTRACKED)
-    if stream.model.versions.retire_idle(ledger.clock.now):
+    if stream.versions.retire_idle(ledger.clock.now):
         signs.append(Sign.CUT_SHORT)
     if believed - times.earliest > stream.settings.window:
         signs.append(Sign.LONG_CALL)
@@ -123,10 +116,7 @@ def record_outcomes(
 ) -> tuple[Verdicts, list[int], list[Sign]]:
     """Enter outcomes, and then move the clock. Returns the verdicts and the count of each."""
     ledger, clock, signs = stream.ledger, stream.ledger.clock, []
-    n_amended = ledger.count.amended
     verdicts, counts = ledger.resolve(keys, outcomes, times.each, revise)
-    if counts[REVISED]:
-        signs += _amend(stream, n_amended)
     known_times, latest = times.each, times.latest
     if counts[UNKNOWN]:  # An unknown id may be a stray, with any time at all.
         is_unknown = verdicts == UNKNOWN
@@ -143,10 +133,7 @@ def record_outcomes(
     if counts[UNKNOWN]:
         heard = max(clock.now, clock.latest_believed(times.each))
         ledger.overtaking.hold(keys[is_unknown], outcomes[is_unknown], heard, revise)
-    lateness = stream.monitor.lateness
-    if not lateness.has_closed_any:
-        lateness.has_closed_any = ledger.has_closed_any
-    if lateness.has_begun(outcomes, verdicts):
+    if stream.monitor.lateness.has_begun(outcomes, verdicts, ledger.has_closed_any):
         signs.append(Sign.TOO_LATE)
     return verdicts, counts, signs
 
@@ -155,13 +142,6 @@ def record_decisions(
     stream: Stream, keys: Ints, propensities: Floats
 ) -> tuple[Verdicts, list[Sign]]:
     """Enter each outcome's chance of being seen, or 0 if it will not be."""
-    n_amended = stream.ledger.count.amended
     verdicts = stream.ledger.decide(keys, propensities)
     is_blind = stream.monitor.blind_spot.has_begun(stream.ledger)
-    return verdicts, _amend(stream, n_amended) + [Sign.BLIND_SPOT] * is_blind
-
-
-def _amend(stream: Stream, n_before: int) -> list[Sign]:
-    """If rows have changed that were learned early, take that back or else say so."""
-    has_changed = stream.ledger.count.amended > n_before
-    return [Sign.AMENDED] if has_changed and not stream.unlearn() else []
+    return verdicts, [Sign.BLIND_SPOT] * is_blind

@@ -9,8 +9,8 @@ from driftcal.live.times import MAX_SECONDS, SECOND
 
 Unreported = Literal["ignore", "negative"]
 
-PER_WINDOW = 128
-"""How many periods a window is cut into."""
+_USUAL_PERIOD = 15 * 60 * SECOND
+_FEWEST_PERIODS, _MOST_PERIODS = 32, 1024  # In a window.
 
 MAX_VERSIONS = 1000
 
@@ -43,8 +43,18 @@ class Settings:
 
     @property
     def period(self) -> int:
-        """How long a period lasts."""
-        return -(-self.window // PER_WINDOW)
+        """How long a period lasts. The model treats one period's forecasts as simultaneous."""
+        return period_of(self.window)
+
+    @property
+    def periods_per_window(self) -> int:
+        """How many periods cover a window."""
+        return -(-self.window // self.period)
+
+    @property
+    def hour(self) -> float:
+        """The model's hour, in seconds. It is shorter where the window is under eight hours."""
+        return 4 * min(self.period, _USUAL_PERIOD) / SECOND
 
     def require_suits(self, inputs: Inputs) -> None:
         """Refuse what has no meaning for a multiclass calibrator."""
@@ -53,3 +63,8 @@ class Settings:
                 'unreported="negative" and keep_rate need a binary calibrator: '
                 "a multiclass stream has no negative class"
             )
+
+
+def period_of(window: int) -> int:
+    """A quarter of an hour, as far as the limits on the periods in a window allow."""
+    return min(max(_USUAL_PERIOD, -(-window // _MOST_PERIODS)), -(-window // _FEWEST_PERIODS))

@@ -18,7 +18,6 @@ class Sign(Enum):
     UNTRACKED = auto()
     CUT_SHORT = auto()
     BLIND_SPOT = auto()
-    AMENDED = auto()
     LONG_CALL = auto()
     TOO_LATE = auto()
     POSITIVES_ONLY = auto()
@@ -53,7 +52,7 @@ def _message(sign: Sign, stream: Stream, times: Times | None) -> str:
             limit = f"{stream.settings.max_pending:,} windows are open"
             return f"{limit}, so new forecasts go unrecorded: raise max_pending"
         case Sign.CUT_SHORT:
-            name = next(reversed(stream.model.versions.retired))
+            name = next(reversed(stream.versions.retired))
             limit = f"over {MAX_VERSIONS:,} model versions are in use"
             return f"{limit}, so {name!r} was retired, and learns no more"
         case Sign.BLIND_SPOT:
@@ -61,11 +60,6 @@ def _message(sign: Sign, stream: Stream, times: Times | None) -> str:
             return (
                 f"outcomes are next to never observed for scores from {low:.3g} to {high:.3g}, so "
                 "forecasts there are a guess. Let a random sample through, and give its propensity"
-            )
-        case Sign.AMENDED:
-            return (
-                "some of these forecasts had already been learned, since all outcomes were in, and "
-                "that stands. From now on, forecasts are learned only when their windows close"
             )
         case Sign.LONG_CALL:
             return (
@@ -80,6 +74,7 @@ def _message(sign: Sign, stream: Stream, times: Times | None) -> str:
             )
         case Sign.POSITIVES_ONLY:
             return (
-                "many windows close with no outcome and every reported outcome is positive, which "
-                'drives forecasts towards 1. If silence means a negative, use unreported="negative"'
+                "many windows close with no outcome and every reported outcome is positive, so "
+                "nothing true can be learned. If silence means a negative, use "
+                'unreported="negative"'
             )

@@ -37,7 +37,7 @@ class Single:
         self, stream: Stream, one_id: Any, p: Any, time: Any, segment: Any, model: Any, context: Any
     ) -> tuple[float, list[Sign]] | None:
         """The forecast and what to warn of, or None if declined."""
-        ledger, versions, vocabulary = stream.ledger, stream.model.versions, stream.vocabulary
+        ledger, versions, vocabulary = stream.ledger, stream.versions, stream.vocabulary
         name = UNNAMED if model is None else model
         if type(name) is not str or (instant := self._take(stream, one_id, p, time)) is None:
             return None
@@ -55,9 +55,9 @@ class Single:
             if self._context.size != n_columns:
                 self._context = np.zeros((1, n_columns))
             vocabulary.encode_row(row, self._context)
-        versions.use_again(version, ledger.clock.now)
-        self._scores[0, 0], end = p, ledger.table.end
-        served = stream.model.forecast(version, self._scores, self._context, slice(end, end + 1))
+        versions.use_again(version, ledger.clock.now, 1)
+        self._scores[0, 0] = p
+        served = stream.forecast(version, self._scores, self._context)
         new = Forecasts(
             self._keys,
             self._times,

@@ -1,10 +1,12 @@
 """Saving and restoring the parts that a live calibrator is made of."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, get_type_hints
 
 import numpy as np
 
 from driftcal.core.state import State, restore, state_of
+
+Tuple = TypeVar("Tuple", bound=tuple[Any, ...])
 
 
 class Stored:
@@ -40,6 +42,24 @@ class Stored:
             else:
                 require(snapshot.kind == part._kind, f"{name} is of the wrong kind")
                 setattr(self, name, restore(snapshot))
+
+
+def arrays_of(values: Any) -> State:
+    """A snapshot of a named tuple of numbers, arrays and other such tuples."""
+    fields = values._asdict().items()
+    arrays = {name: np.array(value) for name, value in fields if not isinstance(value, tuple)}
+    parts = {name: arrays_of(value) for name, value in fields if isinstance(value, tuple)}
+    return State("part", {}, arrays, parts)
+
+
+def tuple_from(kind: type[Tuple], state: State) -> Tuple:
+    """The named tuple that `arrays_of` was given."""
+    hints = get_type_hints(kind)
+    fields: dict[str, Any] = {
+        name: tuple_from(hints[name], part) for name, part in state.parts.items()
+    }
+    fields |= {name: a.copy() if a.ndim else a.item() for name, a in state.arrays.items()}
+    return kind(**fields)
 
 
 def require(holds: object, complaint: str) -> None:

@@ -28,8 +28,7 @@ class Table(Stored):
     """Named arrays with one entry a row, of which rows `start` to `end` are in use.
 
     Arrays are resized in place, so a large table is never held twice and owners may keep them. A
-    view of one must not outlive the call that took it. Spare rows are zero, but for the
-    notes that the model writes there before forecasts are entered.
+    view of one must not outlive the call that took it. Spare rows are zero.
     """
 
     def __init__(self, capacity: int) -> None:

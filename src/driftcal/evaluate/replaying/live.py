@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -16,7 +15,6 @@ from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DAY, Plan
 from driftcal.evaluate.replaying.reports import DueReports, ReportQueue, Reports
 from driftcal.live.calibrator import LiveCalibrator
-from driftcal.live.settings import PER_WINDOW
 
 _TICK = 2e-6
 """Longer than the rounding of a live calibrator's clock."""
@@ -106,7 +104,7 @@ class LivePlayer:
         reports = self._reports.take_before(np.inf)
         reports["time"] = np.minimum(reports["time"], end)
         self._deliver(reports)
-        self.calibrator.advance(end)
+        self.calibrator._pass_time(end, is_exact=True)
         self.n_alarms = self.calibrator.status().alarm.count
         if self._counts_batches:
             self.calibrator.restart()  # That clock would mean nothing to its next user.
@@ -125,18 +123,6 @@ class LivePlayer:
         live = copy.deepcopy(self.calibrator)
         live.decide(-1 - np.arange(self._n_closed, self._played), observed=False)
         return live
-
-    def warn_if_little_was_learned(self) -> None:
-        """A window about as long as the log would make calibration look useless."""
-        status = self.calibrator.status()
-        learned = self.calibrator.summaries()["raw"].n_rows
-        if status.pending and 2 * learned < status.resolved:
-            warnings.warn(
-                f"only {learned:,} of {status.resolved:,} outcomes were learned in full. The rest "
-                "wait for earlier forecasts that have none, and whose windows outlast the log: "
-                "shorten the window if the delays allow",
-                stacklevel=1,
-            )
 
     def _numbered(self, events: Events, first: int) -> tuple[Ints, Floats]:
         """Each row's place in the replay, and its time on the replay's clock."""
@@ -175,13 +161,12 @@ class LivePlayer:
         self._pass_midnights(times[0] + _TICK)
         self._deliver(reports.take_before(times[0]))
         if self._clock is not None and times[-1] - self._clock > self._window:
-            live.advance(times[0])  # The gap is in the log, and is no fault of a clock.
+            live._pass_time(times[0])  # The gap is in the log, and is no fault of a clock.
         if not reports.has_deadline_before(times[-1], _TICK):
             return self._record(batch, rows, times)
         # Issuing moves the clock to the batch's end, which would shut out a punctual outcome. So
         # take the forecasts first, and then hand over what happened during the batch.
-        if self._clock is None or times[0] - self._clock > self._window / PER_WINDOW:
-            live.advance(times[0])  # It forces a lesson, so only after a gap.
+        live._pass_time(times[0])
         forecasts: Floats = live.calibrate(batch.scores, **_given(batch, _DESCRIBING))
         meanwhile = reports.take_before(times[-1])
         self._deliver(meanwhile[meanwhile["row"] < rows[0]])

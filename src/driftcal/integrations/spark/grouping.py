@@ -1,30 +1,27 @@
-"""The group-by behind `update`: forecasts that are alike become one row, and the rest a count."""
+"""The group-by behind `update`: every row is counted, by its stratum or by its fate."""
 
-import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from driftcal.core.types import Floats
-from driftcal.evaluate.replaying.plan import DAY
 from driftcal.integrations.spark.columns import doubles_of, keys_of
 from driftcal.integrations.spark.joining import Tables
 from driftcal.integrations.sql import spark_grid
 from driftcal.live.arguments import LEAST_PROPENSITY
+from driftcal.live.ledger.sample import CELLS_PER_BAND
 from driftcal.live.times import MAX_SECONDS
+from driftcal.tables.columns import Columns
 
 MAX_GROUPS = 2_000_000
-_PERIODS_PER_WINDOW = 32
-_QUANTILES, _QUANTILES_PER_BAND = 256, 8
 
 
 class Fate(IntEnum):
-    """Why a row teaches nothing. It stands in place of the cell of its score."""
+    """Why a row teaches nothing. It stands in place of the band of its score."""
 
     EARLIER = -1  # A forecast that was read only to tell whether a later one repeats it.
     REPEATED = -2
@@ -34,21 +31,11 @@ class Fate(IntEnum):
     CONTRADICTING = -6
 
 
-def period_of(window: float) -> float:
-    """How finely times are kept: a day, or a half, a quarter and so on."""
-    return math.ldexp(DAY, -max(0, math.ceil(math.log2(DAY * _PERIODS_PER_WINDOW / window))))
-
-
 @dataclass(frozen=True)
 class Groups:
-    """Sums by period of issue, cell of the score, context, outcome and period of arrival.
-
-    Attributes:
-        quantiles: Of each number, in rising order. A group has a band of them.
-    """
+    """Sums by stratum or fate, and by which side of two checkpoints the outcome came."""
 
     table: pa.Table
-    quantiles: list[Floats]
 
     def __getitem__(self, name: str) -> Any:
         """A column, with NaN for NULL."""
@@ -56,7 +43,7 @@ class Groups:
 
     def where(self, keep: Any) -> "Groups":
         """Some of the groups."""
-        return Groups(self.table.filter(keep), self.quantiles)
+        return Groups(self.table.filter(keep))
 
     def of(self, *fates: Fate) -> "Groups":
         """The groups with these fates; by default, those that are learned."""
@@ -67,60 +54,80 @@ class Groups:
         return int(self[name].sum())
 
 
-def groups_of(tables: Tables, since: float, start: float, before: float, end: float) -> Groups:
-    """Of the forecasts from `start` to `end`. Rows from `before` on are counted as new."""
-    c, period = tables.columns, period_of(tables.window)
-    quantiles = _quantiles(tables, start, end)
-    kept, rules = _described(tables, quantiles)
+def strata_of(columns: Columns) -> list[str]:
+    """The columns that name a row's stratum of the sample."""
+    return [
+        "period",
+        "cell",
+        "kind",
+        *["model"] * bool(columns.model),
+        *["observed"] * bool(columns.observed),
+    ]
+
+
+def classified(tables: Tables, since: float, start: float, end: float, period: int) -> DataFrame:
+    """The joined rows with their strata and weights. Forecasts from `start` on are learned.
+
+    `period` is in microseconds.
+    """
+    c, (kept, rules) = tables.columns, _described(tables)
     rows = tables.joined(since, end, end, *(column.alias(name) for name, column in kept.items()))
     faults = dict(enumerate(rules, min(Fate) - len(rules)))
     cell = f"""CASE
         {" ".join(f"WHEN ({rules[advice]}) IS NOT TRUE THEN {k}" for k, advice in faults.items())}
         WHEN is_repeat THEN {Fate.REPEATED}
         WHEN t < '{start}'::DOUBLE THEN {Fate.EARLIER}
-        WHEN p IS NOT NULL THEN {spark_grid.cell_of("p")}
+        WHEN p IS NOT NULL THEN CAST(({spark_grid.cell_of("p")}) div {CELLS_PER_BAND} AS INT)
         WHEN heard IS NULL THEN {Fate.UNTIMED}
         WHEN previous_y IS NULL THEN {Fate.UNMATCHED}
         WHEN previous_y = y THEN {Fate.DUPLICATE}
         ELSE {Fate.CONTRADICTING} END"""
-    keys = {"period": f"floor(t / {period!r}D)", "cell": cell, "y": "y"}
-    keys |= {"arrival": f"floor(heard / {period!r}D)"} | ({"model": "model"} if c.model else {})
-    keys |= {name: name for name in kept if name not in ("sampling_weight", "propensity")}
+    micros = "try_cast(round(t * 1e6) AS LONG)"
+    weight = "sampling_weight" if c.sampling_weight else "1D"
+    described = {
+        "period": f"({micros} - pmod({micros}, {period}L)) div {period}L",
+        "cell": cell,
+        "kind": "y >= 0.5",
+        "w": f"try_divide({weight}, propensity)" if c.propensity else weight,
+    }
+    return rows.withColumns({name: F.expr(sql) for name, sql in described.items()})
+
+
+def groups_of(rows: DataFrame, tables: Tables, before: float, cuts: tuple[float, float]) -> Groups:
+    """Count classified rows, or refuse invalid ones. Rows from `before` on are counted as new."""
+    keys = {name: name for name in strata_of(tables.columns)}
+    keys |= {f"after{k}": f"heard >= '{cut}'::DOUBLE" for k, cut in enumerate(cuts)}
     sums = {
         "rows": "count(*)",
-        "p": "avg(p)",
-        **{f"{f}_{time}": f"{f}({time})" for time in ("t", "heard") for f in ("min", "max")},
+        "w": "sum(w)",
+        "y": "max(y)",
+        **{f"min_{time}": f"min({time})" for time in ("t", "heard")},
         "min_previous": "min(previous)",
         "new": f"count_if(t >= '{before}'::DOUBLE)",
         "newly_heard": f"count_if(heard >= '{before}'::DOUBLE)",
         "early": f"count_if(heard < t AND t >= '{before}'::DOUBLE)",
     }
-    if c.sampling_weight or c.propensity:
-        weight = "sampling_weight" if c.sampling_weight else "1D"
-        weight = f"try_divide({weight}, propensity)" if c.propensity else weight
-        keys["scale"] = f"floor(log2({weight}))"
-        sums |= {"w": f"avg({weight})", "p": f"try_divide(sum(p * {weight}), sum({weight}))"}
     grouped = rows.groupBy(*(F.expr(sql).alias(name) for name, sql in keys.items()))
     summed = grouped.agg(*(F.expr(sql).alias(name) for name, sql in sums.items()))
     table = summed.limit(MAX_GROUPS + 1).toArrow()
-    groups = Groups(table.sort_by([(name, "ascending") for name in keys]), quantiles)
-    for code, advice in faults.items():
+    groups = Groups(table)
+    rules = _described(tables)[1]
+    for code, advice in enumerate(rules, min(Fate) - len(rules)):
         if broken := groups.where(groups["cell"] == code).count():
             raise ValueError(f"nothing was learned: {advice} (invalid rows: {broken:,})")
     if len(table) > MAX_GROUPS:
         raise ValueError(
-            f"the rows make over {MAX_GROUPS:,} groups: name fewer or coarser columns of "
-            "context, or take a long history in steps, with an earlier as_of first"
+            f"the rows make over {MAX_GROUPS:,} groups: take a long history in steps, "
+            "with an earlier as_of first"
         )
     return groups
 
 
-def _described(tables: Tables, quantiles: list[Floats]) -> tuple[dict[str, Column], dict[str, str]]:
+def _described(tables: Tables) -> tuple[dict[str, Column], dict[str, str]]:
     """The forecasts' optional columns, and the test behind each piece of advice."""
     c, df = tables.columns, tables.forecasts
     kept = {f"context{k}": keys_of(df, name, "context") for k, name in enumerate(c.context)}
-    for k, (name, own) in enumerate(zip(c.number, quantiles, strict=True)):
-        kept[f"number{k}"] = _band_of(_number(tables, name), own)
+    kept |= {f"number{k}": doubles_of(df, name, "number") for k, name in enumerate(c.number)}
     if c.segment:
         kept["segment"] = keys_of(df, c.segment, "segment")
     for role in ("observed", "sampling_weight", "propensity"):
@@ -148,33 +155,3 @@ def _described(tables: Tables, quantiles: list[Floats]) -> tuple[dict[str, Colum
             f"heard IS NULL OR heard < {MAX_SECONDS}D"
         ),
     }
-
-
-def _number(tables: Tables, name: str) -> Column:
-    number = doubles_of(tables.forecasts, name, "number")
-    return F.when(F.abs(number) < math.inf, number)
-
-
-def _quantiles(tables: Tables, start: float, end: float) -> list[Floats]:
-    """The live calibrator cuts numbers at their quantiles, whatever their scale and offset."""
-    if not tables.columns.number:
-        return []
-    levels = ((np.arange(_QUANTILES) + 0.5) / _QUANTILES).tolist()
-    (found,) = (
-        tables.forecasts.where(tables.time.within(start, end))
-        .agg(*(F.percentile_approx(_number(tables, n), levels) for n in tables.columns.number))
-        .collect()
-    )
-    return [np.array(own or [np.nan]) for own in found]
-
-
-def edges_of(quantiles: Floats) -> Floats:
-    """Where each band but the first begins. A common value has a band to itself."""
-    cuts = quantiles[::_QUANTILES_PER_BAND]
-    after_common = quantiles.searchsorted(cuts[1:][cuts[1:] == cuts[:-1]], "right")
-    return np.union1d(cuts, quantiles[after_common[after_common < quantiles.size]])[1:]
-
-
-def _band_of(number: Column, quantiles: Floats) -> Column:
-    passed = ((number >= edge).cast("int") for edge in edges_of(quantiles).tolist())
-    return sum(passed, F.when(number.isNotNull(), 0))

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from driftcal.integrations.spark.columns import column_of, doubles_of, keys_of, type_of
 from driftcal.live.times import MAX_SECONDS
 from driftcal.tables.columns import Columns
+from driftcal.tables.values.ids import INTEGERS, TEXT
 
 
 class Tables:
@@ -29,6 +30,7 @@ class Tables:
         kinds = [type_of(df, name, "id") for df, name in sides]
         if any(isinstance(kind, types.FloatType | types.DoubleType) for kind in kinds):
             raise TypeError("an id of floats may have lost digits: cast it to a long or a string")
+        self.id_kind = INTEGERS if isinstance(kinds[0], types.IntegralType) else TEXT
         are_whole = all(isinstance(kind, types.IntegralType) for kind in kinds)
         self._ids = [
             ids.cast("long") if are_whole else _as_text(ids, kind)
@@ -46,7 +48,7 @@ class Tables:
     def joined(self, since: float, stop: float, end: float, *more: Column) -> DataFrame:
         """Forecasts from `since` to `stop`, each with its first punctual outcome before `end`.
 
-        A forecast has `id`, `t`, `p`, `model`, `previous` (when its id was last used) and
+        A forecast has `id`, `t`, `p`, `model`, `previous` (when its id last opened a window) and
         `is_repeat`. An outcome has `y`, `heard` and `previous_y`, and if no forecast takes it, a
         row of its own. Spark sorts by id in order to join, so the repeats cost no further shuffle.
         """
@@ -81,7 +83,12 @@ class Tables:
         uses = Window.partitionBy("id").orderBy("t", "p")
         if c.model:
             rows, uses = rows.repartition("id"), uses.partitionBy("id", "model")
-        rows = rows.withColumn("previous", F.lag("t").over(uses))
+        earlier = F.collect_list("t").over(uses.rowsBetween(Window.unboundedPreceding, -1))
+        opening = (
+            f"(opened, u) -> if(u <= opened + {self.window}D, opened, u)"  # A retry opens none.
+        )
+        rows = rows.withColumn("previous", earlier)
+        rows = rows.withColumn("previous", F.expr(f"aggregate(previous, NULL::DOUBLE, {opening})"))
         return rows.withColumn("is_repeat", F.expr(f"(t <= previous + {self.window}D) IS TRUE"))
 
     def _reports(self, since: float, end: float) -> DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 
 from driftcal.core.jit import loop_kernel
 from driftcal.core.types import Floats
-from driftcal.live.model.shrinkage import shrink
+from driftcal.integrations.spark.shrinkage import shrink
 
 _SPREADS = np.array([0.0, 0.1, 0.25, 0.5, 1.2])
 _PRIOR_COUNTS = np.array([3.0, 0.3, 0.3, 0.2, 0.1])

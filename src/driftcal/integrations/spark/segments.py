@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame, types
 from driftcal.core.types import Floats
 from driftcal.integrations.spark.columns import ColumnOrName, keys_of
 from driftcal.integrations.spark.offsets import odds_from
+from driftcal.integrations.spark.shrinkage import EVENTS, EXPECTED, SURPRISE, VARIANCE
 from driftcal.integrations.spark.sums import Log
-from driftcal.live.model.shrinkage import EVENTS, EXPECTED, SURPRISE, VARIANCE
 
 MAX_SEGMENTS = 250_000
 _POOL_TERMS = {EVENTS: "1", EXPECTED: "p", VARIANCE: "p * (1 - p)", SURPRISE: "y - p"}

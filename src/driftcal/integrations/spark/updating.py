@@ -1,6 +1,6 @@
 """A nightly update whose pending forecasts stay on the executors.
 
-Only forecasts whose windows have closed can be grouped for good. So the state keeps a checkpoint
+Only forecasts whose windows have closed can be sampled for good. So the state keeps a checkpoint
 one window back. Each update moves it on, and then plays the open window afresh on a copy.
 """
 
@@ -21,13 +21,14 @@ from driftcal.core.state import State, restore, state_of
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
-from driftcal.integrations.spark.grouping import Fate, Groups, groups_of, period_of
+from driftcal.integrations.spark.grouping import Fate, Groups, classified, groups_of
 from driftcal.integrations.spark.joining import Tables
-from driftcal.integrations.spark.spreading import as_events
+from driftcal.integrations.spark.sampling import sampled_events
 from driftcal.integrations.spark.streaming import local_path
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
-from driftcal.live.times import Duration, as_duration
+from driftcal.live.settings import period_of
+from driftcal.live.times import MICROSECOND, SECOND, Duration, as_duration
 from driftcal.tables import doubts, moments
 from driftcal.tables.columns import Columns
 from driftcal.tables.publishing import publish_map
@@ -35,12 +36,11 @@ from driftcal.tables.saved import load_noted, locked, save_noted
 from driftcal.tables.values.ids import as_live_ids
 
 _KIND = "spark_updates"
-_FIRST_ID = -(2**62)  # Groups are numbered far from any real id.
 _BATCHES_PER_WINDOW = 256
+_NO_ROWS = "forecasts has no rows with a score from before as_of"
 _LEAST_SHARE = 0.9  # Some rows may have been erased.
 _AWAITED: dict[str, Any] = {
     "ids": np.int64,
-    "weights": float,
     "times": float,
     "outcomes": float,
     "outcome_times": float,
@@ -62,10 +62,9 @@ class _Checkpoint:
     """A calibrator that has been told of all that happened before `time`."""
 
     live: LiveCalibrator
-    awaited: dict[str, Any]  # Its open groups' outcomes, which come after that.
+    awaited: dict[str, Any]  # Its open forecasts' outcomes, which come after that.
     as_of: float | None = None
     time: float | None = None
-    n_groups: int = 0
     n_open: int = 0  # Forecasts from `time` to `as_of`.
     n_heard: int = 0  # Their outcomes.
     replayed_until: float | None = None  # If a replay on one machine began the state.
@@ -147,7 +146,8 @@ def _opened(
         columns, note = noted, updates.settings
         if updates.kind == _KIND:
             awaited = {name: updates.array(name, kind, (None,)) for name, kind in _AWAITED.items()}
-            checkpoint = _Checkpoint(restore(updates.parts["live"]), awaited, **note)
+            checkpoint = _Checkpoint(restore(updates.parts["live"]), awaited)
+            checkpoint = replace(checkpoint, **{k: note[k] for k in note.keys() & vars(checkpoint)})
         else:
             then = note["as_of"]
             checkpoint = _Checkpoint(
@@ -175,29 +175,36 @@ def _agrees(live: LiveCalibrator, settings: dict[str, Any]) -> bool:
 
 def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibrator | None:
     """Move the checkpoint on, and return the calibrator as of `end`; or None if nothing is new."""
-    window, period = tables.window, period_of(tables.window)
+    window, period = tables.window, period_of(checkpoint.live.window // MICROSECOND)
     start, before = (-math.inf if t is None else t for t in (checkpoint.time, checkpoint.as_of))
     moments.check_moment(end, before, tables.time.has_dates)
     if end == math.inf:
         end = tables.latest(time.time()) + 1e-6
     end = max(end, before)
     since = min(start, before - window, start if checkpoint.since is None else checkpoint.since)
-    groups = groups_of(tables, since, start, before, end) if end > -math.inf else None
-    if groups is None or (checkpoint.as_of is None and not groups.of().count()):
-        raise ValueError("forecasts has no rows with a score from before as_of")
-    _require_the_open_window(checkpoint, groups, since)
-    if end == before and _counts(groups.of()) == (checkpoint.n_open, checkpoint.n_heard):
-        return None
-    _warn_of_doubts(checkpoint, groups, tables, end)
+    if end == -math.inf:
+        raise ValueError(_NO_ROWS)
+    cut = max(start, (end - window) * SECOND // period * period / SECOND)
+    rows = classified(tables, since, start, end, period).persist()
+    try:
+        groups = groups_of(rows, tables, before, (start, cut))
+        if checkpoint.as_of is None and not groups.of().count():
+            raise ValueError(_NO_ROWS)
+        _require_the_open_window(checkpoint, groups, since)
+        if end == before and _counts(groups.of()) == (checkpoint.n_open, checkpoint.n_heard):
+            return None
+        _warn_of_doubts(checkpoint, groups, tables, end)
+        events: Any = sampled_events(
+            rows, groups, tables.columns, checkpoint.id_kind or tables.id_kind
+        )
+    finally:
+        rows.unpersist()
 
-    events: Any = as_events(groups.of(), tables.columns)
-    events = replace(events, ids=_FIRST_ID - checkpoint.n_groups - np.arange(len(events)))
     earlier = [_answers(**checkpoint.awaited)]
     if checkpoint.replayed_until is not None and start < checkpoint.replayed_until + window:
-        rows = tables.answers(checkpoint.replayed_until, start, end)
-        ids = as_live_ids(rows["id"].combine_chunks(), checkpoint.id_kind or "")
-        earlier.append(_answers(ids, *(rows[name].to_numpy() for name in ("t", "y", "heard"))))
-    cut = max(start, (end - window) // period * period)
+        heard = tables.answers(checkpoint.replayed_until, start, end)
+        ids = as_live_ids(heard["id"].combine_chunks(), checkpoint.id_kind or "")
+        earlier.append(_answers(ids, *(heard[name].to_numpy() for name in ("t", "y", "heard"))))
     closed = events[: np.searchsorted(events.times, cut)]
     size = max(DEFAULT_BATCH_SIZE, (len(events) - len(closed)) // _BATCHES_PER_WINDOW)
     _play(checkpoint.live, closed, earlier, (start, cut), size)
@@ -209,11 +216,10 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
         name: column[both["outcome_times"] >= cut] for name, column in both.items()
     }
     checkpoint.as_of, checkpoint.time = end, cut
-    checkpoint.n_groups += len(closed)
     still_open = groups.where(groups["min_t"] >= cut)
     checkpoint.n_open, checkpoint.n_heard = _counts(still_open.of())
     checkpoint.since = float(np.nanmin(still_open["min_previous"], initial=cut))
-    checkpoint.n_spent = None if cut % period else _spent(groups, cut).count()
+    checkpoint.n_spent = _spent(groups, cut).count()
     return live
 
 
@@ -286,11 +292,9 @@ def _warn_of_doubts(checkpoint: _Checkpoint, groups: Groups, tables: Tables, end
             doubts.warn_of_silence(table, own.count(), *span, tables.time.has_dates)
 
 
-def _answers(
-    ids: Any, times: Any, outcomes: Any, outcome_times: Any, weights: Any = None
-) -> Events:
+def _answers(ids: Any, times: Any, outcomes: Any, outcome_times: Any) -> Events:
     unused = np.zeros(len(ids), np.int64)
-    return Events(unused, np.zeros(len(ids)), outcomes, weights, times, outcome_times, ids=ids)
+    return Events(unused, np.zeros(len(ids)), outcomes, None, times, outcome_times, ids=ids)
 
 
 def _play(

@@ -1,1 +1,1 @@
-"""The facts: each forecast, what became of it, and the clock. No statistics."""
+"""The facts: each forecast, what became of it, the versions and the clock. No estimates."""

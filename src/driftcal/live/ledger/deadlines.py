@@ -7,7 +7,7 @@ import numpy as np
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Ints
-from driftcal.live.ledger.rows import CLOSED, SETTLED, SILENT, SKIPPED
+from driftcal.live.ledger.rows import CLOSED, SCORED, SILENT, SKIPPED
 from driftcal.live.table import Records
 
 NEVER = 2**62
@@ -90,7 +90,7 @@ def _close_row(row: np.void, cursors: np.void, counts: np.void, mark: int) -> No
     if not row["flags"] & CLOSED:
         row["flags"] |= CLOSED | mark
         cursors["open"] -= 1
-        cursors["due"] += not row["flags"] & SETTLED
+        cursors["due"] += not row["flags"] & SCORED
         counts["unreported"] += row["outcome"] == SILENT and row["propensity"] > 0
 
 

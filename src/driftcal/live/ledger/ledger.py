@@ -2,8 +2,7 @@
 
     forgotten | `table.start`  closed, but still recognised | `closed`  mostly open | `table.end`
 
-A row is entered; then *counted* by the evidence, which takes later changes from a journal; then
-*settled*, when its window has *closed* or sooner if its cohort is ripe; and at last forgotten.
+A row is entered, *closed* when its window ends, *scored* soon after, and at last forgotten.
 """
 
 from typing import Any, NamedTuple
@@ -18,16 +17,15 @@ from driftcal.live.ledger.clock import Clock
 from driftcal.live.ledger.deadlines import Deadlines
 from driftcal.live.ledger.index import ABSENT, SALT, empty_index, enter_all, shift_all, size_for
 from driftcal.live.ledger.overtaking import Overtaking
-from driftcal.live.ledger.rows import CHANGE, CLOSED, COUNTS, CURSORS, ROW, SILENT
+from driftcal.live.ledger.rows import CLOSED, COUNTS, CURSORS, ROW, SILENT
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
-from driftcal.live.status import VERDICTS
+from driftcal.live.status import ACCEPTED, VERDICTS
 from driftcal.live.stored import Stored, require, require_between
 from driftcal.live.table import Fields, Records, Table, fields_of
 
 ANY_VERSION: Ints = np.full(1, -1)
 
-GOLDEN_RATIO = (5**0.5 - 1) / 2
-"""Its multiples are spread evenly around a circle, and never repeat a pattern."""
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly around a circle.
 
 _MIN_CAPACITY = 256
 _MIN_RECOGNISED = 10_000
@@ -57,19 +55,14 @@ class Forecasts(NamedTuple):
         return Forecasts(*(f.take(rows, 0) if np.shape(f)[:1] == (n,) else f for f in fields))
 
 
-class News(NamedTuple):
-    """What the evidence has not yet seen: a run of new rows, and changes to earlier ones."""
-
-    rows: slice
-    changes: Records
-
-
 class Ledger(Stored):
     """Remembers each forecast and its outcome until its window has closed.
 
     Attributes:
         count: `counts`, by attribute.
-        settled: Every row before this one is closed and settled.
+        finished: Every row before this one is closed and scored.
+        n_moved: How far rows have moved towards the front. A row's position plus this is its
+            number, which never changes.
     """
 
     _arrays = ("counts",)
@@ -84,8 +77,7 @@ class Ledger(Stored):
         self.context: Floats = self.table.column("context", float, 0)
         self.counts: Records = np.zeros(1, COUNTS)
         self.cursors: Records = np.zeros(1, CURSORS)
-        self.settled, self._totals = 0, np.zeros(len(VERDICTS), np.int64)
-        self._journal: Records = np.zeros(_MIN_CAPACITY, CHANGE)
+        self.finished, self.n_moved, self._totals = 0, 0, np.zeros(len(VERDICTS), np.int64)
         self._index, self.deadlines = empty_index(_MIN_CAPACITY), Deadlines()
         self._n_dropped = 0  # Since the index was filled.
         self._cursors: Fields = fields_of(self.cursors)
@@ -102,28 +94,17 @@ class Ledger(Stored):
         return bool(self.count.issued > self._cursors.open)
 
     @property
-    def n_due(self) -> int:
-        """How many rows are closed but not settled."""
-        return self._cursors.due
+    def end(self) -> int:
+        """Where the rows end whose times are believed."""
+        return self.table.end - self.clock.doubted.size
 
-    @property
-    def n_uncounted(self) -> int:
-        """How many rows and changes the evidence has not yet seen."""
-        return self.table.end - self._cursors.counted + self._cursors.changes
-
-    @property
-    def in_play(self) -> slice:
-        """The counted rows, from the first that is open or is not yet settled."""
-        return slice(self.settled, self._cursors.counted)
-
-    def sample(self, most: int, turn: int = 0, rows: slice | None = None) -> Ints:
-        """Rows spread over a run, or over all that is remembered. Each `turn` takes others."""
-        start, stop = (rows.start, rows.stop) if rows else (self.table.start, self.table.end)
+    def spread(self, most: int) -> Ints:
+        """Rows spread over all that is remembered."""
+        start, stop = self.table.start, self.table.end
         if stop - start <= most:
             return np.arange(start, stop)
         # A fixed stride would fall in step with rows that take turns.
-        turns = np.arange(turn, turn + most) * GOLDEN_RATIO
-        places: Floats = np.arange(most) + (turns - np.floor(turns))
+        places: Floats = np.arange(most) + np.arange(most) * _GOLDEN_RATIO % 1
         return start + (places * ((stop - start) / most)).astype(np.int64)
 
     def widen(self, n_columns: int) -> None:
@@ -193,11 +174,12 @@ class Ledger(Stored):
         return entered
 
     def apply_overtaking(self, keys: Ints) -> Floats:
-        """Enter any outcomes that were waiting for these new forecasts, and return them."""
-        keys, outcomes = self.overtaking.claim(keys, self.clock.now)
+        """Enter any outcomes that were waiting for these new forecasts. Returns those in time."""
+        keys, outcomes, heard = self.overtaking.claim(keys, self.clock.now)
         if outcomes.size:
-            self.resolve(keys, outcomes, np.array([self.clock.now]), False)
-            self.rows["flags"][self.find(keys, ANY_VERSION)] |= loops.OVERTAKEN
+            is_taken = self.resolve(keys, outcomes, heard, False)[0] == ACCEPTED
+            self.rows["flags"][self.find(keys[is_taken], ANY_VERSION)] |= loops.OVERTAKEN
+            outcomes = outcomes[is_taken]
             self.count.overtaken += outcomes.size
         return outcomes
 
@@ -205,13 +187,10 @@ class Ledger(Stored):
         self, keys: Ints, outcomes: Floats, times: Ints, revise: bool
     ) -> tuple[Verdicts, list[int]]:
         """Enter outcomes, for every version that forecast them. Returns verdicts and counts."""
-        self._reserve_changes(len(keys))
         verdicts, totals = np.empty(len(keys), np.uint8), self._totals
         loops.enter_outcomes(
             self._index,
             self.rows,
-            self._journal,
-            self.cursors,
             self.counts,
             self.table.start,
             self.table.end,
@@ -228,13 +207,10 @@ class Ledger(Stored):
 
     def decide(self, keys: Ints, propensities: Floats) -> Verdicts:
         """Enter each outcome's chance of being seen, or 0 if it will not be."""
-        self._reserve_changes(len(keys))
         verdicts = np.empty(len(keys), np.uint8)
         loops.enter_decisions(
             self._index,
             self.rows,
-            self._journal,
-            self.cursors,
             self.counts,
             self.table.start,
             keys,
@@ -262,41 +238,25 @@ class Ledger(Stored):
         doubted["time"] = self.clock.doubted
         self._watch_deadlines()
 
-    def news(self) -> News:
-        """What has happened since `mark_counted`."""
-        end = self.table.end - self.clock.doubted.size
-        changes = self._journal[: self._cursors.changes]
-        return News(slice(self._cursors.counted, end), changes)
+    def take_due(self) -> Ints:
+        """The rows that have closed since the last call, in the order issued."""
+        taken = np.empty(self._cursors.due, np.int64)
+        taken = taken[: loops.take_due(taken, self.rows, self.finished, self.end)]
+        self._cursors.due -= taken.size
+        self.finished = min(self._cursors.closed, self.end)
+        return taken
 
-    def mark_counted(self, news: News) -> None:
-        """Empty the journal."""
-        loops.unmark(self.rows, news.changes)
-        self._cursors.counted, self._cursors.changes = news.rows.stop, 0
-
-    def unsettle(self) -> None:
-        """Take back every row that has settled. None may have closed."""
-        self.rows["flags"][: self.table.end] &= 255 - loops.SETTLED
-        self._cursors.unsettled = 0
-
-    def forget(self) -> None:
-        """Let go of old rows. A late outcome is still recognised for the latest of them."""
-        self.settled = min(self._cursors.closed, self._cursors.counted)
+    def forget(self, needed: int) -> None:
+        """Let go of old rows before a number. A late outcome is still recognised for the latest."""
         recognised = max(_MIN_RECOGNISED, self.n_open // 4)
-        self.table.start = max(self.table.start, self.settled - recognised)
-
-    def _reserve_changes(self, n_keys: int) -> None:
-        cursors = self._cursors
-        needed = cursors.changes + n_keys * (1 + cursors.most_shadows)
-        if needed > self._journal.size:
-            self._journal = np.resize(self._journal, 2 * min(needed, self.table.end + 1))
+        start = min(self.finished - recognised, needed - self.n_moved)
+        self.table.start = max(self.table.start, start)
 
     def _shift(self, distance: int) -> None:
         self._cursors.closed -= distance
-        self._cursors.unsettled = max(self._cursors.unsettled - distance, 0)
-        self._cursors.counted -= distance
-        self._journal["row"][: self._cursors.changes] -= distance
         self.deadlines.shift(distance)
-        self.settled -= distance
+        self.finished -= distance
+        self.n_moved += distance
 
     def _watch_deadlines(self) -> None:
         deadlines, closed = Deadlines(), self._cursors.closed
@@ -306,43 +266,32 @@ class Ledger(Stored):
 
     def to_state(self) -> State:
         state, start = super().to_state(), self.table.start
-        state.arrays["journal"] = self.news().changes.copy()
-        state.arrays["journal"]["row"] -= start
-        state.arrays["cursors"] = np.array([self.settled, self._cursors.counted]) - start
-        state.arrays["most_shadows"] = np.array(self._cursors.most_shadows)
+        state.arrays["finished"] = np.array(self.finished - start)
+        state.arrays["n_forgotten"] = np.array(self.n_moved + start)
         return state
 
     def restore(self, state: State) -> None:
         super().restore(state)
         end, cursors, self.count = self.table.end, self._cursors, fields_of(self.counts)
         rows = self.rows[:end]
-        self.settled, counted = state.array("cursors", np.int64, (2,)).tolist()
-        journal = state.array("journal", CHANGE, (None,))
-        self._check(rows, journal, counted)
+        self.finished = state.array("finished", np.int64, ()).item()
+        self.n_moved = state.array("n_forgotten", np.int64, ()).item()
+        self._check(rows)
         is_open = rows["flags"] & CLOSED == 0
-        cursors.closed = is_open.argmax() if is_open.any() else end
-        cursors.counted, cursors.open, cursors.changes = (
-            counted,
-            is_open.sum(),
-            len(journal),
-        )
-        cursors.due = np.count_nonzero(rows["flags"] & (CLOSED | loops.SETTLED) == CLOSED)
-        cursors.most_shadows = state.array("most_shadows", np.int64, ()).item()
+        cursors.closed, cursors.open = is_open.argmax() if is_open.any() else end, is_open.sum()
+        cursors.due = np.count_nonzero(rows["flags"] & (CLOSED | loops.SCORED) == CLOSED)
         require(cursors.open <= self._limit, "the ledger is over its limit")
-        require_between(cursors.most_shadows, bool(rows["earlier"].any()), 2**31, "a shadow")
-        self._journal = np.resize(journal, len(journal) + _MIN_CAPACITY)
         self._index, self._n_dropped = empty_index(self.table.capacity), 0
         enter_all(self._index, self.rows, end, SALT)
         self._watch_deadlines()
 
-    def _check(self, rows: Records, journal: Records, counted: int) -> None:
+    def _check(self, rows: Records) -> None:
         largest = max(self.scores.shape[1] - 1, 1) if self.scores.shape[1] else np.inf
         held = np.array([outcome for outcome, _ in self.overtaking.held.values()])
-        for outcomes in (rows["outcome"], journal["outcome"], held):
+        for outcomes in (rows["outcome"], rows["first_outcome"], held):
             require_between(outcomes[outcomes != SILENT], 0, largest, "an outcome")
-        require_between(self.settled, 0, counted, "a cursor")
-        require_between(counted + self.clock.doubted.size, 0, len(rows), "a cursor")
-        require_between(journal["row"], self.settled, counted - 1, "a change")
+        require_between(self.finished, 0, self.end, "a cursor")
+        require_between(rows["delay"] + rows["revised_after"], 0, 1e11, "a delay")
         require_between(rows["earlier"], 0, 2**31, "a shadow")
         require_between(rows["deadline"] - rows["time"], 1, 2**62, "a window")
         require_between(rows["propensity"], 0, 1, "a propensity")

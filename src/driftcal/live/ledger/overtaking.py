@@ -31,12 +31,16 @@ class Overtaking(Stored):
         while len(self.held) > MAX_HELD:
             self.held.popitem(last=False)
 
-    def claim(self, keys: Ints, now: int) -> tuple[Ints, Floats]:
-        """Give up the keys among these that have an outcome waiting, and those outcomes."""
+    def claim(self, keys: Ints, now: int) -> tuple[Ints, Floats, Ints]:
+        """Give up the keys among these that have an outcome waiting, with outcomes and times."""
         self._expire(now)
         found = sorted(self.held.keys() & zip(*keys.T.tolist(), strict=True))
-        outcomes = [self.held.pop(key)[0] for key in found]
-        return np.array(found, np.int64).reshape(-1, 2), np.array(outcomes, np.float64)
+        held = np.array([(*key, *self.held.pop(key)) for key in found], HELD)
+        return (
+            np.array(found, np.int64).reshape(-1, 2),
+            held["outcome"].copy(),
+            held["heard"].copy(),
+        )
 
     def _expire(self, now: int) -> None:
         while self.held and next(iter(self.held.values()))[1] < now - self._patience:

@@ -19,7 +19,9 @@ ROW = np.dtype(
         ("time", "i8"),
         ("deadline", "i8"),  # The end of its window.
         ("outcome", "f8"),
-        ("delay", "f4"),  # Seconds until the outcome was known.
+        ("first_outcome", "f4"),  # Before any revision.
+        ("delay", "f4"),  # Seconds until the first report,
+        ("revised_after", "f4"),  # and until the latest revision.
         ("repeats", "f4"),
         ("sampling_weight", "f4"),
         ("propensity", "f4"),  # 0 if the outcome cannot be seen.
@@ -30,23 +32,15 @@ ROW = np.dtype(
 )
 
 CLOSED = 1
-SETTLED = 2  # Handed over to be learned in full, or passed over for good.
+SCORED = 2  # Counted in the running summaries, or passed over for good.
 SKIPPED = 4  # Closed while its outcome could not have been heard.
 OVERTAKEN = 8  # Its outcome came before it, and may yet be sent again.
-CHANGED = 16  # It is in the journal.
-
-CHANGE = np.dtype([("row", "i8"), ("outcome", "f8"), ("propensity", "f8")])
-"""An entry of the journal: a row that has changed since it was counted, as it was then."""
 
 CURSORS = np.dtype(
     [
         ("closed", "i8"),  # Every row before this one is closed.
-        ("unsettled", "i8"),  # Every row before this one is settled.
-        ("counted", "i8"),  # The evidence has seen every row before this one.
-        ("changes", "i8"),  # The journal's length.
         ("open", "i8"),
-        ("due", "i8"),  # Rows that are closed but not settled.
-        ("most_shadows", "i8"),  # Of any one id.
+        ("due", "i8"),  # Rows that are closed but not scored.
     ]
 )
 
@@ -77,15 +71,15 @@ def _before(rows: Records, position: int) -> int:
 
 
 @formula
-def _open_row(rows: Records, position: int, start: int, version: int) -> tuple[int, int]:
-    """An id's open row under a version (for -1, its first), and how many rows the id has."""
-    found, n_rows = ABSENT, 0
+def _open_row(rows: Records, position: int, start: int, version: int) -> int:
+    """An id's open row under a version (for -1, its first)."""
+    found = ABSENT
     while position >= start:
         row = rows[position]
         if not row["flags"] & CLOSED and (version < 0 or version == row["version"]):
             found = position
-        position, n_rows = _before(rows, position), n_rows + 1
-    return found, n_rows
+        position = _before(rows, position)
+    return found
 
 
 @formula
@@ -95,25 +89,6 @@ def _tally(counts: np.void, row: np.void, sign: int) -> None:
         counts["resolved"] += sign
     elif not row["propensity"]:
         counts["blocked"] += sign
-
-
-@formula
-def _will_change(rows: Records, position: int, journal: Records, cursors: np.void) -> None:
-    row = rows[position]
-    if position < cursors["counted"] and not row["flags"] & CHANGED:
-        change = journal[cursors["changes"]]
-        change["row"], change["outcome"] = position, row["outcome"]
-        change["propensity"] = row["propensity"]
-        cursors["changes"] += 1
-        row["flags"] |= CHANGED
-
-
-@with_fixed_types
-@loop_kernel
-def unmark(rows: Records, journal: Records) -> None:
-    """Note that these rows are no longer in the journal."""
-    for change in journal:
-        rows[change["row"]]["flags"] &= 255 - CHANGED
 
 
 @with_fixed_types
@@ -146,7 +121,7 @@ def enter_forecasts(
         newest, version = row_of(index, rows, keys[i, 0], keys[i, 1], salt), versions[0]
         if versions.size > 1:
             version = versions[i]
-        same, n_rows = _open_row(rows, newest, start, version if is_named else -1)
+        same = _open_row(rows, newest, start, version if is_named else -1)
         entered[i] = same == ABSENT and end < full
         if same != ABSENT:
             counts["reissued"] += 1
@@ -155,18 +130,18 @@ def enter_forecasts(
         elif end == full:
             counts["untracked"] += 1
         else:
-            row, sibling = rows[end], _open_row(rows, newest, start, -1)[0]
+            row, sibling = rows[end], _open_row(rows, newest, start, -1)
             row["low"], row["high"], row["version"] = keys[i, 0], keys[i, 1], version
             row["time"] = times[min(i, times.size - 1)]
             row["deadline"] = row["time"] + windows[min(i, windows.size - 1)]
-            row["outcome"] = SILENT
+            row["outcome"] = row["first_outcome"] = SILENT
             row["repeats"] = row["sampling_weight"] = row["propensity"] = 1.0
             if sibling != ABSENT:
-                row["earlier"], row["outcome"] = end - newest, rows[sibling]["outcome"]
+                row["earlier"] = end - newest
+                row["outcome"] = row["first_outcome"] = rows[sibling]["outcome"]
                 row["propensity"] = rows[sibling]["propensity"]
                 _tally(counts, row, 1)
                 counts["shadowed"] += 1
-                cursors["most_shadows"] = max(cursors["most_shadows"], n_rows)
             for column in range(scores.shape[1]):
                 kept_scores[end, column] = scores[i, column]
                 kept_served[end, column] = served[i, column]
@@ -197,8 +172,6 @@ def _verdict(row: np.void, outcome: float, time: int, revise: bool) -> int:
 def enter_outcomes(
     index: Index,
     rows: Records,
-    journal: Records,
-    all_cursors: Records,
     all_counts: Records,
     start: int,
     end: int,
@@ -212,7 +185,7 @@ def enter_outcomes(
     salt: int,
 ) -> None:
     """See `Ledger.resolve`. The true times of the last rows may still be `doubted`."""
-    cursors, counts = all_cursors[0], all_counts[0]
+    counts = all_counts[0]
     for verdict in range(totals.size):
         totals[verdict] = 0
     for i in range(len(keys)):
@@ -225,10 +198,12 @@ def enter_outcomes(
                 time += row["time"] - doubted[position - end]
             verdict = _verdict(row, outcomes[i], time, revise)
             if verdict in (ACCEPTED, REVISED):
-                _will_change(rows, position, journal, cursors)
-                counts["amended"] += verdict == REVISED and row["flags"] & SETTLED > 0
                 _tally(counts, row, -1)
-                row["outcome"], row["delay"] = outcomes[i], max(time - row["time"], 0) / 1e6
+                row["outcome"], waited = outcomes[i], max(time - row["time"], 0) / 1e6
+                if verdict == ACCEPTED:
+                    row["first_outcome"], row["delay"] = outcomes[i], waited
+                else:
+                    row["revised_after"] = waited
                 row["flags"] &= 255 - OVERTAKEN
                 _tally(counts, row, 1)
             if best == UNKNOWN or verdict in (ACCEPTED, REVISED):
@@ -247,8 +222,6 @@ def enter_outcomes(
 def enter_decisions(
     index: Index,
     rows: Records,
-    journal: Records,
-    all_cursors: Records,
     all_counts: Records,
     start: int,
     keys: Ints,
@@ -264,9 +237,6 @@ def enter_decisions(
         while position >= start:
             row = rows[position]
             if not row["flags"] & CLOSED:
-                _will_change(rows, position, journal, all_cursors[0])
-                is_other = row["propensity"] != np.float32(propensities[i])
-                all_counts[0]["amended"] += is_other and row["flags"] & SETTLED > 0
                 _tally(all_counts[0], row, -1)
                 row["propensity"], verdicts[i] = propensities[i], ACCEPTED
                 _tally(all_counts[0], row, 1)
@@ -281,4 +251,18 @@ def find_open(
     for i in range(len(keys)):
         fetch_ahead(index, rows, keys, i, salt)
         newest = row_of(index, rows, keys[i, 0], keys[i, 1], salt)
-        found[i] = _open_row(rows, newest, start, versions[min(i, versions.size - 1)])[0]
+        found[i] = _open_row(rows, newest, start, versions[min(i, versions.size - 1)])
+
+
+@with_fixed_types
+@loop_kernel
+def take_due(taken: Ints, rows: Records, start: int, end: int) -> int:
+    """Mark rows that are closed as scored, until `taken` is full. Returns how many there were."""
+    n = 0
+    for position in range(start, end):
+        if n == taken.size:
+            break
+        if rows[position]["flags"] & (CLOSED | SCORED) == CLOSED:
+            rows[position]["flags"] |= SCORED
+            taken[n], n = position, n + 1
+    return n

@@ -1,1 +1,1 @@
-"""The estimates, which a release may replace: curves, levels, effects, delays and the feed."""
+"""The estimates: one dynamic logistic regression, and the map that it gives."""

@@ -1,292 +1,251 @@
-"""How forecasts are made, and how the evidence changes them.
+"""One filter, run twice.
 
-    logit q = curve(version, p) + level(version) + effects(context)
+    settled fit  ->  copy  ->  archive  ->  open rows, as they now stand  ->  map
 
-A row teaches its version's curve once, when it settles. The level covers only what the open cohorts
-show and the curve does not yet forecast, so no outcome counts twice.
+Time is cut into epochs a window long. Once the epoch after it has closed too, an epoch updates the
+settled fit, once. At a refresh, a copy of that fit is run over all later rows and gives the map. So
+the map is a function of the settled fit and the ledger, and a revision is just another ledger.
+
+To spare work, the copy is kept at checkpoints of doubling age. Most refreshes start from the latest
+one that is still fresh: a checkpoint lasts for as long as the rows behind it were old.
 """
 
-import functools
-import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from driftcal.core.calibrator import Calibrator
-from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
+from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.classes import shifted, with_odds_scaled
-from driftcal.live.evidence.cells import Cells
-from driftcal.live.evidence.cohorts import EXPECTED, Cohorts
-from driftcal.live.evidence.lessons import Lesson
+from driftcal.live.exposure.feed import Exposure, Feed, UsualRates, heard_rates
+from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import Ledger
-from driftcal.live.model.context import ContextModel
-from driftcal.live.model.delays import MIN_KNOWN, Delays
-from driftcal.live.model.feed import Feed
-from driftcal.live.model.hindsight import Hindsight, blend
-from driftcal.live.model.level import Readings, propose
-from driftcal.live.model.releases import shift_if_cured, shift_to_undo
-from driftcal.live.model.ripeness import find_ripe
-from driftcal.live.model.versions import Version, Versions
-from driftcal.live.settings import Settings
-from driftcal.live.stored import Stored
-from driftcal.live.table import Records
+from driftcal.live.ledger.sample import Sample
+from driftcal.live.model import passes
+from driftcal.live.model.filter import Posterior, learn
+from driftcal.live.model.fit import Fit, Setting
+from driftcal.live.model.last_map import fit_from
+from driftcal.live.model.map import Map
+from driftcal.live.stored import Stored, arrays_of, tuple_from
+from driftcal.live.times import SECOND
 
-ALL, UNNOTED = slice(None), slice(0)
+FEWEST_ROWS = 64  # Between checkpoints.
+LAYOUT_LIFE = 1 / 2  # As a share of the span of its rows, and at most a window.
+GROWTH = 4  # The layout is also revised when a version's forecasts have grown by this factor,
+ANCHORED = 1000  # until it has made this many.
+HOLD, LONGEST_HOLD = (
+    1 / 8,
+    86_400 * SECOND,
+)  # How long a stored map is served, in windows and in all.
 
-_FLOAT64 = np.dtype(np.float64)
-_PROBE = 512  # How many scores it takes to see how far a curve has moved.
-_NEW_FOR = 2  # Windows: one until anything closes, and one for the curve to learn.
-_TAKEN_OVER = 0.2  # The forerunner's traffic, as a share of the new version's.
-_ANCHORED_FOR = 1 / 8  # Windows. Later, a move in the scores may be a move in the world.
-STEADY_FOR = 1 / 2  # Windows, after an upgrade.
+Observer = Callable[[Sample, Exposure, range], None]
+"""Is shown each sample that is judged, and the periods that the judgement is for."""
+
+
+class Checkpoint(NamedTuple):
+    """The posterior before a period, none of whose rows has a number under `first`.
+
+    It is stale from a time on, or once the stream has had so many reports.
+    """
+
+    period: int
+    first: int
+    expires: int
+    most_reports: float
+    posterior: Posterior
+    timing: Floats
 
 
 class Model(Stored):
-    """All the estimates.
+    """The settled fit, and the throw-away one that forecasts.
 
     Attributes:
-        expected: Each ledger row's forecast before the level's shift.
-        steady_until: Until then, nothing is learned early and each level only glides from the one
-            that it `carried`, so that an upgrade makes no jump.
+        feed: As it was fitted with the layout of `fit`.
+        held_until: Until then the settled fit is served as it is, since it came from a stored map.
     """
 
-    _arrays = ("steady_until",)
-    _parts = ("versions", "delays", "feed", "hindsight", "context")
+    _arrays = ("held_until",)
+    _parts = ("settled", "fit")
 
-    def __init__(
-        self, start: Calibrator, settings: Settings, ledger: Ledger, cohorts: Cohorts, cells: Cells
-    ) -> None:
-        self._settings, self._ledger, self._cohorts, self._cells = settings, ledger, cohorts, cells
-        columns, n_classes = ledger.scores.shape[1], cohorts.sums.shape[1]
-        self.n_columns, self.steady_until = columns, UNSET
-        self.versions = Versions(start, settings, n_classes)
-        self.delays = Delays(cohorts, n_classes, settings.unreported == "negative")
-        self.feed = Feed(cohorts, self.delays, settings.window)
-        self.hindsight, self.context = (
-            Hindsight(cohorts),
-            ContextModel(ledger, cells, columns),
+    def __init__(self, setting: Setting, ledger: Ledger, archive: Archive) -> None:
+        self._setting, self._ledger, self._archive = setting, ledger, archive
+        self._settings, self.held_until, self._history = setting.settings, UNSET, 1
+        self.usual: UsualRates = {}
+        self.feed: Feed | None = None
+        self._checkpoints: list[Checkpoint] = []
+        self._n_issued: dict[int, int] = {}
+        self.start_from(Fit(setting))
+
+    def start_from(self, settled: Fit, time: float = 0.0) -> None:
+        """Take a fit as all that is known so far, and serve it as it is at a time."""
+        self.settled, self.fit = settled, settled.copy(self._setting)
+        self.map = Map(self.fit, self.fit.posterior, time)
+        self._checkpoints = []
+
+    def take_over(self, served: Map) -> None:
+        """Start from all that another model has learned. Its clock means nothing here."""
+        settled = served.fit.copy(self._setting)
+        settled.posterior = settled.grown(served.posterior)
+        settled.sources["last_seen"] = (
+            UNSET + settled.sources["last_seen"].argsort(kind="stable").argsort()
         )
-        self.expected = ledger.table.column("expected", np.float32, columns)
-        # By slot: how far the curve has moved its forecasts since, and 1 + its `n_seen` at issue.
-        self._moved: Floats = cohorts.table.column("moved", float, n_classes)
-        self._stamps: Ints = cohorts.table.column("stamps", np.int64)
+        self.start_from(settled, served.time)
 
-    def forecast(
-        self, version: Version, scores: Floats, context: Floats, rows: Any = UNNOTED
-    ) -> Floats:
-        """A new table of forecasts. How they were made is noted in these rows of the ledger."""
-        forecasts, level = self._on_curve(version, scores), version.level
-        if not context.shape[1]:
-            if rows is not UNNOTED:
-                self.expected[rows] = forecasts
-            return shifted(forecasts, level)
-        self.context.apply(forecasts, level, self._cells.find(context, version.serials), rows)
-        if rows is not UNNOTED:
-            self.expected[rows] = shifted(forecasts, level, -1.0)
-        return forecasts
+    def start_from_map(self, stored: State) -> None:
+        """Start without estimates. The stored map stands until there has been time to learn."""
+        self.start_from(fit_from(stored, self._setting))
+        if (now := self._ledger.clock.time) is not None:
+            self.held_until = now + min(int(HOLD * self._settings.window), LONGEST_HOLD)
 
-    def move_notes(self, first: int, kept: Ints) -> None:
-        """Of the forecasts noted from row `first` on, only these were entered, in this order."""
-        target = slice(first, first + kept.size)
-        self.expected[target] = self.expected[first + kept]
-        self.context.move_notes(target, first + kept)
+    def forget(self, column: int, codes: Ints) -> None:
+        """Drop the effects of some values of a category, whose codes are to be used again."""
+        self.settled.lay_out(self.settled.sources, self.settled.cells.forget(column, codes))
+        gone = {(column, code) for code in codes.tolist()}
+        self.usual = {name: rate for name, rate in self.usual.items() if name not in gone}
+        self._checkpoints = []
 
-    def on_curves(self, rows: Ints) -> Floats:
-        """What their versions' curves now give some ledger rows."""
-        forecasts = self._ledger.served.take(rows, axis=0)
-        for version, own in self._by_version(self._ledger.rows["version"][rows]):
-            forecasts[own] = self._on_curve(version, self._ledger.scores.take(rows[own], axis=0))
-        return forecasts
+    def refresh(self, observe: Observer, is_exact: bool) -> None:
+        """Bring the map up to the ledger. If it need not be exact, start from a checkpoint."""
+        now, period = self._ledger.clock.now, self._settings.period
+        is_held = now < self.held_until
+        self._archive.close(self._settings.periods_per_window // 8)
+        if not is_held:
+            self._settle(observe)
+        self._drop_stale(is_exact)
+        start = self._checkpoints[-1] if self._checkpoints else None
+        sample, periods, firsts = self._archive.since(*(start[:2] if start else (UNSET, 0)))
+        if not start:
+            self.fit, self.feed = self.settled.copy(self._setting), None
+            self._n_issued = {s: v.n_issued for s, v in self._setting.versions.by_serial.items()}
+        if sample.rows.size:
+            posterior = self._run(sample, start, (periods, firsts), observe)
+        else:
+            posterior = self.fit.grown(start.posterior if start else self.fit.posterior)
+        served = (self.settled, self.settled.posterior) if is_held else (self.fit, posterior)
+        self.map = Map(*served, now // period * (period / SECOND))
 
-    def note(self, rows: slice) -> None:
-        """Note how rows that were entered elsewhere would be forecast now."""
-        ledger = self._ledger
-        self.expected[rows] = ledger.served[rows]  # For a version that is already retired.
-        for version, among in self._by_version(ledger.rows["version"][rows]):
-            own = rows if among is ALL else rows.start + among
-            self.forecast(version, ledger.scores[own], ledger.context[own], own)
-
-    def note_cohorts(self) -> None:
-        """Note the model as it stands in the cohorts that have new rows, which it forecast."""
-        while (serial := self.hindsight.version_to_note()) >= 0:
-            version = self.versions.by_serial.get(serial)
-            self.hindsight.note(serial, version.shifts if version else None)
-            _stamp(
-                self._stamps, self._cohorts.records, serial, self.versions.curve_of(version).n_seen
-            )
-
-    def anchor_releases(self) -> None:
-        """Undo any jump in a new version's scores, each time that its rows have doubled."""
-        cohorts, ledger = self._cohorts, self._ledger
-        for version in self.versions.by_name.values() if self.n_columns == 1 else ():
-            is_old = ledger.clock.now - version.born > _ANCHORED_FOR * self._settings.window
-            if version.own_curve or not version.parent or (is_old and version.n_anchored):
-                continue
-            if not self.versions.curve_of(version).n_seen:  # The jump may as well be a cure.
-                version.n_anchored = NEVER
-                continue
-            slots = cohorts.active[cohorts.records["version"][cohorts.active] == version.serial]
-            if (n_rows := int(cohorts.records["rows"][slots].sum())) <= 2 * version.n_anchored:
-                continue
-            recent = slice(
-                max(ledger.in_play.start, ledger.table.end - 16 * _PROBE), ledger.table.end
-            )
-            rows = recent.start + np.flatnonzero(ledger.rows["version"][recent] == version.serial)
-            version.n_anchored, scores = n_rows, ledger.scores[rows]
-            if rows.size:
-                since = ledger.rows["version"][rows[0] : recent.stop]
-                n_beside = np.count_nonzero(since == version.parent.serial)
-                n_alone = np.count_nonzero(ledger.rows["earlier"][rows] == 0)
-                is_alike = bool(min(n_beside, n_alone) <= _TAKEN_OVER * rows.size)
-                forecasts_at = functools.partial(self._on_curve, version, scores)
-                before = self._class_totals(version, scores)
-                version.odds *= math.exp(
-                    shift_to_undo(version, self.readings(), is_alike, forecasts_at)
+    def _run(
+        self,
+        sample: Sample,
+        start: Checkpoint | None,
+        firsts: tuple[range, Ints],
+        observe: Observer,
+    ) -> Posterior:
+        """Run the throw-away fit over a sample, and leave checkpoints on the way."""
+        fit, now, settings = self.fit, self._ledger.clock.now, self._settings
+        present = now // settings.period
+        span = present + 1 - max(start.period if start else UNSET, int(sample.rows[0]["period"]))
+        if not (start and self.feed):
+            self.feed = passes.begin(fit, sample, NEVER, self.usual, now)
+        run = passes.prepare(fit, self.feed, sample, NEVER, now, start and start.timing)
+        observe(sample, run.exposure, range(start.period if start else UNSET, present + 1))
+        posterior = fit.grown(start.posterior if start else fit.posterior)
+        if not start:
+            self._history = min(span, settings.periods_per_window)
+            life = min(LAYOUT_LIFE * span, settings.periods_per_window)
+            self._checkpoints.append(self._checkpoint(UNSET, 0, life, fit.posterior, run.exposure))
+        done, passed, (periods, numbers) = 0, 0, firsts
+        ages = settings.periods_per_window >> np.arange(
+            settings.periods_per_window.bit_length() - 1
+        )
+        for age in ages[2 * ages <= span]:
+            behind = sample.start_of(cut := present + 1 - int(age))
+            if min(behind - passed, sample.rows.size - behind) >= FEWEST_ROWS:
+                stop, passed = int(run.periods.searchsorted(cut)), behind
+                learn(posterior, run.design, run.evidence, fit.first_variances, range(done, stop))
+                first, done = int(numbers[cut - periods.start]) if cut >= periods.start else 0, stop
+                self._checkpoints.append(
+                    self._checkpoint(cut, first, age, fit.grown(posterior), run.exposure)
                 )
-                self._follow_curve(slots, self._class_totals(version, scores) / before)
+        learn(
+            posterior, run.design, run.evidence, fit.first_variances, range(done, run.periods.size)
+        )
+        return posterior
 
-    def readings(self) -> Readings:
-        """The cohorts, as the present curves would have forecast them."""
-        cohorts, feed = self._cohorts, self.feed
-        return Readings(
-            cohorts.records,
-            cohorts.active,
-            cohorts.sums,
-            _expected_now(cohorts.sums, self._moved),
-            feed.trusted,
-            feed.due,
-            feed.is_unheard,
+    def _checkpoint(
+        self, period: int, first: int, life: float, posterior: Posterior, exposure: Exposure
+    ) -> Checkpoint:
+        """It lasts for some periods, or for twice the reports that those usually bring."""
+        ledger, count = self._ledger, self._ledger.count
+        usual = count.resolved / max(count.issued, 1) * ledger.n_open * life / self._history
+        expires = ledger.clock.now + int(life * self._settings.period)
+        return Checkpoint(
+            period, first, expires, self._n_reports + 2 * float(usual), posterior, exposure.timing
         )
 
-    def ripe(self, readings: Readings) -> tuple[NDArray[np.bool_], int]:
-        """Which slots can be learned early, and how many rows that would be."""
-        is_ripe, delays = np.zeros(len(readings.cohorts), bool), self.delays
-        # What has been learned cannot be taken back, if outcomes are revised.
-        count = self._ledger.count
-        if count.revised or count.amended or self._ledger.clock.now < self.steady_until:
-            return is_ripe, 0
-        return is_ripe, find_ripe(
-            is_ripe, readings, delays.shares, delays.known, delays.is_negative
-        )
+    @property
+    def _n_reports(self) -> int:
+        return self._ledger.count.resolved + self._ledger.count.revised
 
-    def teach_curves(self, lesson: Lesson, worth: float) -> None:
-        """Teach each version its own rows, older versions first so that newer ones inherit."""
-        ledger, cohorts, versions = self._ledger, self._cohorts, self.versions
-        sample = ledger.sample(_PROBE, rows=ledger.in_play)
-        for version, own in self._by_version(lesson.versions):
-            rows, curve = lesson.rows[own], versions.curve_to_teach(version)
-            users = [v.serial for v in versions.by_name.values() if versions.curve_of(v) is curve]
-            probe = sample[ledger.rows["version"][sample] == version.serial]
-            scores = ledger.scores.take(probe if probe.size else rows[-_PROBE:], axis=0)
-            before = self._class_totals(version, scores)
-            curve.learn(
-                _as_input(ledger.scores.take(rows, axis=0), version.odds),
-                lesson.outcomes[own],
-                worth * lesson.weights[own] if lesson.weights.size else None,
-                np.minimum(self._stamps - 1, curve.n_seen).take(cohorts.slot_of.take(rows)),
+    def _drop_stale(self, is_exact: bool) -> None:
+        has_grown = any(
+            version.n_issued > GROWTH * (then := self._n_issued.get(serial, 0)) and then < ANCHORED
+            for serial, version in self._setting.versions.by_serial.items()
+        )
+        if is_exact or has_grown or self.fit.cells.n_columns < len(self._setting.vocabulary.kinds):
+            self._checkpoints = []
+        for place, each in enumerate(self._checkpoints):
+            if each.expires <= self._ledger.clock.now or each.most_reports < self._n_reports:
+                del self._checkpoints[place:]
+
+    def _settle(self, observe: Observer) -> None:
+        """Learn each epoch whose successor has closed, as it looked at that moment."""
+        archive, length, fit = self._archive, self._settings.periods_per_window, self.settled
+        while archive.closed.rows.size:
+            stop = (int(archive.closed.rows[0]["period"]) // length + 1) * length
+            if stop + length > archive.first_open:
+                return
+            archive.close(0)
+            sample = archive.closed.take(slice(archive.closed.start_of(stop + length)))
+            then = (stop + length) * self._settings.period + self._settings.window
+            feed = passes.begin(fit, sample, stop, self.usual, then)
+            run = passes.prepare(fit, feed, sample, stop, then, None)
+            observe(sample, run.exposure, range(stop - length, stop))
+            fit.posterior = fit.grown(fit.posterior)
+            learn(
+                fit.posterior,
+                run.design,
+                run.evidence,
+                fit.first_variances,
+                range(run.periods.size),
             )
-            version.n_learned += rows.size
-            slots = cohorts.active[_is_among(cohorts.records["version"][cohorts.active], users)]
-            self._follow_curve(slots, self._class_totals(version, scores) / before)
+            found = run.design.cells[:, fit.n_curve_groups + 1 :] - fit.first_cell
+            fit.cells.count(np.ascontiguousarray(found.clip(0)), run.evidence.weights)
+            fit.drop_sources(
+                [*self._setting.versions.by_serial, *np.unique(sample.rows["version"]).tolist()]
+            )
+            self.usual |= heard_rates(feed)
+            archive.drop_before(stop)
+            self._checkpoints = []
 
-    def forget_curves(self) -> None:
-        """Go back to the starting calibrator."""
-        self.versions.forget_curves()
-        self._moved[:] = 0.0
+    def to_state(self) -> State:
+        state = super().to_state()
+        state.settings["usual"] = [[*name, rate] for name, rate in self.usual.items()]
+        state.settings["n_issued"] = list(map(list, self._n_issued.items()))
+        state.settings["time"], state.settings["history"] = self.map.time, self._history
+        state.settings["is_held"] = self.map.fit is self.settled
+        state.parts["served"] = arrays_of(self.map.posterior)
+        state.parts["checkpoints"] = State(
+            "part", parts={str(i): arrays_of(c) for i, c in enumerate(self._checkpoints)}
+        )
+        if self.feed:
+            state.parts["feed"] = arrays_of(self.feed)
+        return state
 
-    def learn_from_closed(self, slots: Ints) -> None:
-        """Learn the delays, and which experts to trust, from cohorts that were heard out."""
-        slots = slots[~self.feed.is_unheard[slots]]
-        if slots.size:
-            self.hindsight.judge(slots, self.delays.is_negative)
-            self.delays.learn(slots, can_fall=bool(self._ledger.count.revised))
-
-    def revise_levels(self, now: int) -> None:
-        """Work out each version's level afresh."""
-        readings, delays, window = self.readings(), self.delays, self._settings.window
-        # The first delays may come from one odd hour or season, so trust in them grows.
-        known = self.feed.known_by_class(MIN_KNOWN + 200 * delays.experience**2)
-        trust = min(0.25 + delays.experience, 1.0)
-        latest = min(self.feed.latest_report, now)
-        for version in self.versions.by_name.values():
-            version.born, version.last_used = min(version.born, now), min(version.last_used, now)
-            is_new = now - version.born < _NEW_FOR * window
-            propose(version.shifts, readings, version.lineage(), known, is_new, latest, window)
-            blend(version.level, version.shifts, self.hindsight.shares, trust)
-            if delays.experience < 1 and version.parent and not version.own_curve:
-                version.level += (1 - delays.experience) * shift_if_cured(version, readings)
-            if now < self.steady_until:
-                kept = min((self.steady_until - now) / (STEADY_FOR * window), 1.0)
-                version.level += kept * (version.carried - version.level)
-
-    def _by_version(self, serials: Any) -> Iterator[tuple[Version, Any]]:
-        """Each version among some rows' serials, and which of the rows are its own."""
-        is_one = not serials.size or serials.min() == serials.max()
-        for serial in serials[:1].tolist() if is_one else np.unique(serials).tolist():
-            if version := self.versions.by_serial.get(serial):
-                yield version, ALL if is_one else np.flatnonzero(serials == serial)
-
-    def _follow_curve(self, slots: Ints, ratios: Floats) -> None:
-        """What a curve has learned is no longer a surprise in the cohorts that use it."""
-        _scale_expected(self._moved, self._cohorts.records, self._cohorts.sums, slots, ratios)
-
-    def _on_curve(self, version: Version, scores: Floats, shift: float = 0.0) -> Floats:
-        given = _as_input(scores, version.odds * math.exp(shift) if shift else version.odds)
-        forecasts: Floats = self.versions.curve_of(version).calibrate(given)
-        # Kernels will change it in place, and a user's calibrator may return any sort of array.
-        is_plain = forecasts.dtype is _FLOAT64 and forecasts.flags.carray
-        if not is_plain or forecasts.base is not None or forecasts is given:
-            forecasts = np.array(forecasts, np.float64, order="C")
-        return forecasts.reshape(scores.shape)
-
-    def _class_totals(self, version: Version, scores: Floats) -> Floats:
-        totals: Floats = self._on_curve(version, scores).sum(axis=0)
-        if totals.size == 1:
-            totals = np.array([max(len(scores) - totals[0], 0.0), totals[0]])
-        return totals + 1e-9
-
-
-@with_fixed_types
-@loop_kernel
-def _stamp(stamps: Ints, cohorts: Records, serial: int, n_seen: int) -> None:
-    for slot, cohort in enumerate(cohorts):
-        if cohort["rows"] and cohort["version"] == serial and not stamps[slot]:
-            stamps[slot] = 1 + n_seen
-
-
-@with_fixed_types
-@kernel
-def _expected_now(sums: Floats, moved: Floats) -> Floats:
-    expected = np.empty(moved.shape)
-    for slot in range(len(moved)):
-        for k in range(moved.shape[1]):
-            expected[slot, k] = max(sums[slot, k, EXPECTED] + moved[slot, k], 0.0)
-    return expected
-
-
-@with_fixed_types
-@loop_kernel
-def _scale_expected(
-    moved: Floats, cohorts: Records, sums: Floats, slots: Ints, ratios: Floats
-) -> None:
-    """Multiply each class's expected events, and keep their total."""
-    for slot in slots:
-        own, total = moved[slot], 1e-300
-        for k in range(own.size):
-            own[k] = max(sums[slot, k, EXPECTED] + own[k], 0.0) * ratios[k]
-            total += own[k]
-        for k in range(own.size):
-            own[k] = own[k] * (cohorts[slot]["weight"] / total) - sums[slot, k, EXPECTED]
-
-
-def _as_input(scores: Floats, odds: float) -> Floats:
-    return scores if scores.shape[1] > 1 else with_odds_scaled(scores, odds).reshape(-1)
-
-
-def _is_among(serials: Any, wanted: list[int]) -> Any:
-    return serials == wanted[0] if len(wanted) == 1 else np.isin(serials, wanted)
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.usual = {(column, code): rate for column, code, rate in state.settings["usual"]}
+        self._n_issued, self._history = dict(state.settings["n_issued"]), state.settings["history"]
+        self.feed = tuple_from(Feed, state.parts["feed"]) if "feed" in state.parts else None
+        self._checkpoints = [
+            tuple_from(Checkpoint, each)._replace(
+                posterior=self.fit.checked(each.parts["posterior"])
+            )
+            for each in state.parts["checkpoints"].parts.values()
+        ]
+        served = self.settled if state.settings["is_held"] else self.fit
+        self.map = Map(
+            served, served.grown(served.checked(state.parts["served"])), state.settings["time"]
+        )

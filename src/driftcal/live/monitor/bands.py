@@ -1,4 +1,4 @@
-"""Settled rows by the size of their forecasts, which shows whether those spread as they should.
+"""Rows by the size of their forecasts, which shows whether those spread as they should.
 
 Errors in the higher and the lower forecasts can cancel in the whole. So each half is a place of its
 own, which like a cell is off only by what it does not share with the other.
@@ -17,7 +17,7 @@ _SIDE = 12  # Bands on each side of a half. Each has twice the odds of the last.
 CENTRES = np.log(2) * (np.arange(-_SIDE, _SIDE) + 0.5)
 """Of the bands, in log-odds."""
 
-_MEMORY = 0.9  # Of the pivot, for each lesson.
+_MEMORY = 0.9  # Of the pivot, for each step.
 
 
 @formula
@@ -29,11 +29,11 @@ def band_of(q: float) -> int:
 
 @loop_kernel
 def pay_halves(halves: Floats, pivots: Floats, bands: Floats, time: float) -> None:
-    """Add a lesson's bands to the lower and the higher half, parted at their mean log-odds."""
+    """Add a step's bands to the lower and the higher half, parted at their mean log-odds."""
     for k in range(len(bands)):
         for about in range(2):
             own, pivot = bands[k, about], pivots[k, about]
-            odds = _shared_odds(own)
+            odds = shared_odds(own)
             pivot[0], pivot[1] = _MEMORY * pivot[0], _MEMORY * pivot[1]
             for band in range(len(own)):
                 if own[band, EVENTS] > 0.0:
@@ -50,7 +50,7 @@ def pay_halves(halves: Floats, pivots: Floats, bands: Floats, time: float) -> No
 
 
 @formula
-def _shared_odds(bands: Floats) -> float:
+def shared_odds(bands: Floats) -> float:
     """The factor on all the odds that brings the expected count near the observed."""
     odds = 1.0
     for _ in range(4):

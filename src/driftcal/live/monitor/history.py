@@ -1,6 +1,6 @@
 """Sums by period of issue, for the whole, the versions and the first values of each column.
 
-Rows are added as they leave the ledger's play. `outlook` adds those that are still in it. When the
+Rows are added once they have closed, in order. `outlook` adds the later ones. When the
 periods run out, old ones are merged in pairs, so the past is all there but grows coarser.
 """
 
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
+from driftcal.live.cells import NO_CELL, CellsOfRows
 from driftcal.live.classes import share_of
-from driftcal.live.evidence.cells import NO_CELL, CellsOfRows
 from driftcal.live.ledger.rows import CLOSED, SILENT, SKIPPED, weight_of
 from driftcal.live.monitor.places import FIRST_VERSION, Places, class_of, row_of
 from driftcal.live.monitor.sources import Sources
@@ -21,9 +21,9 @@ from driftcal.live.times import SECOND
 
 # For each class. `VOLUME` is of all forecasts, and the rest are over those whose outcomes count or
 # yet may: Σw, Σw·(events that one sampled event stands for), and Σw· the raw score, the forecast
-# served, that forecast before the level's shift, and the outcome.
-VOLUME, WEIGHT, NOISE, RAW, SERVED, BASE, REPORTED = range(7)
-N_SUMS = 7
+# served and the outcome.
+VOLUME, WEIGHT, NOISE, RAW, SERVED, REPORTED = range(6)
+N_SUMS = 6
 
 MAX_PERIODS = 256
 MAX_SERIES, MAX_VALUES = 256, 64  # In all, and of one column.
@@ -54,7 +54,6 @@ class History(Stored):
         spans: The start and end of each period that had forecasts, in order.
         sums: By series, period and class.
         of_version: Each version's series. `of_cell` is the same for cells.
-        is_unheard: For each ledger row, whether it closed while the feed was behind.
     """
 
     _parts = ("table",)
@@ -71,11 +70,10 @@ class History(Stored):
         )
         self.table.end = OF_WHOLE + 1
         self.of_version: Ints = places.versions.column("series", np.int64)
-        self.of_cell: Ints = sources.cells.table.column("survey_series", np.int64)
-        self.is_unheard: NDArray[np.bool_] = sources.ledger.table.column("survey_is_unheard", bool)
+        self.of_cell: Ints = sources.cells.table.column("series", np.int64)
 
-    def add(self, rows: slice) -> None:
-        """Take in rows that are closed and settled."""
+    def add(self, rows: slice, is_unheard: NDArray[np.bool_]) -> None:
+        """Take in closed rows, of which some closed while their feed was out."""
         sources, ledger = self._sources, self._sources.ledger
         self._make_periods_for(ledger.rows["time"][rows].copy())
         if not self.of_version[FIRST_VERSION : self._places.versions.end].all():
@@ -83,6 +81,11 @@ class History(Stored):
         cells = np.empty((rows.stop - rows.start, 0), np.int32)
         if len(sources.cells.groups):
             cells = self._cells_of(rows)
+            facts = ledger.rows[rows]
+            has_outcome = (facts["outcome"] != SILENT) | sources.is_negative
+            sources.cells.count(
+                cells, facts["repeats"] * (has_outcome & (facts["propensity"] > 0)).astype(float)
+            )
         _add_rows(
             self.sums,
             self.spans,
@@ -91,10 +94,9 @@ class History(Stored):
             cells,
             self.of_cell,
             ledger.rows[rows],
-            self.is_unheard[rows],
+            is_unheard,
             sources.raw_of(rows),
             ledger.served[rows],
-            sources.model.expected[rows],
             sources.is_negative,
         )
 
@@ -126,9 +128,7 @@ class History(Stored):
         """The rows' cells of single columns. New ones get a series, commonest first."""
         cells, singles = self._sources.cells, self._sources.cells.groups.copy()
         singles["is_on"] = is_single = (singles["second"] < 0) & ~singles["is_fine"]
-        found = cells.find(
-            self._sources.ledger.context[rows], np.zeros(1, np.int64), False, singles
-        )
+        found = cells.find(self._sources.ledger.context[rows], np.zeros(1, np.int64), True, singles)
         found = np.ascontiguousarray(found[:, is_single])
         new = found[(self.of_cell[found] == NO_SERIES) & (found != NO_CELL)]
         if new.size:
@@ -215,20 +215,20 @@ def _starts_lacking(spans: Ints, times: Ints, length: int) -> Ints:
 
 @formula
 def sums_of_row(
-    row: np.void, is_unheard: bool, raw: float, served: float, base: float, k: int, negative: bool
+    row: np.void, is_unheard: bool, raw: float, served: float, k: int, negative: bool
 ) -> tuple[float, ...]:
-    """What a row adds to the sums of class k, given its three forecasts of that class."""
+    """What a row adds to the sums of class k, given its two forecasts of that class."""
     is_lost = is_unheard or row["flags"] & SKIPPED
     if row["flags"] & CLOSED and row["outcome"] == SILENT and not negative:
         is_lost = True
     w = 0.0 if is_lost else weight_of(row, row["propensity"])
     volume = np.float64(row["repeats"]) * row["sampling_weight"]
     noise = w * row["sampling_weight"] / row["propensity"] if w else 0.0
-    return volume, w, noise, w * raw, w * served, w * base, w * share_of(k, row["outcome"])
+    return volume, w, noise, w * raw, w * served, w * share_of(k, row["outcome"])
 
 
 @formula
-def add_to(sums: Floats, part: tuple[float, ...]) -> None:
+def _add_to(sums: Floats, part: tuple[float, ...]) -> None:
     """Add `sums_of_row`."""
     for column in range(N_SUMS):
         sums[column] += part[column]
@@ -246,7 +246,6 @@ def _add_rows(
     is_unheard: NDArray[np.bool_],
     raw: Floats,
     served: Floats,
-    base: Floats,
     is_negative: bool,
 ) -> None:
     """A shadow counts only for its own version."""
@@ -255,12 +254,12 @@ def _add_rows(
         row = rows[i]
         period, version = _period_of(spans, row["time"], period), row_of(serials, row["version"])
         for k in range(columns):
-            forecasts = raw[i, k], served[i, k], base[i, k]
+            forecasts = raw[i, k], served[i, k]
             part = sums_of_row(row, is_unheard[i], *forecasts, class_of(k, columns), is_negative)
             if of_version[version] > NO_SERIES:
-                add_to(sums[of_version[version], period, k], part)
+                _add_to(sums[of_version[version], period, k], part)
             if not row["earlier"]:
-                add_to(sums[OF_WHOLE, period, k], part)
+                _add_to(sums[OF_WHOLE, period, k], part)
                 for cell in cells[i]:
                     if of_cell[cell] > NO_SERIES:
-                        add_to(sums[of_cell[cell], period, k], part)
+                        _add_to(sums[of_cell[cell], period, k], part)

@@ -10,7 +10,6 @@ from scipy.special import rel_entr
 
 from driftcal.core.context import MODEL
 from driftcal.core.state import State
-from driftcal.live.evidence.lessons import worth_of_all
 from driftcal.live.monitor.finding import CLASS, About, Finding, advise, describe
 from driftcal.live.monitor.naming import Suspect, choose
 from driftcal.live.monitor.places import HIGHER, Places
@@ -160,7 +159,7 @@ class Incidents(Stored):
         merit -= search.thresholds[families] * raised["dispersion"]
         order = np.lexsort((-merit, families < OF_HALVES))
         order = order[(np.arange(order.size) < _MOST_SUSPECTS) | (families[order] < OF_CELLS)]
-        suspects, keys, versions = [], [], sources.model.versions
+        suspects, keys, versions = [], [], sources.versions
         for i in order.tolist():
             owner, k, run = int(owners[watches[i]]), int(classes[i]), raised[i]
             cell = owner if families[i] >= OF_CELLS else 0
@@ -184,7 +183,7 @@ class Incidents(Stored):
 
     def _begin(self, key: list[int], suspect: Suspect) -> Incident:
         """A new incident, or one of like size that ended within a window and has come back."""
-        worth = worth_of_all(self._sources.cohorts)
+        worth = self._places.worth
         incident = Incident(key, suspect.where, suspect.half, 0.0, 0.0, [], [0.0] * 3, 1.0, worth)
         run = self._run_of(incident)
         incident.take(run)

@@ -41,8 +41,11 @@ class Sample:
 
     def __init__(self, sources: Sources, about: int) -> None:
         ledger, self._cells = sources.ledger, sources.cells
-        rows, self._n_columns = ledger.sample(_SAMPLE), sources.columns
-        self.facts, self._found = ledger.rows[rows], sources.cells.of(rows)
+        rows, self._n_columns = ledger.spread(_SAMPLE), sources.columns
+        self.facts = ledger.rows[rows]
+        self._found = sources.cells.find(
+            ledger.context[rows], self.facts["version"].astype(np.int64)
+        )
         given = ledger.served[rows] if about == FORECASTS else sources.raw_of(rows)
         given = np.column_stack([1 - given, given]) if sources.columns == 1 else given
         self.given: Floats = given.clip(1e-12, 1 - 1e-12)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import gammaincinv, softmax
 
 from driftcal.core.types import Floats
-from driftcal.live.monitor.history import BASE, NOISE, REPORTED, WEIGHT
+from driftcal.live.monitor.history import NOISE, RAW, REPORTED, WEIGHT
 from driftcal.live.monitor.outlook import SILENCE, SURPRISE, TOLD, UNSURE, Outlook
 from driftcal.metrics import Estimate
 
@@ -31,7 +31,7 @@ def nowcast(outlook: Outlook, k: int, window: int, known: float) -> Estimate:
     if weight <= 0:
         return Estimate(math.nan, 0.0, 1.0)
     rate, hidden = min(reported / weight, 1.0), np.maximum(chosen[WEIGHT] - chosen[TOLD], 0.0)
-    coming, variance = total[BASE] + total[SURPRISE] - reported, 0.0
+    coming, variance = total[RAW] + total[SURPRISE] - reported, 0.0
     if silent > 0 and hidden.any():
         more, variance = errors_of(outlook, k, hidden, window, known)
         coming += more
@@ -58,7 +58,7 @@ def errors_of(
     used = used[min(max(used.size - _PERIODS, 0), int((hidden[used] > 0).argmax())) :]
     sums, hidden = outlook.sums[used, k].T, hidden[used]
     times = (outlook.spans[used].mean(axis=1) - outlook.spans[used[0], 0]) / window
-    base = (sums[BASE] / sums[WEIGHT]).clip(1e-9, 1 - 1e-9)
+    base = (sums[RAW] / sums[WEIGHT]).clip(1e-9, 1 - 1e-9)
     unit, design = base * (1 - base), sums[NOISE] / sums[WEIGHT]
     told = np.maximum(sums[TOLD], 1e-6 * sums[WEIGHT])
     measured, stakes = sums[SURPRISE] / (told * unit), hidden * unit

@@ -50,21 +50,23 @@ class Lateness(Stored):
     """Watches the share of outcomes that miss their window.
 
     Each class is watched apart, since losing most of a rare one barely shows in the whole.
-
-    Attributes:
-        has_closed_any: Until a window has closed, an unknown id cannot be a late one.
     """
 
-    _arrays = ("recent", "too_late", "has_closed_any")
+    _arrays = ("recent", "too_late")
 
     def __init__(self, n_classes: int) -> None:
         self.recent = np.zeros((n_classes, 2))  # Late outcomes, and all outcomes.
-        self.too_late = self.has_closed_any = False
+        self.too_late = False
 
-    def has_begun(self, outcomes: Floats, verdicts: NDArray[np.uint8]) -> bool:
-        """Add one call's outcomes. Returns whether they are now too late, and were not before."""
+    def has_begun(
+        self, outcomes: Floats, verdicts: NDArray[np.uint8], has_closed_any: bool
+    ) -> bool:
+        """Add one call's outcomes. Returns whether they are now too late, and were not before.
+
+        Until a window has closed, an unknown id cannot be a late one.
+        """
         was_too_late = self.too_late
-        worst = _worst_share(self.recent, outcomes, verdicts, self.has_closed_any)
+        worst = _worst_share(self.recent, outcomes, verdicts, has_closed_any)
         self.too_late = worst > (LATE_SHARE / 2 if was_too_late else LATE_SHARE)
         return self.too_late and not was_too_late
 
@@ -112,7 +114,7 @@ class BlindSpot(Stored):
         if n_blocked < self.next_look:
             return False
         self.next_look = n_blocked + max(_MIN_BLOCKED, ledger.n_open // 64)
-        rows, was_blind = ledger.sample(_SAMPLE), self.scores.any()
+        rows, was_blind = ledger.spread(_SAMPLE), self.scores.any()
         is_binary, propensities = ledger.scores.shape[1] == 1, ledger.rows["propensity"][rows]
         scores = ledger.scores[rows, 0] if is_binary else ledger.served[rows].max(axis=1)
         # A threshold seldom falls on a band's edge, so cut at the ends of what is observed too.

@@ -1,7 +1,7 @@
 """What is known so far of each period's forecasts, for any part of the stream.
 
-This only reads. It joins the history to the rows that are still in play, whose early reports are
-weighed as the level weighs them.
+This only reads. It joins the history to the later rows, whose early reports are weighed by their
+exposure.
 """
 
 from collections.abc import Mapping
@@ -11,18 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.context import MODEL, bins_of
-from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.jit import loop_kernel
 from driftcal.core.names import name_of
 from driftcal.core.types import Floats, Ints
-from driftcal.live.evidence import cohorts as sums_of
+from driftcal.live.exposure.feed import Feed
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.rows import CLOSED, SILENT
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
-from driftcal.live.model import shrinkage
-from driftcal.live.model.level import surprise_of
+from driftcal.live.monitor.evidence import early_evidence
+from driftcal.live.monitor.feed import FeedHealth
 from driftcal.live.monitor.finding import CLASS
 from driftcal.live.monitor.history import (
-    BASE,
     N_SUMS,
     NOISE,
     OF_WHOLE,
@@ -32,7 +31,6 @@ from driftcal.live.monitor.history import (
     VOLUME,
     WEIGHT,
     History,
-    add_to,
     sums_of_row,
 )
 from driftcal.live.monitor.places import Places, class_of
@@ -42,7 +40,7 @@ from driftcal.live.times import SECOND
 from driftcal.metrics.intervals import wilson
 
 # After the history's sums: the events that the reports so far are worth, their surprise over
-# `BASE`, the weight that is silent, and the part of that whose delays are not yet known.
+# `RAW`, the weight that is silent, and the part of that whose delays are not yet known.
 TOLD, SURPRISE, SILENCE, UNSURE = range(N_SUMS, N_SUMS + 4)
 
 _AT_ONCE = 2**18
@@ -79,7 +77,7 @@ def select(where: Any, sources: Sources, places: Places, history: History) -> Se
         if column == CLASS and sources.columns > 1:
             k = _position(name, list(map(str, range(sources.columns))), column)
         elif column == MODEL:
-            versions = sources.model.versions.by_name
+            versions = sources.versions.by_name
             serial = list(versions.values())[_position(name, list(versions), column)].serial
             is_own = places.known_serials == serial
             series.append(int(history.of_version[: is_own.size][is_own].sum()))
@@ -114,19 +112,27 @@ def _code_of(column: str, name: str, sources: Sources) -> tuple[int, int]:
     return ranges[_position(name, [sources.name_of(column, *each) for each in ranges], column)]
 
 
-def look(sources: Sources, history: History, chosen: Selection, since: int, until: int) -> Outlook:
+def look(
+    sources: Sources,
+    history: History,
+    health: FeedHealth,
+    feed: Feed | None,
+    chosen: Selection,
+    since: int,
+    until: int,
+) -> Outlook:
     """A finished period that lies partly between the times is chosen in proportion."""
     ledger, is_kept = sources.ledger, chosen.series > 0
-    rows = _members(sources, chosen, ledger.settled if is_kept else ledger.table.start)
+    rows = _members(sources, chosen, ledger.finished if is_kept else ledger.table.start)
     times = ledger.rows["time"][rows]
     spans = history.spans_with(times)
     sums = np.zeros((2, len(spans), sources.columns, UNSURE + 1))  # Outside the times, and within.
     periods = spans[:, 0].searchsorted(times, "right") - 1
     is_within = (times >= since) & (times < until)
-    is_open = ledger.rows["flags"][rows] & CLOSED == 0
     flat = sums.reshape(-1, *sums.shape[2:])
     targets = is_within * len(spans) + periods
-    _add(flat, targets[~is_open], rows[~is_open], sources, history)
+    for start in range(0, rows.size, step := max(_AT_ONCE // sources.columns, 1)):
+        _add(flat, targets[start : start + step], rows[start : start + step], sources, health, feed)
     if is_kept:
         starts, ends = history.spans.T
         overlap = np.minimum(ends, until).astype(float) - np.maximum(starts, since)
@@ -134,8 +140,10 @@ def look(sources: Sources, history: History, chosen: Selection, since: int, unti
         own, kept = spans[:, 0].searchsorted(starts), history.sums[chosen.series, : len(starts)]
         sums[0, own, :, :N_SUMS] += (1 - share) * kept
         sums[1, own, :, :N_SUMS] += share * kept
-    sums[..., TOLD], sums[..., SURPRISE] = sums[..., WEIGHT], sums[..., REPORTED] - sums[..., BASE]
-    _add_open(flat, targets[is_open], rows[is_open], sources, history)
+        sums[0, own, :, TOLD:SILENCE] += (1 - share) * _in_full(kept)
+        sums[1, own, :, TOLD:SILENCE] += share * _in_full(kept)
+    is_over = sums[..., SILENCE] == 0
+    sums[is_over, TOLD:SILENCE] = _in_full(sums[is_over])
     n_remembered = ledger.table.end - ledger.table.start
     is_whole = is_kept or ledger.counts[0]["issued"] <= n_remembered
     kept_since = UNSET if is_whole else int(ledger.rows["time"][ledger.table.start]) + 1
@@ -157,15 +165,43 @@ def _members(sources: Sources, chosen: Selection, start: int) -> Ints:
     return start + np.flatnonzero(is_own)
 
 
-def _add(sums: Floats, targets: Ints, rows: Ints, sources: Sources, history: History) -> None:
-    ledger = sources.ledger
-    for start in range(0, rows.size, step := max(_AT_ONCE // sources.columns, 1)):
-        some = rows[start : start + step]
-        served = ledger.served[some]
-        is_unheard = history.is_unheard[some]
-        base = sources.model.expected[some]
-        facts, raw, own = ledger.rows[some], sources.raw_of(some), targets[start : start + step]
-        _add_rows(sums, own, facts, is_unheard, raw, served, base, sources.is_negative)
+def _in_full(sums: Floats) -> Floats:
+    """`TOLD` and `SURPRISE`, where every outcome is in."""
+    return np.stack([sums[..., WEIGHT], sums[..., REPORTED] - sums[..., RAW]], axis=-1)
+
+
+def _add(
+    sums: Floats, targets: Ints, rows: Ints, sources: Sources, health: FeedHealth, feed: Feed | None
+) -> None:
+    """Until the delays are known, or while its feed is out, a row's silence tells nothing."""
+    ledger, raw = sources.ledger, sources.raw_of(rows)
+    facts, context = ledger.rows.take(rows), ledger.context.take(rows, axis=0)
+    is_open, is_unheard = facts["flags"] & CLOSED == 0, health.is_unheard(facts["time"], context)
+    outcomes, to_come = facts["outcome"], np.ones(rows.size)
+    due = np.ones((rows.size, max(sources.columns, 2)))
+    is_unsure = is_open.copy()
+    if feed and feed.delays.is_complete:
+        delays, windows = feed.delays, (facts["deadline"] - facts["time"]).astype(float)
+        ages = (
+            delays.edges.searchsorted((health.as_of - facts["time"]) / windows + 1e-7, "right") - 1
+        )
+        states = feed.states_of(delays.channels.places_of(context), ages)
+        is_unsure &= is_unheard | (ages < 0)
+        is_timed = is_open & ~is_unsure
+        due[is_timed] = feed.due[states[is_timed]][:, delays.channels.slot_of] / delays.coverage
+        is_early = facts["delay"] * 1e6 / windows > delays.edges[ages] + 1e-6
+        outcomes = np.where(is_timed & is_early, SILENT, outcomes)
+        if not sources.is_negative:  # Leave out the outcomes that will never be reported.
+            heard = due.mean(axis=1).clip(0, 1) * is_timed
+            to_come = (delays.coverage * (1 - heard) + 1e-9) / (1 - delays.coverage * heard + 1e-9)
+    told, surprise = early_evidence(raw, outcomes, due, sources.is_negative)
+    if sources.is_negative:
+        told[is_unsure] = surprise[is_unsure] = 0.0
+    early = np.stack([told, surprise], axis=-1)
+    states = np.column_stack([is_unheard & ~is_open, is_unsure]).astype(bool, copy=False)
+    _add_rows(
+        sums, targets, facts, states, to_come, early, raw, ledger.served[rows], sources.is_negative
+    )
 
 
 @loop_kernel
@@ -173,80 +209,27 @@ def _add_rows(
     sums: Floats,
     targets: Ints,
     rows: Records,
-    is_unheard: NDArray[np.bool_],
+    states: NDArray[np.bool_],
+    to_come: Floats,
+    early: Floats,
     raw: Floats,
     served: Floats,
-    base: Floats,
     is_negative: bool,
 ) -> None:
     for i in range(rows.size):
-        row, own = rows[i], sums[targets[i]]
+        row, own, is_lost, is_unsure = rows[i], sums[targets[i]], states[i, 0], states[i, 1]
         is_silent = row["outcome"] == SILENT and not row["flags"] & CLOSED
+        share = to_come[i] if is_silent else 1.0
         for k in range(len(own)):
-            forecasts = raw[i, k], served[i, k], base[i, k]
-            part = sums_of_row(row, is_unheard[i], *forecasts, class_of(k, len(own)), is_negative)
-            add_to(own[k], part)
-            own[k, SILENCE] += is_silent * part[WEIGHT]
-
-
-def _add_open(sums: Floats, targets: Ints, rows: Ints, sources: Sources, history: History) -> None:
-    """Sum the rows by target and cohort, and weigh each group's reports by its age."""
-    if not rows.size:
-        return
-    cohorts, feed, n_slots = sources.cohorts, sources.model.feed, sources.cohorts.table.end
-    slots = np.where(rows < sources.ledger.in_play.stop, cohorts.slot_of[rows], n_slots)
-    keys = targets * (n_slots + 1) + slots
-    distinct = np.unique(keys[np.diff(keys, prepend=-1) != 0])
-    groups = np.zeros((distinct.size, *sums.shape[1:]))
-    _add(groups, distinct.searchsorted(keys), rows, sources, history)
-    targets, slots = np.divmod(distinct, n_slots + 1)
-    # Rows that are not yet counted have a slot of their own, of which nothing is due.
-    due, trust = (
-        np.zeros((n_slots + 1, feed.due.shape[1])),
-        np.zeros((n_slots + 1, feed.trusted.shape[1])),
-    )
-    due[:-1] = feed.due[:n_slots] / np.maximum(cohorts.records["rows"][:n_slots, None], 1)
-    reported = cohorts.sums[:n_slots, :, sums_of.REPORTED]
-    trust[:-1] = np.where(reported > 0, feed.trusted[:n_slots] / np.maximum(reported, 1e-300), 1)
-    trust[~due.any(axis=1)] = 0.0  # Such a reading may be from before the delays were known.
-    _weigh(groups, due[slots], trust[slots], sources.knows_delays, sources.is_negative)
-    # Leave out the outcomes that will never be reported.
-    final = np.maximum(sources.coverage * groups[..., WEIGHT], groups[..., TOLD])
-    final = np.maximum(final, groups[..., WEIGHT] - groups[..., SILENCE])
-    kept = final / np.maximum(groups[..., WEIGHT], 1e-300)
-    groups[..., SILENCE] -= groups[..., WEIGHT] - final
-    groups[..., [WEIGHT, NOISE, RAW, SERVED, BASE]] *= kept[..., None]
-    np.add.at(sums, targets, groups)
-
-
-@kernel
-def _weigh(
-    groups: Floats, due: Floats, trust: Floats, knows_delays: bool, is_negative: bool
-) -> None:
-    """Write what each group's reports tell. With no delays, silence tells nothing."""
-    columns, n_classes = groups.shape[1], trust.shape[1]
-    pools = np.zeros((n_classes, shrinkage.POOL + 1))
-    expected, reported = np.empty(n_classes), np.empty(n_classes)
-    for g, own in enumerate(groups):
-        events, silent = own[0, WEIGHT], own[0, SILENCE]
-        if not (knows_delays and silent > 0.0):
-            heard = 0.0 if is_negative and silent > 0.0 else events - silent
-            for k in range(columns if events > 0.0 else 0):
-                own[k, TOLD], own[k, UNSURE] = heard, silent
-                own[k, SURPRISE] = (
-                    own[k, REPORTED] - own[k, BASE] * heard / events if heard else 0.0
-                )
-            continue
-        expected[0], reported[0] = events - own[0, BASE], events - silent - own[0, REPORTED]
-        for k in range(columns):
-            expected[class_of(k, columns)] = own[k, BASE]
-            reported[class_of(k, columns)] = own[k, REPORTED]
-        for k in range(n_classes):
-            reported[k] *= trust[g, k]
-        surprise_of(pools, events, expected, reported, due[g])
-        for k in range(columns):
-            pool = pools[class_of(k, columns)]
-            own[k, TOLD], own[k, SURPRISE] = pool[shrinkage.EVENTS], pool[shrinkage.SURPRISE]
+            part = sums_of_row(
+                row, is_lost, raw[i, k], served[i, k], class_of(k, len(own)), is_negative
+            )
+            for column in range(N_SUMS):
+                own[k, column] += part[column] * (1.0 if column == VOLUME else share)
+            own[k, TOLD] += part[WEIGHT] * early[i, k, 0]
+            own[k, SURPRISE] += part[WEIGHT] * early[i, k, 1]
+            own[k, SILENCE] += is_silent * share * part[WEIGHT]
+            own[k, UNSURE] += (is_silent and is_unsure) * share * part[WEIGHT]
 
 
 def tabulate(outlook: Outlook, k: int | None) -> dict[str, NDArray[Any]]:
@@ -259,7 +242,7 @@ def tabulate(outlook: Outlook, k: int | None) -> dict[str, NDArray[Any]]:
     complete = np.nan_to_num(sums[TOLD] / weight).clip(0, 1)
     told = np.maximum(sums[TOLD], 1e-9)
     least, most = sums[REPORTED] / weight, (sums[REPORTED] + sums[SILENCE]) / weight
-    rate = (sums[BASE] / weight + sums[SURPRISE] / told).clip(least, most).clip(0, 1)
+    rate = (sums[RAW] / weight + sums[SURPRISE] / told).clip(least, most).clip(0, 1)
     low, high = wilson(rate, told * weight / np.maximum(sums[NOISE], 1e-300))
     is_unsure = sums[UNSURE] > 0
     table = {

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from driftcal.core.state import State
-from driftcal.live.evidence.cohorts import SERVED
 from driftcal.live.ledger.clock import UNSET
+from driftcal.live.monitor.feed import FeedHealth
 from driftcal.live.monitor.finding import Finding, in_words
 from driftcal.live.monitor.monitor import Monitor
 from driftcal.live.monitor.outcomes import LATE_SHARE
@@ -20,9 +20,8 @@ MAX_ENDED = 50
 _HABIT = 3  # A pause is a habit once it has happened this often,
 _TURN = 16  # in two turns of this many windows, or of the longest pause if that is longer.
 _KNOWN = 20  # Until there have been this many pauses, only one of a whole window is long.
-_STOPPED, _LATE = 3.0, 1.5  # In habitual pauses.
+_STOPPED = 3.0  # In habitual pauses.
 _SHORTEST = 1 / 32  # In windows.
-_LEAST_MISSED = 15.0  # Reports.
 
 ADVICE = {
     "no forecasts": "Check that the application still sends its scores to this stream.",
@@ -80,8 +79,9 @@ class Pulse(Stored):
 
     _parts = ("forecasts", "outcomes")
 
-    def __init__(self, sources: Sources, monitor: Monitor, window: int) -> None:
-        self._sources, self._monitor, self._window = sources, monitor, window
+    def __init__(self, sources: Sources, monitor: Monitor, health: FeedHealth) -> None:
+        self._sources, self._monitor, self._health = sources, monitor, health
+        self._window = window = sources.settings.window
         self.forecasts, self.outcomes = Rhythm(window), Rhythm(window)
         self.current: dict[str, tuple[int, str]] = {}
         self.ended: list[tuple[str, int, int, str]] = []
@@ -121,19 +121,17 @@ class Pulse(Stored):
         heard = ledger.clock.now if has_news else self.outcomes.last
         if self.forecasts.is_long(now - issued):
             faults["no forecasts"] = issued, f"No forecast was asked for in {_words(now - issued)}."
-        behind, quiet = self._sources.model.feed.behind(), int(max(heard, min(first, now)))
-        is_late = behind is not None and behind[0] > _LATE * self.outcomes.habit
-        if behind and is_late:  # With no outcome missing, a class has only become rarer.
-            is_late = self._missing(UNSET, now - min(behind[0], self._window) / 2) >= 1
+        behind, quiet = self._health.behind(now), int(max(heard, min(first, now)))
+        is_late = behind is not None and self.outcomes.is_long(behind[0])
         if self._have_outcomes_stopped(quiet, issued, now, is_late):
             faults["no outcomes"] = quiet, f"No outcome was reported in {_words(now - quiet)}."
-        elif behind and is_late:
+        elif behind and is_late and not monitor.positives_only.is_plain:
             faults["behind"] = int(behind[1]), f"Outcomes are about {_words(behind[0])} behind."
         lasting = {}
         if monitor.positives_only.is_plain:
             lasting["positives only"] = (
                 "Every outcome reported is positive and many forecasts get none, "
-                "which drives forecasts towards 1."
+                "so nothing true can be learned."
             )
         if monitor.lateness.too_late:
             lasting["too late"] = (
@@ -154,22 +152,7 @@ class Pulse(Stored):
         """Silence is no fault if forecasts stopped too, or if few reports were to be expected."""
         if not self.outcomes.is_long(now - quiet):
             return False
-        if is_late:
-            return True
-        if not self.outcomes.is_long(issued - quiet):
-            return False
-        return self._missing(quiet, now) >= _LEAST_MISSED or now - quiet > 2 * self._window
-
-    def _missing(self, first: float, last: float) -> float:
-        """How many reports the forecasts issued between two times may yet have."""
-        cohorts = self._sources.cohorts
-        starts = cohorts.records["start"][cohorts.active]
-        slots = cohorts.active[(starts >= first) & (starts <= last)]
-        expected = cohorts.records["silent"][slots] * self._sources.coverage
-        if self._sources.is_negative:
-            weights = np.maximum(cohorts.records["weight"][slots], 1e-9)
-            expected = expected * cohorts.sums[slots, 1, SERVED] / weights
-        return float(expected.sum())
+        return is_late or (self.outcomes.is_long(issued - quiet) and now - quiet > 2 * self._window)
 
     def to_state(self) -> State:
         state = super().to_state()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, logit
 
 from driftcal.core.context import MODEL, Values
 from driftcal.core.names import as_names
@@ -18,6 +19,7 @@ from driftcal.live.monitor.nowcast import nowcast
 from driftcal.live.monitor.outlook import Outlook, look, select, tabulate
 from driftcal.live.times import SECOND, as_instant
 from driftcal.metrics import Estimate
+from driftcal.metrics.intervals import Z
 
 if TYPE_CHECKING:
     from driftcal.live.stream import Stream
@@ -80,8 +82,7 @@ class Questions(ABC):
                 "give that time or a later one as since"
             )
         stream = self._stream
-        delays = stream.model.delays
-        known = max(float(delays.known[delays.channels].min()), 10.0)
+        known = max(stream.model.feed.delays.n_reports if stream.model.feed else 0.0, 10.0)
         return nowcast(outlook, k or 0, stream.settings.window, known)
 
     def interval(
@@ -94,12 +95,18 @@ class Questions(ABC):
             if rows:
                 stream = self._stream_for(scores)
                 table = stream.vocabulary.encode(self._read(context, segment, rows), rows, False)
-                known = stream.model.versions
+                known = stream.versions
                 groups = arguments.by_version(as_names(model, MODEL, rows), known.meant_by)
                 for name, own in groups.items():
                     version = known.peek(name)
-                    q = stream.model.forecast(version, scores[own], table[own])
-                    ends[:, own] = q, *stream.survey.doubt.around(q, version, table[own])
+                    q = stream.forecast(version, scores[own], table[own])
+                    margin = Z * np.sqrt(
+                        stream.model.map.variance(version, scores[own], table[own])
+                    )
+                    low, high = (
+                        expit(logit(q.clip(1e-12, 1 - 1e-12)) + m) for m in (-margin, margin)
+                    )
+                    ends[:, own] = q, np.minimum(low, q), np.maximum(high, q)
         is_lone = rows == 1 and np.ndim(p) == (0 if self._binary else 1)
         return Estimate(*(self._shaped(end, is_lone) for end in ends))
 
@@ -107,7 +114,8 @@ class Questions(ABC):
         with self._lock:
             survey = self._stream.survey
             chosen = select(where, survey.sources, survey.places, survey.history)
-            return look(survey.sources, survey.history, chosen, since, until), chosen.k
+            known = survey.sources, survey.history, survey.health, self._stream.model.feed
+            return look(*known, chosen, since, until), chosen.k
 
     @abstractmethod
     def _check_scores(self, p: ArrayLike) -> Floats: ...

@@ -25,8 +25,6 @@ SCORES, FORECASTS = range(2)
 EVENTS, OBSERVED, EXPECTED, SHARED, TIME = range(5)
 N_SUMS = 5
 
-# For a cell that is paid early: Σ weight and Σ weight · age, of positives and of shares.
-POSITIVES, POSITIVE_AGES, SHARES, SHARE_AGES = range(4)
 
 QUIET, RAISED, ENDED = range(3)
 MAIN, WORSE = range(2)  # The second run of a side tests whether the first has got worse.
@@ -116,7 +114,6 @@ def take_steps(
     places: Ints,
     sums: Floats,
     watch_of: Ints,
-    lags: Floats,
     families: Ints,
     noises: Records,
     runs: Records,
@@ -147,10 +144,9 @@ def take_steps(
                     before, h = pair[MAIN]["state"], thresholds[family]
                     _extend_both(pair, step, sign, edge, dispersion, h, began, time)
                     for run in pair:
-                        if run["state"] == QUIET and run["evidence"] >= h:
-                            lag = _lag_of(lags[place], lags[0]) if len(lags) else 0.0
-                            if _stands_out(run, sign, wander, lag, window):
-                                run["state"] = RAISED
+                        is_enough_evidence = run["state"] == QUIET and run["evidence"] >= h
+                        if is_enough_evidence and _stands_out(run, sign, wander, window):
+                            run["state"] = RAISED
                     _promote(pair, h)
                     n_changed += pair[MAIN]["state"] != before
                 for column in range(N_SUMS):
@@ -243,24 +239,11 @@ def _clear(run: np.void) -> None:
 
 
 @formula
-def _stands_out(run: np.void, sign: float, wander: float, lag: float, window: float) -> bool:
-    """Whether neither the usual wander, nor reports that run `lag` early or late, explain a run."""
+def _stands_out(run: np.void, sign: float, wander: float, window: float) -> bool:
+    """Whether the usual wander does not explain a run."""
     sums, lasted = run["sums"], run["until"] - run["since"]
     excess = sign * error_of(sums[EVENTS], sums[OBSERVED], sums[NULL])
-    in_flight = lag * max(sums[OBSERVED], sums[NULL]) / max(lasted, lag, 1.0)
-    is_unusual = excess > _UNUSUAL * math.sqrt(wander) / max(lasted / window, 0.25) ** _AVERAGING
-    return bool(is_unusual and sign * (sums[OBSERVED] - sums[NULL]) > in_flight)
-
-
-@formula
-def _lag_of(own: Floats, whole: Floats) -> float:
-    """How much sooner or later than the stream's a cell's positives may be reported."""
-    if not (own[SHARES] > 0.0 and whole[SHARES] > 0.0):
-        return 0.0
-    usual, due = whole[SHARE_AGES] / whole[SHARES], own[SHARE_AGES] / own[SHARES]
-    if own[POSITIVES] < 1.0 or due < 0.8 * usual:  # It is too new to tell.
-        return float(usual)
-    return float(abs(own[POSITIVE_AGES] / own[POSITIVES] - due))
+    return bool(excess > _UNUSUAL * math.sqrt(wander) / max(lasted / window, 0.25) ** _AVERAGING)
 
 
 @formula

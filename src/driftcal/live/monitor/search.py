@@ -51,7 +51,7 @@ class Search(Stored):
         self.noises: Records = self.table.column("noises", NOISE, columns, 2)
         self.runs: Records = self.table.column("runs", RUN, columns, 2, 2, 2)
         self.of_version: Ints = places.versions.column("watch", np.int64)
-        self.of_cell: Ints = sources.cells.table.column("survey_watch", np.int64)
+        self.of_cell: Ints = sources.cells.table.column("watch", np.int64)
         self.table.end, self.n_steps, self.n_made, self.first = NO_WATCH + 1, 0, 0, math.inf
         self.pooled: Floats = np.zeros((OF_CELLS, 2, 2, 2))  # By family, as `NOISE` has `spread`.
         self._sizes = self._log_sizes()
@@ -67,12 +67,11 @@ class Search(Stored):
         """Test every place that has enough. Returns whether a run was raised or ended."""
         places, n_changed = self._places, 0
         n_versions, n_cells = places.versions.end, self._sources.cells.table.end
-        ages = places.ages if self._sources.is_negative else places.ages[:0]
-        kinds = [(places.version_sums, np.arange(n_versions), self.of_version, ages[:0])]
+        kinds = [(places.version_sums, np.arange(n_versions), self.of_version)]
         if n_cells > 1:
             paid = np.flatnonzero(places.is_paid[:n_cells])
-            kinds.append((places.cell_sums, paid, self.of_cell, ages))
-        for sums, due, watch_of, lags in kinds:
+            kinds.append((places.cell_sums, paid, self.of_cell))
+        for sums, due, watch_of in kinds:
             found = np.empty(due.size, np.int64)
             if n_found := runs.find_unwatched(found, due, sums, watch_of):
                 self._admit(found[:n_found], watch_of)
@@ -82,7 +81,6 @@ class Search(Stored):
                 due,
                 sums,
                 watch_of,
-                lags,
                 self.families,
                 self.noises,
                 self.runs,
@@ -135,7 +133,7 @@ class Search(Stored):
         means = totals[:, runs.TIME] / totals[:, runs.EVENTS]
         began = np.where(means - self.first < self._window, self.first, means)
         if watch_of is self.of_version:
-            versions = self._sources.model.versions.by_serial
+            versions = self._sources.versions.by_serial
             born = [versions[s].born if s in versions else 0 for s in self._places.serials[places]]
             began = np.maximum(np.where(places < FIRST_VERSION, self.first, born), self.first)
         self.noises["time"][new] = began[:, None, None]

@@ -6,46 +6,38 @@ from typing import Any
 
 from driftcal.core.context import MODEL
 from driftcal.core.types import Floats
-from driftcal.live.evidence.cells import VERSION, Cells
-from driftcal.live.evidence.cohorts import Cohorts
+from driftcal.live.cells import VERSION, Cells
 from driftcal.live.ledger.ledger import Ledger
+from driftcal.live.ledger.versions import Versions
 from driftcal.live.ledger.vocabulary import Vocabulary
-from driftcal.live.model.delays import MIN_KNOWN
-from driftcal.live.model.model import Model
+from driftcal.live.settings import Settings
 
 
 class Sources:
-    """The parts of a stream that the monitor reads."""
+    """The facts of a stream, and the monitor's own cells of context."""
 
     def __init__(
         self,
+        settings: Settings,
         ledger: Ledger,
         vocabulary: Vocabulary,
-        cohorts: Cohorts,
-        cells: Cells,
-        model: Model,
-        raw_of: Callable[[Any], Floats],
+        versions: Versions,
+        probabilities: Callable[[Floats], Floats],
     ) -> None:
-        self.ledger, self.vocabulary, self.cohorts = ledger, vocabulary, cohorts
-        self.cells, self.model, self.raw_of = cells, model, raw_of
+        self.settings, self.ledger, self.vocabulary = settings, ledger, vocabulary
+        self.versions, self.probabilities = versions, probabilities
         self.columns = max(ledger.scores.shape[1], 1)
-        self.is_negative = model.delays.is_negative
+        self.is_negative = settings.unreported == "negative"
+        self.cells = Cells(vocabulary, self.columns)
 
-    @property
-    def knows_delays(self) -> bool:
-        """Whether enough windows have closed to say what silence means."""
-        return bool(self.model.delays.known.max() >= MIN_KNOWN)
-
-    @property
-    def coverage(self) -> float:
-        """The share of outcomes that are known in the end."""
-        known, closed = self.model.delays.coverage.tolist()
-        return min(known / closed, 1.0) if closed and not self.is_negative else 1.0
+    def raw_of(self, rows: Any) -> Floats:
+        """Some ledger rows' scores as probabilities, after `keep_rate`."""
+        return self.probabilities(self.ledger.scores[rows])
 
     def where_of(self, cell: int) -> dict[str, str]:
         """A cell's values by name."""
         group, *codes = map(int, self.cells.parts_of(cell))
-        where, versions = {}, self.model.versions.by_serial
+        where, versions = {}, self.versions.by_serial
         for axis, code in zip(self.cells.groups[group].tolist()[:2], codes, strict=True):
             if axis == VERSION:
                 where[MODEL] = versions[code].name if code in versions else "retired"

@@ -1,27 +1,35 @@
-"""The engine behind findings, history, nowcasts and intervals, and what a stream tells it."""
+"""The engine behind findings and history. It reads the ledger and the exposure, never the filter.
+
+Each period's sample is tested once, when most of its reports are in and their exposure is sure.
+Every row is scored, and joins the history, once it has closed.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
-from driftcal.core.types import Floats, Ints
-from driftcal.live.evidence.instalments import Instalment
-from driftcal.live.evidence.lessons import Lesson
+from driftcal.core.state import State
+from driftcal.core.types import Ints
+from driftcal.live.cells import FEWEST_TO_CUT, SAMPLE
+from driftcal.live.exposure.feed import Exposure
 from driftcal.live.ledger.clock import UNSET
-from driftcal.live.monitor.doubt import Doubt
+from driftcal.live.ledger.rows import SILENT, SKIPPED
+from driftcal.live.ledger.sample import Sample
+from driftcal.live.monitor.feed import FeedHealth
 from driftcal.live.monitor.finding import Finding
 from driftcal.live.monitor.history import History
 from driftcal.live.monitor.incidents import Incidents
 from driftcal.live.monitor.monitor import Monitor
-from driftcal.live.monitor.places import WHOLE, Places
+from driftcal.live.monitor.places import Places
 from driftcal.live.monitor.pulse import Pulse
-from driftcal.live.monitor.runs import FORECASTS
 from driftcal.live.monitor.search import Search
 from driftcal.live.monitor.sources import Sources
-from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored
 
 STEPS_PER_WINDOW = 32
-
-_FEWEST_REPORTS, _MANY_REPORTS = 64, 1 / 8  # These also make a step; the second of the open rows.
+_MANY_ROWS = 1000  # These also make a step.
+_MOST_IN, _ALL_IN = 0.7, 0.97  # The share of reports due; the second before any window has closed.
+_SURE = 0.1**2  # The most variance of the exposure.
 _REVIEW_EVERY = 16  # Steps, if no run has changed.
 _AT_ONCE = 2**18
 
@@ -30,75 +38,123 @@ class Survey(Stored):
     """Gathers evidence as the stream refreshes, and tests it in steps.
 
     Attributes:
-        stepped: When the last step was.
-        n_reports: Outcomes since then.
+        untested: Forecasts from this time on have not been tested.
+        noted: The number of the first ledger row that has not been noted.
+        next_review: That number at which the cells are next reviewed.
     """
 
-    _arrays = ("stepped", "n_reports")
-    _parts = ("places", "search", "incidents", "pulse", "history", "doubt")
+    _arrays = ("untested", "noted", "next_review")
+    _parts = ("cells", "health", "places", "search", "incidents", "pulse", "history")
 
-    def __init__(self, sources: Sources, monitor: Monitor, settings: Settings) -> None:
-        self.sources, self._monitor, window = sources, monitor, settings.window
-        self.places = places = Places(sources)
-        self.search = Search(sources, places, settings)
-        self.incidents = Incidents(sources, places, self.search, window)
-        self.pulse, self.history = Pulse(sources, monitor, window), History(sources, places, window)
-        self.doubt, self._step = Doubt(sources), -(-window // STEPS_PER_WINDOW)
-        self.stepped, self.n_reports = UNSET, 0
+    def __init__(self, sources: Sources, monitor: Monitor) -> None:
+        self.sources, self._monitor, settings = sources, monitor, sources.settings
+        self.cells, self.health, self.places = sources.cells, FeedHealth(sources), Places(sources)
+        self.search = Search(sources, self.places, settings)
+        self.incidents = Incidents(sources, self.places, self.search, settings.window)
+        self.pulse = Pulse(sources, monitor, self.health)
+        self.history = History(sources, self.places, settings.window)
+        self.untested, self.noted, self.next_review = UNSET, 0, FEWEST_TO_CUT
+        self._step = -(-settings.periods_per_window // STEPS_PER_WINDOW)
 
-    def note(self, rows: slice) -> None:
-        """New rows have been placed in their cohorts."""
-        facts = self.sources.ledger.rows
-        first, last = int(facts[rows.start]["time"]), int(facts[rows.stop - 1]["time"])
-        self.search.first = min(self.search.first, float(first))
-        self.pulse.forecasts.note(last)
-        self.places.note(rows)
+    def restore(self, state: State) -> None:
+        """A part that an earlier version did not have starts empty."""
+        fresh = {
+            name: getattr(self, name).to_state() for name in self._parts if name not in state.parts
+        }
+        super().restore(replace(state, parts=fresh | state.parts))
 
-    def pay(self, paid: Instalment) -> None:
-        """Where only positives are reported, some have fallen due."""
-        if paid.rows.size:
-            self.places.pay_cells(paid, self.sources.raw_of(paid.rows))
+    def add_columns(self) -> None:
+        """The vocabulary has new columns."""
+        self.cells.add_columns()
+        self.next_review = min(self.next_review, self.noted + FEWEST_TO_CUT)
 
-    def settle(self, lesson: Lesson, raw: Floats) -> None:
-        """Rows have settled. `raw` is their scores as probabilities."""
-        self.history.is_unheard[lesson.skipped] = True
-        if not lesson.rows.size:
-            return
-        self.doubt.settle(self.places.settle(lesson, raw), lesson.rows.size)
-        if len(self.sources.cells.groups) and not self.sources.is_negative:
-            self.places.pay_cells(Instalment(*lesson[:2], np.ones(lesson.rows.size)), raw)
-
-    def release(self, slots: Ints) -> None:
-        """Cohorts are about to be let go."""
-        self.places.pay_versions(slots)
-
-    def retire(self, start: int, stop: int) -> None:
-        """Rows have left the ledger's play."""
-        for first in range(start, stop, _AT_ONCE):
-            self.history.add(slice(first, min(first + _AT_ONCE, stop)))
-
-    def refresh(self, now: int, n_reports: int, flush: bool) -> None:
-        """The stream has caught up. Take a step if one is due."""
-        self.n_reports += n_reports
+    def note(self, n_reports: int) -> bool:
+        """Note new forecasts and reports. Returns whether the cells were reviewed."""
+        ledger, versions = self.sources.ledger, self.sources.versions
         if n_reports:
-            self.pulse.outcomes.note(now)
-        many = max(_FEWEST_REPORTS, _MANY_REPORTS * self.sources.ledger.n_open)
-        is_time = now // self._step != self.stepped // self._step
-        if not (is_time or self.n_reports >= many or flush):
-            return
-        self.stepped, self.n_reports = now, 0
-        self.pulse.step(now, self.search.first)
-        self.places.pay_versions(self.sources.cohorts.active)
-        self.doubt.step(self.places.version_sums[WHOLE, :, FORECASTS])
-        has_changed = self.search.step()
-        self.places.fade_shared()
-        if has_changed or (self.incidents.current and self.search.n_steps % _REVIEW_EVERY == 0):
-            self.incidents.review()
+            self.pulse.outcomes.note(ledger.clock.now)
+        if (start := self.noted - ledger.n_moved) >= ledger.end:
+            return False
+        self.search.first = min(self.search.first, float(ledger.rows[start]["time"]))
+        self.pulse.forecasts.note(int(ledger.rows[ledger.end - 1]["time"]))
+        self.noted, n_versions = ledger.n_moved + ledger.end, self.places.versions.end
+        self.places.follow_versions()
+        if self.places.versions.end != n_versions:
+            self.cells.choose_pairs(len(versions.by_serial))
+        if self.noted < self.next_review or not len(self.cells.groups):
+            return False
+        self.next_review = self.noted + min(
+            self.noted, max(ledger.end - ledger.table.start, SAMPLE)
+        )
+        self.cells.review(ledger.context[ledger.spread(SAMPLE)], list(versions.by_serial))
+        return True
 
-    def forget_cells(self) -> None:
-        """The cells were taken over from another stream, whose watches and history were not."""
-        for column in (self.places.cell_sums, self.search.of_cell, self.history.of_cell):
-            column[:] = 0
+    def observe(self, sample: Sample, exposure: Exposure, periods: range, flush: bool) -> None:
+        """Take a judgement of some periods, and test those that are ready."""
+        self.health.update(exposure, periods)
+        length = self.sources.settings.period
+        present, untested = self.sources.ledger.clock.now // length, -(-self.untested // length)
+        start, stop = sample.start_of(untested), sample.start_of(min(periods.stop, present))
+        if periods.start > untested or start >= stop:
+            return
+        own, feed = sample.rows["period"][start:stop], exposure.feed
+        is_ready = feed.completeness[exposure.states[start:stop]] >= (
+            _MOST_IN if feed.delays.is_complete else _ALL_IN
+        )
+        is_ready &= (exposure.variance[:, int(self.sources.is_negative) :].max(axis=1) <= _SURE)[
+            exposure.bands[start:stop]
+        ]
+        is_ready &= sample.rows["time"][start:stop] <= exposure.as_of
+        is_ready |= own < present - self.sources.settings.periods_per_window
+        waiting = np.flatnonzero(np.bincount(own - own[0], 0.5 - is_ready) > 0)
+        until = int(own[0] + waiting[0]) if waiting.size else min(periods.stop, present)
+        stop = sample.start_of(until)
+        if not (flush or until - own[0] >= self._step or stop - start >= _MANY_ROWS):
+            return
+        self.untested = until * length
+        rows = start + np.flatnonzero(exposure.weights[start:stop])
+        steps = (sample.rows["period"][rows] - own[0]) // self._step
+        for some in np.split(rows, 1 + np.flatnonzero(np.diff(steps))) if rows.size else ():
+            due = feed.due[exposure.states[some]][:, feed.delays.channels.slot_of]
+            self.places.add(sample.take(some), exposure.outcomes[some], exposure.weights[some], due)
+            has_changed = self.search.step()
+            if has_changed or (self.incidents.current and self.search.n_steps % _REVIEW_EVERY == 0):
+                self.incidents.review()
+
+    def close(self) -> None:
+        """Score the rows that have closed, and add them to the history."""
+        ledger, settings = self.sources.ledger, self.sources.settings
+        first, due = ledger.finished, ledger.take_due()
+        for start in range(0, due.size, _AT_ONCE):
+            self._score(due[start : start + _AT_ONCE])
+        for start in range(first, ledger.finished, _AT_ONCE):
+            rows = slice(start, min(start + _AT_ONCE, ledger.finished))
+            self.history.add(
+                rows, self.health.is_unheard(ledger.rows["time"][rows], ledger.context[rows])
+            )
+        self.health.forget_before(
+            ledger.clock.now // settings.period - 3 * settings.periods_per_window
+        )
+        self.pulse.step(ledger.clock.now, self.search.first)
+
+    def _score(self, rows: Ints) -> None:
+        sources, ledger = self.sources, self.sources.ledger
+        facts, raw = ledger.rows.take(rows), sources.raw_of(rows)
+        is_seen = (facts["flags"] & SKIPPED == 0) & (facts["propensity"] > 0)
+        self._monitor.watch_outcomes(rows[is_seen], raw[is_seen])
+        is_skipped = facts["flags"] & SKIPPED > 0
+        if self.health.gaps.size:
+            is_skipped |= self.health.is_unheard(facts["time"], ledger.context[rows])
+        ledger.count.skipped += int(is_skipped.sum())
+        counts = is_seen & ~is_skipped & ((facts["outcome"] != SILENT) | sources.is_negative)
+        serials = facts["version"][counts]
+        lowest = int(serials.min()) if serials.size else 0
+        for place, n in enumerate(np.bincount(serials - lowest).tolist()):
+            if version := sources.versions.by_serial.get(lowest + place):
+                version.n_learned += n
+        counts &= facts["earlier"] == 0  # Shadows stay out of the scores and the alarms.
+        if counts.any():
+            self._monitor.add(rows[counts], raw[counts])
 
     def findings(self, now: int, has_news: bool, ended: bool) -> list[Finding]:
         """Worst first. A feed of positives alone, or of nothing, says nothing of the scores."""

@@ -14,7 +14,6 @@ from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.index import SALT
-from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.vocabulary import NOT_GIVEN, Vocabulary
 from driftcal.live.stored import Stored, require_between
 from driftcal.live.table import Records, Table
@@ -25,10 +24,10 @@ VERSION = 0
 
 MAX_PAIRED_COLUMNS = 8
 MAX_PAIRED_VALUES = 1000
-_MAX_NUMBERS = 2**20  # Cells times classes.
+_MAX_NUMBERS = 2**18  # Cells times classes.
 
 _FINE, _COARSE = 16, 4
-_SAMPLE, _FEWEST_TO_CUT = 4096, 32
+SAMPLE, FEWEST_TO_CUT = 4096, 32  # Rows from which numbers are cut.
 _AT_ONCE = 256  # Rows whose codes stay in the cache.
 _BITS = 27  # Of a value's code in a key.
 
@@ -47,25 +46,24 @@ CellsOfRows = NDArray[np.int32]
 
 
 class Cells(Stored):
-    """Numbers the cells. Other parts keep their sums in columns of `table` and `group_table`.
+    """Numbers the cells. Its owner may keep sums in columns of `table`.
 
     Attributes:
         events: How many outcomes each cell has had.
     """
 
-    _arrays = ("axes", "n_rows", "next_review")
+    _arrays = ("axes",)
     _parts = ("group_table", "table")
 
-    def __init__(self, ledger: Ledger, vocabulary: Vocabulary, columns: int) -> None:
-        self._ledger, self._vocabulary = ledger, vocabulary
-        self._limit = max(_MAX_NUMBERS // columns, 1024)
+    def __init__(self, vocabulary: Vocabulary, columns: int) -> None:
+        self._vocabulary = vocabulary
+        self._limit = max(_MAX_NUMBERS // columns, 256)
         self.axes: Records = np.array([(-1, 0, 0, 0)], AXIS)
         self.group_table, self.table = Table(0), Table(2)
         self.groups: Records = self.group_table.column("groups", GROUP)
         self.keys: Ints = self.table.column("keys", np.int64)
         self.events: Floats = self.table.column("events", float)
         self.table.end = NO_CELL + 1
-        self.n_rows, self.next_review = 0, _FEWEST_TO_CUT
         self._reindex(self.table.capacity)
 
     def add_columns(self) -> None:
@@ -82,7 +80,6 @@ class Cells(Stored):
             self.group_table.resize(start + len(groups))
             self.axes = np.append(self.axes, np.array(new_axes, AXIS))
             self.groups[start:], self.group_table.end = groups, start + len(groups)
-            self.next_review = min(self.next_review, self.n_rows + _FEWEST_TO_CUT)
 
     @property
     def n_columns(self) -> int:
@@ -123,14 +120,16 @@ class Cells(Stored):
             self._reindex(wanted)
             table.resize(wanted)
 
-    def of(self, rows: Ints, admit: bool = False) -> CellsOfRows:
-        """`find` for rows of the ledger."""
-        versions = self._ledger.rows["version"][rows].astype(np.int64)
-        return self.find(self._ledger.context.take(rows, axis=0), versions, admit)
+    def of_values(self, column: str) -> CellsOfRows:
+        """The cell of each code of a category, or `NO_CELL`."""
+        kinds, n = list(self._vocabulary.kinds), len(self._vocabulary.categories[column].names)
+        context = np.full((n, len(kinds)), NOT_GIVEN)
+        context[:, kinds.index(column)] = np.arange(n)
+        return self.find(context, np.zeros(1, np.int64))[:, self.group_of(column)]
 
-    def count(self, cells: CellsOfRows, rows: Ints, events: Floats) -> None:
-        """Add some ledger rows' events to their cells, unless their outcomes are hidden."""
-        _count(self.events, cells, self._ledger.rows, rows, events)
+    def count(self, cells: CellsOfRows, events: Floats) -> None:
+        """Add some rows' events to their cells."""
+        _count(self.events, cells, events)
 
     def parts_of(self, cells: Any) -> tuple[Ints, Ints, Ints]:
         """Each cell's group, and its code on each axis: a value, a bin or a version's serial."""
@@ -142,33 +141,36 @@ class Cells(Stored):
         edges: Floats = self.axes["edges"][axis, : max(self.axes["n_edges"][axis], 0)]
         return edges
 
-    def review(self, n_new_rows: int, serials: list[int]) -> None:
-        """Now and then: cut numbers afresh, choose the pairs, and make room."""
-        self.n_rows += n_new_rows
-        if len(serials) > 1 and not self.groups["is_on"][self.groups["second"] == VERSION].any():
-            self._choose_pairs(len(serials))
-        if self.n_rows < self.next_review:
-            return
-        table = self._ledger.table
-        self.next_review = self.n_rows + min(self.n_rows, max(table.end - table.start, _SAMPLE))
-        self._choose_pairs(len(serials))
-        group, first, second = self.parts_of(slice(self.table.end))
-        axes = self.groups["first"][group], self.groups["second"][group]
-        wanted = self.groups["is_on"][group] & ((axes[1] != VERSION) | np.isin(second, serials))
-        for axis in range(VERSION + 1, len(self.axes)):
-            stale = self._stale_codes(axis, np.where(axes[0] == axis, first, -1))
-            if stale.size:
-                wanted &= ~((axes[0] == axis) & np.isin(first, stale))
-                wanted &= ~((axes[1] == axis) & np.isin(second, stale))
+    def review(self, context: Floats, serials: list[int]) -> NDArray[np.bool_]:
+        """Cut numbers afresh from some rows, choose the pairs, and make room.
+
+        Returns which of the cells were kept. `serials` are those of the versions still wanted.
+        """
+        self.choose_pairs(len(serials))
+        group, _, second = self.parts_of(slice(self.table.end))
+        wanted = np.isin(group, np.flatnonzero(self.groups["is_on"]))
+        wanted &= ~self._holds(VERSION, np.setdiff1d(second, serials))
+        for axis in np.flatnonzero(self.axes["n_bins"]).tolist():
+            column, n_bins, n_edges, _ = self.axes[axis]
+            edges = _recut(context[:, column], n_bins, self.edges_of(axis), n_edges >= 0)
+            if edges is not None:
+                self.axes["n_edges"][axis], self.axes["edges"][axis, : edges.size] = (
+                    edges.size,
+                    edges,
+                )
+                wanted &= ~self._holds(axis, np.arange(n_bins + 1))
         if wanted.sum() > 0.9 * self._limit:
             order = self.events[: self.table.end].argsort(kind="stable")
-            wanted[order[: self._limit // 4]] = False
-        wanted[NO_CELL] = True
-        if not wanted.all():
-            self.table.keep(wanted)
-            self._reindex(self.table.capacity)
+            wanted[order[: order.size - self._limit * 2 // 3]] = False
+        return self._keep(wanted)
 
-    def _choose_pairs(self, n_versions: int) -> None:
+    def forget(self, column: int, codes: Ints) -> NDArray[np.bool_]:
+        """Drop the cells of some values of a category. Returns which of the cells were kept."""
+        axes = np.flatnonzero(self.axes["column"] == column)
+        return self._keep(~self._holds(int(axes[0]) if axes.size else len(self.axes), codes))
+
+    def choose_pairs(self, n_versions: int) -> None:
+        """Switch on the pairs of axes that have few enough values, and more than one version."""
         categories = self._vocabulary.categories
         sizes = [len(categories.get(name, ())) for name in self._vocabulary.kinds]
         is_small = np.array(
@@ -177,28 +179,21 @@ class Cells(Stored):
         first, second = self.groups["first"], self.groups["second"]
         self.groups["is_on"] = (second < 0) | (is_small[first] & is_small[second])
 
-    def _stale_codes(self, axis: int, code_of_cell: Ints) -> Ints:
-        """Recut a number, or free a full category's rarest values. Returns the codes that lapse."""
-        ledger, column = self._ledger, self.axes["column"][axis]
-        if n_bins := int(self.axes["n_bins"][axis]):
-            values = ledger.context[ledger.sample(_SAMPLE), column]
-            edges = _recut(values, n_bins, self.edges_of(axis), self.axes["n_edges"][axis] >= 0)
-            if edges is None:
-                return np.empty(0, np.int64)
-            self.axes["n_edges"][axis], self.axes["edges"][axis, : edges.size] = edges.size, edges
-            return np.arange(n_bins + 1)
-        name = list(self._vocabulary.kinds)[column]
-        if name not in self._vocabulary.full_columns():
-            return np.empty(0, np.int64)
-        category, has_code = self._vocabulary.categories[name], code_of_cell >= 0
-        events = np.zeros(len(category.names))
-        np.maximum.at(events, code_of_cell[has_code], self.events[: self.table.end][has_code])
-        remembered = ledger.context[ledger.table.start : ledger.table.end, column]
-        events[remembered[remembered != NOT_GIVEN].astype(np.int64)] = np.inf
-        rarest = events.argsort(kind="stable")[: len(events) // 4]
-        stale: Ints = rarest[np.isfinite(events[rarest])]
-        self._vocabulary.categories[name] = category.without(stale)
-        return stale
+    def _holds(self, axis: int, codes: Ints) -> NDArray[np.bool_]:
+        group, *own = self.parts_of(slice(self.table.end))
+        holds = np.zeros(group.size, bool)
+        for side, code in zip(("first", "second"), own, strict=True):
+            holds |= np.isin(group, np.flatnonzero(self.groups[side] == axis)) & np.isin(
+                code, codes
+            )
+        return holds
+
+    def _keep(self, wanted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        wanted[NO_CELL] = True
+        if not wanted.all():
+            self.table.keep(wanted)
+            self._reindex(self.table.capacity)
+        return wanted
 
     def _reindex(self, capacity: int) -> None:
         self._index = _index_for(self.keys[: self.table.end], capacity)
@@ -207,10 +202,14 @@ class Cells(Stored):
         self._by_code = np.zeros((len(self.axes), n_codes), np.int32)
 
     def restore(self, state: State) -> None:
+        self.axes = state.array("axes", AXIS, (None,))
         super().restore(state)
         self._reindex(self.table.capacity)
-        require_between(self.axes["column"][1:], 0, self._ledger.context.shape[1] - 1, "an axis")
+        require_between(self.axes["column"][1:], 0, len(self._vocabulary.kinds) - 1, "an axis")
         require_between(self.axes["n_edges"], -1, _FINE - 1, "an axis")
+        require_between(
+            self.parts_of(slice(1, self.table.end))[0], 0, len(self.groups) - 1, "a cell"
+        )
         require_between(self.groups["first"], 0, len(self.axes) - 1, "a group")
         require_between(self.groups["second"], -1, len(self.axes) - 1, "a group")
 
@@ -218,7 +217,7 @@ class Cells(Stored):
 def _recut(values: Floats, n_bins: int, edges: Floats, is_cut: bool) -> Floats | None:
     """Edges at the quantiles, if they would tell the values apart far better than the present."""
     values = values[np.isfinite(values)]
-    if values.size < _FEWEST_TO_CUT:
+    if values.size < FEWEST_TO_CUT:
         return None
     distinct, counts = np.unique(values, return_counts=True)
     shares = counts / values.size
@@ -260,12 +259,11 @@ def _enter_all(index: CellsOfRows, keys: Ints, salt: int) -> None:
 
 @with_fixed_types
 @loop_kernel
-def _count(totals: Floats, cells: CellsOfRows, facts: Records, rows: Ints, events: Floats) -> None:
-    for i, row in enumerate(rows):
-        if facts[row]["propensity"]:
-            for cell in cells[i]:
-                if cell != NO_CELL:
-                    totals[cell] += events[i]
+def _count(totals: Floats, cells: CellsOfRows, events: Floats) -> None:
+    for row in range(events.size):
+        for cell in cells[row]:
+            if cell != NO_CELL:
+                totals[cell] += events[row]
 
 
 @formula

@@ -1,0 +1,93 @@
+"""Reports that come in a lump after a pause, as from a daily file or the end of a stall.
+
+Such a report's delay is censored: it was ready at some time in the pause. Its delay is drawn afresh
+from the distribution of delays within that interval, so a feed in files looks like a steady one as
+of its latest file. The distribution itself comes from Turnbull's EM algorithm for intervals.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftcal.core.types import Floats, Ints
+from driftcal.live.table import Records
+
+LUMP = 4  # Reports in one period, after an empty one.
+ITERATIONS = 40
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Arrivals(NamedTuple):
+    """When the last report came; the rows whose reports were lumped; and their pauses' starts."""
+
+    last: int
+    lumped: Ints
+    paused: Ints
+
+
+def arrivals_of(rows: Records, heard: Ints, period: int, now: int) -> Arrivals:
+    """For the rows of a sample that have a report."""
+    origin = int(rows[0]["period"]) * period
+    times = rows["time"][heard] + np.rint(rows["delay"][heard] * np.float64(1e6)).astype(np.int64)
+    periods = (times.clip(None, now) - origin) // period
+    counts, latest = np.bincount(periods), np.full(periods.max(initial=0) + 1, origin - 1)
+    np.maximum.at(latest, periods, times)
+    before = np.maximum.accumulate(latest)
+    is_lump = np.append(False, (counts[1:] >= LUMP) & (counts[:-1] == 0))
+    lumped = np.flatnonzero(is_lump[periods])
+    return Arrivals(min(int(before[-1]), now), heard[lumped], before[periods[lumped] - 1])
+
+
+def without_late_start(rows: Records, arrivals: Arrivals, period: int) -> Arrivals:
+    """Take a first lump as it came, unless later ones are like it. Alone, it would say that all
+    reports are prompt."""
+    last, lumped, paused = arrivals
+    pauses = rows["time"][lumped] + 1e6 * rows["delay"][lumped].astype(float) - paused
+    is_kept = paused >= rows[0]["period"] * period
+    is_kept |= pauses <= 2 * pauses[is_kept].max(initial=0)
+    return Arrivals(last, lumped[is_kept], paused[is_kept])
+
+
+def _intervals(rows: Records, arrivals: Arrivals, edges: Floats) -> tuple[Ints, Ints]:
+    """The first and the last bin that each lumped report's delay may be in."""
+    own = rows.take(arrivals.lumped)
+    last = edges.searchsorted(np.minimum(own["delay"].astype(float) / own["window"], 1))
+    shortest = ((arrivals.paused - own["time"]) / 1e6).clip(0).astype(np.float32).astype(
+        float
+    ) / own["window"]
+    return np.minimum(edges.searchsorted(shortest, "right"), last), last
+
+
+def distribution_of(rows: Records, heard: Ints, arrivals: Arrivals, edges: Floats) -> Floats:
+    """The share of the reports whose true delays are within each edge."""
+    first, last = _intervals(rows, arrivals, edges)
+    delays = np.minimum(rows["delay"][heard].astype(float) / rows["window"][heard], 1)
+    counts = np.bincount(edges.searchsorted(delays), minlength=edges.size).astype(float)
+    is_wide = first < last
+    exact = counts - np.bincount(last[is_wide], minlength=edges.size)
+    keys, weights = np.unique(first[is_wide] * edges.size + last[is_wide], return_counts=True)
+    bins = np.arange(edges.size)
+    within = ((bins >= keys[:, None] // edges.size) & (bins <= keys[:, None] % edges.size)).astype(
+        float
+    )
+    counts += 1e-3
+    for _ in range(ITERATIONS if keys.size else 0):
+        counts = exact + 1e-3 + counts * (weights / (within @ counts) @ within)
+    shares: Floats = counts.cumsum() / counts.sum()
+    return shares
+
+
+def without_lumps(rows: Records, arrivals: Arrivals, edges: Floats, shares: Floats) -> Records:
+    """The same rows, with the delays that lumped reports might have had."""
+    first, last = _intervals(rows, arrivals, edges)
+    if not (wide := np.flatnonzero(first < last)).size:
+        return rows
+    own, first, last, rows = arrivals.lumped[wide], first[wide], last[wide], rows.copy()
+    below = shares[first - 1]
+    draws = below + (shares[last] - below) * (own * _GOLDEN_RATIO % 1)
+    bins = shares.searchsorted(draws).clip(first, last)
+    # Just under the edge, so that rounding cannot move it to the next bin.
+    rows["delay"][own] = np.minimum(
+        edges[bins] * rows["window"][own] * (1 - 2e-7), rows["delay"][own]
+    )
+    return rows

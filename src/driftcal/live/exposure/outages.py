@@ -1,0 +1,202 @@
+"""Stretches of time in which a channel of the feed was dead, found afresh from counts.
+
+The delays say when each channel's reports should have come. An outage is a run of periods that
+maximises
+
+    Σ (DEAD_SHARE·lull·expected - arrived),
+
+if that passes a threshold. `lull` is how low the stream's rate goes by itself: a dry week is not a
+dead feed. A pause that keeps coming, such as a weekend, raises its channel's threshold. Rows whose
+reports were due in an outage are left out, and nothing is corrected.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.types import Floats, Ints
+from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
+from driftcal.live.exposure.delays import Delays
+from driftcal.live.ledger.deadlines import NEVER
+from driftcal.live.ledger.rows import SILENT
+from driftcal.live.table import Records
+
+OUTAGE = np.dtype(
+    [
+        ("channel", "i8"),
+        ("start", "i8"),
+        ("end", "i8"),  # `NEVER` while it lasts.
+        ("missed", "f8"),  # How many reports, even in a lull.
+    ]
+)
+DEAD_SHARE = 0.08
+FEWEST_MISSED = 8.0  # Reports, of the whole. Chance gives none with a probability of exp(-8).
+FEWEST_MISSED_IN_PART = 16.0  # There are many parts.
+PAUSE = 3.0  # Missed reports. After so many since the last, silence is no evidence for now.
+TOUCHED = 0.1  # The share of a row's exposure that an outage must take.
+HABIT, BEYOND_HABIT = 3, 5.0  # A pause that has come so often must be passed by this factor.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Clock(NamedTuple):
+    """The length of a period, the time of the last report, and the present."""
+
+    period: int
+    last: int
+    now: int
+
+
+def find_outages(
+    delays: Delays, rates: Floats, thresholds: Floats, rows: Records, places: Places, clock: Clock
+) -> tuple[Records, int, float]:
+    """The outages among some rows' reports; the time up to which the feed has been heard; and how
+    many reports it has missed since the last.
+
+    `rates` are each channel's reports an event in a lull, or 0 if it is not to be tested.
+    """
+    slots, first = delays.channels.slots_of(rows["first_outcome"]), int(rows[0]["period"])
+    period, last, now = clock
+    n_periods = min(now // period, int(rows[-1]["period"]) + 2**11) - first + 1
+    arrived, expected = np.zeros((2, n_periods, rates.size))
+    totals = delays.rates.sum(axis=1, keepdims=True)
+    mixed = (delays.rates[..., None] * delays.first).sum(axis=1) / np.maximum(totals, 1e-12)
+    mixed[:, -1] = 1.0
+    curves = np.concatenate([mixed[:, None], delays.first], axis=1)
+    curves = np.ascontiguousarray(curves[:, : 1 if delays.channels.is_negative else None])
+    given = rows, places, slots, curves, delays.edges, delays.block, clock
+    missed = delays.worth * rates[WHOLE] * _count_by_period(arrived, expected, *given)
+    as_of = last if missed >= PAUSE else now
+
+    n_heard = min(as_of // period - first + 1, n_periods)
+    found = np.zeros(n_periods * 4 + rates.size, OUTAGE)
+    n = _scan(found, arrived[:n_heard], expected[:n_heard], rates, thresholds, delays.worth)
+    outages = found[:n]
+    if n:  # It may have begun in the period before, and ended in the one after.
+        outages["start"] = (first + outages["start"] - 1) * period
+        ends = (first + outages["end"] + 2) * period
+        outages["end"] = np.where(outages["end"] == n_heard - 1, NEVER, ends)
+    return outages, as_of, missed
+
+
+def thresholds_for(n_channels: int, pauses: Records) -> Floats:
+    """How many reports each channel must miss, given every pause that the channels have had.
+
+    A fault of one part may show in others, so they share only the pauses that many have had.
+    """
+    habits = np.zeros(n_channels)
+    for channel in np.flatnonzero(np.bincount(pauses["channel"]) >= HABIT):
+        habits[channel] = np.sort(pauses["missed"][pauses["channel"] == channel])[-HABIT]
+    thresholds: Floats = np.maximum(
+        BEYOND_HABIT * np.maximum(habits, np.sort(habits)[-HABIT]), FEWEST_MISSED_IN_PART
+    )
+    thresholds[WHOLE] = max(BEYOND_HABIT * habits[WHOLE], FEWEST_MISSED)
+    return thresholds
+
+
+def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, as_of: int) -> Ints:
+    """The rows that had lost part of their exposure to an outage, as they stood at a time."""
+    channel, start, end, _ = outage.tolist()
+    channels, times, windows = delays.channels, rows["time"], rows["window"].astype(float) * 1e6
+    is_own = (times < end) & (times + windows > start)
+    slots = slice(int(channels.is_negative), None)
+    if channel < channels.first_class:
+        is_own &= places[:, channel // BLOCK] == channel % BLOCK
+    else:
+        slots = slice(channel - channels.first_class, channel - channels.first_class + 1)
+    own: Ints = np.flatnonzero(is_own)
+    ages = (np.array([[start], [min(end, as_of)], [as_of]]) - times[own]) / windows[own]
+    bins = delays.edges.searchsorted(ages + 1e-7, "right") - 1
+    due = delays.first[places[own, delays.block], slots, bins] * (bins >= 0)[..., None]
+    own = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
+    silent = rows["weight"][own] @ (rows["outcome"][own] == SILENT) * delays.worth
+    # A class that has merely stopped happening leaves no row silent.
+    return own if channel < channels.first_class or silent >= FEWEST_MISSED else own[:0]
+
+
+@with_fixed_types
+@loop_kernel
+def _count_by_period(
+    arrived: Floats,
+    expected: Floats,
+    rows: Records,
+    places: Places,
+    slots: Ints,
+    curves: Floats,
+    edges: Floats,
+    block: int,
+    clock: Clock,
+) -> float:
+    """Each row falls due once, at a delay that a low-discrepancy sequence draws from its curve.
+
+    Curve 0 is that of all reports, and the others each class's. Returns the weight that has
+    fallen due since the last report.
+    """
+    period, last, now = clock
+    origin = rows[0]["period"] * period
+    first_class, since_last, draw = BLOCK * places.shape[1], 0.0, 0.5
+    for i in range(rows.size):
+        row, draw = rows[i], draw + _GOLDEN_RATIO
+        draw -= draw >= 1.0
+        if slots[i] >= 0:
+            time = min(row["time"] + int(np.rint(row["delay"] * 1e6)), last)
+            own = arrived[min((time - origin) // period, len(arrived) - 1)]
+            _add(own, places[i], row["weight"])
+            own[first_class + slots[i]] += row["weight"]
+        for k in range(curves.shape[1]):
+            curve, n_passed = curves[places[i, block], k], 0
+            for share in curve:
+                n_passed += share <= draw
+            seconds = edges[min(n_passed, edges.size - 1)] * row["window"]
+            time = row["time"] + int(np.rint(seconds * 1e6))
+            if time <= now:
+                own = expected[min((time - origin) // period, len(expected) - 1)]
+                if k:
+                    own[first_class + k - 1] += row["weight"]
+                else:
+                    _add(own, places[i], row["weight"])
+                    since_last += row["weight"] * (time > last)
+    return since_last
+
+
+@formula
+def _add(totals: Floats, places: Places, weight: float) -> None:
+    for block in range(places.size):
+        totals[BLOCK * block + places[block]] += weight
+
+
+@with_fixed_types
+@loop_kernel
+def _scan(
+    found: Records,
+    arrived: Floats,
+    expected: Floats,
+    rates: Floats,
+    thresholds: Floats,
+    worth: float,
+) -> int:
+    """Kadane's algorithm on each channel. Parts are not tested where the whole is out."""
+    n, n_periods = 0, len(arrived)
+    for channel in range(rates.size):
+        start = end = 0
+        lead = best = 0.0
+        for period in range(n_periods + 1 if rates[channel] else 0):
+            if period < n_periods:
+                gain = DEAD_SHARE * rates[channel] * expected[period, channel]
+                start = start if lead > 0.0 else period
+                lead += worth * (gain - arrived[period, channel])
+                if lead >= best:
+                    best, end = lead, period
+                if lead > 0.0:
+                    continue
+            if best >= DEAD_SHARE * thresholds[channel] and n < found.size:
+                own, n = found[n], n + 1
+                own["channel"], own["start"], own["end"] = channel, start, end
+                own["missed"] = best / DEAD_SHARE
+                for dead in range(
+                    start, end + 1 if channel == WHOLE and own["missed"] > FEWEST_MISSED else 0
+                ):
+                    for part in range(rates.size):
+                        expected[dead, part] *= part == WHOLE
+            lead = best = 0.0
+    return n

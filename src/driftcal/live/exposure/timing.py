@@ -1,0 +1,223 @@
+"""Whether the feed still keeps to its delays, and how wrong the exposure is if it does not.
+
+Rows are put in bands of doubling age. Under a hypothesis h about the feed (slower, quicker,
+lagging, or leaking since some time), a band's n reports and exposure E_h have the likelihood
+
+    Π f_h(delay) / (a + E_h)^(n + a),
+
+in which the rate is integrated out against a wide gamma prior of shape a. So timing tells a slower
+feed from a fall. Nothing is corrected: the posterior mean of log²(E_h / E) is a variance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.types import Floats, Ints
+from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
+from driftcal.live.exposure.delays import Delays
+from driftcal.live.table import Records
+
+N_BANDS = 10
+SPEEDS = np.exp(0.3 * np.array([0, -1, 1, -2, 2, -3, 3, -4, 4]))
+LAGS = np.array([0.25, 0.5, 1, 2, 4, 8])  # In median delays, like the next.
+LEAKS = np.array([1, 2, 3, 4.5, 8])
+LEAKED = 0.55  # The share of reports that a leak holds back.
+LOG_PRIOR = np.log(np.r_[1, np.full(SPEEDS.size - 1, 0.01), np.full(LAGS.size + LEAKS.size, 0.002)])
+LOG_PRIOR_OF_PART = np.log(0.05)  # That a fault is of one class or one value alone.
+RATE_SHAPE = 2.0
+LARGEST_MOVE = 3.0  # In the log of an exposure.
+STRAY = 0.02  # The share of reports that may come at any time.
+WANDER = 0.25  # Even a steady feed's pace varies, by this share of the step between speeds.
+_N_HYPOTHESES, _FIRST_LAG, _FIRST_LEAK = LOG_PRIOR.size, SPEEDS.size, SPEEDS.size + LAGS.size
+_FEWEST = 3.0  # Reports that a value must expect in a band, to be tested there.
+
+
+class Hypotheses(NamedTuple):
+    """Tables by group, slot of the class, bin and hypothesis.
+
+    Attributes:
+        exposure: The reports that an event has brought by the end of a bin.
+        log_density: Of a report in a bin.
+        spans: Each hypothesis's lag, or how long it has leaked, as a share of the window.
+    """
+
+    exposure: Floats
+    log_density: Floats
+    spans: Floats
+    band_of_bin: Ints
+
+
+class Doubt(NamedTuple):
+    """How far the exposure may be wrong.
+
+    Attributes:
+        variance: By band and slot, in the log-odds that the band's reports suggest.
+        discounts: By channel and band, a factor on the weight of rows whose own feed is in doubt.
+        chances: Of each hypothesis, for all bands and classes at once.
+        fits: The log-likelihoods, by slot, band and hypothesis.
+    """
+
+    variance: Floats
+    discounts: Floats
+    chances: Floats
+    fits: Floats
+
+
+def hypotheses_of(delays: Delays) -> Hypotheses:
+    """The alternatives to the delays that were fitted."""
+    edges, first = delays.edges, delays.first
+    pooled = (delays.rates[..., None] * first).sum(axis=(0, 1))
+    median = edges[pooled.searchsorted(pooled[max(pooled.size - 2, 0)] / 2)]
+    spans = np.r_[0 * SPEEDS, LAGS, LEAKS] * median
+    ages = edges[:, None] * np.r_[SPEEDS, np.ones(_N_HYPOTHESES - SPEEDS.size)] - spans
+    below, share = np.divmod(np.interp(ages, edges, np.arange(edges.size)), 1)
+    lower = below.astype(np.int64)
+    upper = np.minimum(lower + 1, edges.size - 1)
+    curves = (first[..., lower] * (1 - share) + first[..., upper] * share) * (ages >= 0)
+    curves[..., _FIRST_LEAK:] += (1 - LEAKED) * (first[..., None] - curves[..., _FIRST_LEAK:])
+    curves += STRAY * (edges[:, None] + 1e-3)
+    density = np.diff(curves, axis=2, prepend=0.0)
+    density[..., _FIRST_LEAK:] = density[..., :1]
+    bands = (np.log2(edges.clip(2.0**-N_BANDS)) + N_BANDS - 1e-9).clip(0).astype(np.int64)
+    exposure = np.ascontiguousarray(delays.rates[..., None, None] * curves)
+    return Hypotheses(exposure, np.ascontiguousarray(np.log(density.clip(1e-12))), spans, bands)
+
+
+def doubt_of(
+    delays: Delays,
+    tables: Hypotheses,
+    rows: Records,
+    places: Places,
+    bins: tuple[Ints, Ints],
+    weights: Floats,
+    is_censored: NDArray[np.bool_],
+    lumped: float,
+    earlier: Floats,
+) -> Doubt:
+    """From the first reports of some open rows, which have these bins of age and delay.
+
+    `is_censored` is by band. The share of reports that were `lumped` cannot vouch for the pace. The
+    `earlier` fits, if there are any, stand for the bands that these rows are too young to fill.
+    """
+    channels = delays.channels
+    sums = np.zeros((channels.first_class + channels.n_slots, N_BANDS, 2 * _N_HYPOTHESES + 2))
+    slots = channels.slots_of(rows["first_outcome"])
+    curves: Any = *tables, delays.edges, delays.variance
+    _add_rows(sums, places, delays.block, *bins, slots, delays.worth * weights, *curves)
+
+    by_class = sums[channels.first_class :]
+    exposure, fits = by_class[..., :_N_HYPOTHESES], _log_likelihoods(by_class)
+    moves = np.log((exposure + 0.1) / (exposure[..., :1] + 0.1)).clip(-LARGEST_MOVE, LARGEST_MOVE)
+    # A class's log-odds are against the other classes, in proportion to their reports, or silence.
+    totals = exposure[..., 0] + 1e-9
+    contrasts = -totals / (totals.sum(axis=0) - totals + 1e-300)[:, None]
+    contrasts *= ~is_censored
+    contrasts[np.diag_indices(len(totals))] = 1.0
+    shared = np.einsum("kjb,jbh->kbh", contrasts, moves) ** 2
+
+    chances = _chances(fits)
+    if earlier.size:
+        oldest = tables.band_of_bin[bins[0].max()]
+        fits[:, oldest:] += earlier[:, oldest:] * (np.arange(oldest, N_BANDS) > oldest)[:, None]
+        chances[:, oldest] = np.maximum(chances[:, oldest], _chances(earlier)[:, oldest])
+    together = _chances(fits.sum(axis=1, keepdims=True))
+    chances[:, 1:] = np.maximum(
+        chances[:, 1:], chances[:, :-1]
+    )  # A change may begin inside a band.
+    chances = np.maximum(chances, together)
+    alone = (chances[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
+    variance = (chances[0] * shared).sum(axis=2) + np.einsum("kjb,jb->kb", contrasts**2, alone)
+    variance += max(WANDER, lumped) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
+
+    discounts = np.ones((channels.first_class, N_BANDS))
+    parts, bands = np.nonzero(sums[BLOCK : channels.first_class, :, 0] > _FEWEST)
+    if parts.size:
+        own = sums[BLOCK + parts, bands]
+        odds = _log_likelihoods(own) + LOG_PRIOR
+        odds[:, 1:] += LOG_PRIOR_OF_PART
+        errors = shared.max(axis=0) if not channels.is_negative else shared[1]
+        excess = (_normalised(odds, 1) * errors[bands]).sum(axis=1) - variance.max(axis=0)[bands]
+        information = own[:, 0] * (1.0 if channels.is_negative else 0.25)
+        discounts[BLOCK + parts, bands] = 1 / (1 + information * excess.clip(0))
+    return Doubt(np.ascontiguousarray(variance.T), discounts, together[0, 0], fits)
+
+
+def lag_of(doubt: Doubt, tables: Hypotheses) -> float:
+    """The share of a window by which the feed is surely behind, or for which it has leaked."""
+    late = doubt.chances[_FIRST_LAG:]
+    return float(tables.spans[_FIRST_LAG + late.argmax()]) if late.sum() > 0.999 else 0.0
+
+
+def _log_likelihoods(sums: Floats) -> Floats:
+    """Against the delays as they were fitted."""
+    exposure, timing = sums[..., :_N_HYPOTHESES], sums[..., _N_HYPOTHESES:-2]
+    fits: Floats = timing - (sums[..., -2:-1] + RATE_SHAPE) * np.log(RATE_SHAPE + exposure)
+    return fits - fits[..., :1]
+
+
+def _chances(fits: Floats) -> Floats:
+    """By band and hypothesis: that it holds for all classes, and then for each class alone."""
+    odds = np.concatenate([fits.sum(axis=0, keepdims=True), fits + LOG_PRIOR_OF_PART]) + LOG_PRIOR
+    odds[1:, :, 0] = -np.inf
+    return _normalised(odds, (0, 2))
+
+
+def _normalised(log_odds: Floats, axis: int | tuple[int, int]) -> Floats:
+    odds: Floats = np.exp(log_odds - log_odds.max(axis=axis, keepdims=True))
+    odds /= odds.sum(axis=axis, keepdims=True)
+    return odds
+
+
+@with_fixed_types
+@loop_kernel
+def _add_rows(
+    sums: Floats,
+    places: Places,
+    block: int,
+    ages: Ints,
+    delays: Ints,
+    slots: Ints,
+    weights: Floats,
+    exposure: Floats,
+    log_density: Floats,
+    spans: Floats,
+    band_of_bin: Ints,
+    edges: Floats,
+    variance: Floats,
+) -> None:
+    """By channel and band: exposures, log densities, reports, and exposure times its variance."""
+    first_class, n, leaked = BLOCK * places.shape[1], _N_HYPOTHESES, np.log(1 - LEAKED)
+    for i in range(ages.size):
+        age, weight, group = ages[i], weights[i], places[i, block]
+        if not (weight and 0 <= age < edges.size - 1):
+            continue
+        own, band = (
+            sums[WHOLE, 0],
+            band_of_bin[age],
+        )  # The whole's place is free for one row's sums.
+        for h in range(own.size):
+            own[h] = 0.0
+        for slot in range(exposure.shape[1]):
+            total, curve = sums[first_class + slot, band], exposure[group, slot, age]
+            for h in range(n):
+                total[h] += weight * curve[h]
+                own[h] += weight * curve[h]
+            total[2 * n + 1] += weight * curve[0] * variance[slot, age]
+        is_heard = slots[i] >= 0 and delays[i] <= age
+        if is_heard:
+            total, since = sums[first_class + slots[i], band], edges[age] - edges[delays[i]]
+            density = log_density[group, slots[i], delays[i]]
+            for h in range(n):
+                own[n + h] = weight * (
+                    density[h] + leaked * (h >= _FIRST_LEAK and since < spans[h])
+                )
+                total[n + h] += own[n + h]
+            own[2 * n] = weight
+            total[2 * n] += weight
+        for column in range(1, places.shape[1]):
+            total = sums[BLOCK * column + places[i, column], band]
+            for h in range(2 * n + 1 if is_heard else n):
+                total[h] += own[h]

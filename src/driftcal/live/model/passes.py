@@ -1,0 +1,128 @@
+"""One pass of the filter over a sample: from its exposure to the evidence that the filter reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.types import Floats, Ints
+from driftcal.live.exposure.channels import channels_of
+from driftcal.live.exposure.feed import COMPLETE, Exposure, Feed, UsualRates, assess, fit_feed
+from driftcal.live.ledger.rows import SILENT
+from driftcal.live.ledger.sample import Sample
+from driftcal.live.model import sources
+from driftcal.live.model.filter import Design, Evidence
+from driftcal.live.model.fit import Fit, by_source
+from driftcal.live.model.level import burstiness
+from driftcal.live.model.map import Map
+from driftcal.live.table import Records
+from driftcal.live.times import SECOND
+
+LULL = 4.0  # A calm spell is taken to bring exp(-LULL · variance of bursts) of the usual reports.
+LEAST_DUE = 0.002  # With less than this due, neither silence nor a stray report is evidence.
+CAUTION = 20.0  # The information in a band, as far as a usual cell's share of its bias goes.
+PRIOR_EVENTS = 20.0  # By which a period's design effect is drawn to the whole pass's.
+
+
+class Pass(NamedTuple):
+    """The rows that are evidence, and the period of each."""
+
+    exposure: Exposure
+    periods: Ints
+    design: Design
+    evidence: Evidence
+
+
+def begin(fit: Fit, sample: Sample, before: int, usual: UsualRates, now: int) -> Feed:
+    """Lay a fit out for a sample, and fit the feed against what it forecasts so far."""
+    settings, vocabulary = fit.setting.settings, fit.setting.vocabulary
+    fit.revise(sample, before)
+    known, forecasts = Map(fit, fit.posterior, now / SECOND), np.empty(sample.scores.shape)
+    serials = sample.rows["version"].astype(np.int64)
+    for source, own in by_source(_sources_of(fit, sample)[0]):
+        given = serials[own], sample.scores[own], sample.context[own]
+        forecasts[own] = known.forecast(known.curve_of(source), *given)
+    is_number = [kind == "number" for kind in vocabulary.kinds.values()]
+    channels = channels_of(sample, is_number, settings.unreported == "negative")
+    lull = float(np.exp(-LULL * burstiness(fit.posterior.levels)))
+    return fit_feed(sample, channels, forecasts, usual, lull, now, settings.period)
+
+
+def prepare(
+    fit: Fit, feed: Feed, sample: Sample, before: int, now: int, earlier: Floats | None
+) -> Pass:
+    """Judge a whole sample, for learning the periods before one.
+
+    If no `earlier` pass has judged the timing of its feed, a first stage learns now.
+    """
+    period, rows = fit.setting.settings.period, sample.rows
+    exposure = assess(feed, sample, now, period, np.empty(0) if earlier is None else earlier)
+    source_of_row, is_sound = _sources_of(fit, sample)
+    is_sound &= rows["period"] < before
+    for source, own in by_source(np.where(is_sound, source_of_row, -1)):
+        if source >= 0:
+            fit.sources["last_seen"][source] = max(
+                fit.sources["last_seen"][source], rows["period"][own][-1]
+            )
+    is_heard, is_censored = exposure.outcomes != SILENT, feed.is_censored[exposure.states]
+    is_used = is_sound & (exposure.weights > 0) & (is_heard | is_censored)
+    is_used &= (feed.due.max(axis=1) > LEAST_DUE * feed.delays.coverage)[exposure.states]
+    if earlier is None and not fit.setting.has_curve:
+        is_known = is_heard | feed.delays.channels.is_negative
+        own = np.flatnonzero(is_used & is_known & (feed.completeness[exposure.states] >= COMPLETE))
+        fit.teach_stages(sample.take(own), source_of_row[own], exposure.outcomes[own].clip(0))
+
+    used = np.flatnonzero(is_used)
+    sample = sample if used.size == rows.size else sample.take(used)
+    outcomes, bands = exposure.outcomes[used], exposure.bands[used]
+    periods = sample.rows["period"].copy()
+    weights = _as_evidence(
+        exposure.weights[used], sample.rows, outcomes, sample.scores.shape[1] == 1
+    )
+    biases = exposure.variance * np.bincount(bands, weights, len(exposure.variance))[:, None]
+    cautions = 1 / (
+        1 + CAUTION * exposure.variance[:, int(feed.delays.channels.is_negative) :].min(axis=1)
+    )
+    tables = feed.due, feed.is_censored, feed.trust, feed.delays.channels.slot_of, biases, cautions
+    evidence = Evidence(
+        periods * (period / SECOND), outcomes, weights, exposure.states[used], bands, *tables
+    )
+    return Pass(exposure, periods, fit.design_of(sample, source_of_row[used]), evidence)
+
+
+def _sources_of(fit: Fit, sample: Sample) -> tuple[Ints, NDArray[np.bool_]]:
+    z = sources.log_odds_of(fit.setting.raw_of(sample.scores))
+    blocks = sources.blocks_of(sample.rows, z)
+    nearest, belongs = sources.match(fit.sources, blocks)
+    return nearest[blocks.of_row], belongs[blocks.of_row]
+
+
+def _as_evidence(weights: Floats, rows: Records, outcomes: Floats, is_binary: bool) -> Floats:
+    """Weights over their period's design effect, by which they overstate it (Kish, 1965)."""
+    if not rows.size:
+        return weights
+    sums = np.zeros((int(rows[-1]["period"] - rows[0]["period"]) + 1, 2))
+    _divide_by_design_effect(weights, sums, rows, outcomes, is_binary)
+    return weights
+
+
+@with_fixed_types
+@loop_kernel
+def _divide_by_design_effect(
+    weights: Floats, sums: Floats, rows: Records, outcomes: Floats, is_binary: bool
+) -> None:
+    """Σ w·s·e² / Σ w·e², with e a binary outcome's difference from the mean, or else 1."""
+    first, positives, total = rows[0]["period"], 0.0, 0.0
+    for i in range(rows.size):
+        positives, total = positives + weights[i] * max(outcomes[i], 0.0), total + weights[i]
+    mean, plain, overstated = positives / total, 0.0, 0.0
+    for i in range(rows.size):
+        share = weights[i] * ((max(outcomes[i], 0.0) - mean) ** 2 + 1e-9 if is_binary else 1.0)
+        own = sums[rows[i]["period"] - first]
+        own[0], own[1] = own[0] + share, own[1] + share * rows[i]["sampling"]
+        plain, overstated = plain + share, overstated + share * rows[i]["sampling"]
+    whole = overstated / plain
+    for i in range(rows.size):
+        own = sums[rows[i]["period"] - first]
+        weights[i] *= (own[0] + PRIOR_EVENTS * whole) / (own[1] + PRIOR_EVENTS * whole * whole)

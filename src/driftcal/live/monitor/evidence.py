@@ -1,0 +1,30 @@
+"""What the reports so far say of some forecasts, with no bias at any age.
+
+With a share F_k of class k due, a forecast q has a surprise whose mean is told·(truth - q):
+
+    only positives are reported:  told = F₁                     surprise = y - F₁·q
+    every class is reported:      told = r·(1 - r) / q·(1 - q)  surprise = y - r
+
+where r_k ∝ F_k·q_k is the chance of class k among the reported, and a silent row tells nothing.
+"""
+
+import numpy as np
+
+from driftcal.core.types import Floats
+from driftcal.live.ledger.rows import SILENT
+
+
+def early_evidence(
+    forecasts: Floats, outcomes: Floats, due: Floats, is_negative: bool
+) -> tuple[Floats, Floats]:
+    """The events that each row is worth, and its surprise. `due` has a column for each class."""
+    if is_negative:
+        return due[:, 1:].copy(), outcomes.clip(0)[:, None] - due[:, 1:] * forecasts
+    q, is_heard = forecasts.clip(1e-12, 1 - 1e-12), (outcomes != SILENT)[:, None]
+    if q.shape[1] == 1:
+        seen, own, others = outcomes[:, None], due[:, 1:] * q, due[:, :1] * (1 - q)
+    else:
+        seen, own = outcomes[:, None] == np.arange(q.shape[1]), due * q
+        others = (own.sum(axis=1, keepdims=True) - own).clip(0)
+    total = own + others + 1e-100
+    return is_heard * own * others / (total**2 * q * (1 - q)), is_heard * (seen - own / total)
