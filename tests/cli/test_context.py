@@ -18,7 +18,7 @@ TWO = "orders", "--outcomes", "frauds"
 
 
 def with_context(days=8):
-    """Only orders from FR are ever fraudulent, and their scores are right."""
+    """The scores of orders from FR are right, and the rest's are five times too high."""
     orders, frauds = shop.tables(days, bias=1)
     rng, n = np.random.default_rng(1), len(orders)
     orders = orders.with_columns(
@@ -26,7 +26,8 @@ def with_context(days=8):
         new=rng.random(n) < 0.5,
         amount=pl.Series(rng.integers(1, 99, n)).set(pl.Series(rng.random(n) < 0.1), None),
     )
-    return orders, frauds.join(orders.filter(country="FR"), on="order", how="semi")
+    risky = orders.filter((pl.col("country") == "FR") | (pl.col("order") % 5 == 0))
+    return orders, frauds.join(risky, on="order", how="semi")
 
 
 def context_of(orders):
@@ -46,7 +47,7 @@ def test_context_is_learned_remembered_published_and_applied(run):
     live = driftcal.load("state")
     assert live.columns == {"country": "category", "new": "category", "amount": "number"}
     french, german = live.calibrate([0.3, 0.3], context={"country": ["FR", "DE"]})
-    assert french > 0.2 > 0.08 > german
+    assert french > 0.2 > 0.12 > german
     wanted = live.calibrate(orders["p"], context=context_of(orders))
     whole = tables.replay(
         orders, frauds, **ARGUMENTS, context=["country", "new"], number="amount", as_of=day(8)

@@ -27,8 +27,9 @@ def calibrator(tmp_path, monkeypatch):
 def live():
     live, (p, y) = driftcal.LiveCalibrator("1h", keep_rate=0.5), skewed_log(4000)
     shops = np.array(["a", "b"] * 2000)
-    live.issue(np.arange(4000), p, time=0, segment=shops, model="v1")
-    live.resolve(np.arange(4000), y * (shops == "a"), time=1)
+    for step, rows in enumerate(np.split(np.arange(4000), 10)):
+        live.issue(rows, p[rows], time=step * 200, segment=shops[rows], model="v1")
+        live.resolve(rows, (y * (shops == "a"))[rows], time=step * 200 + 1)
     live.advance(4000)
     driftcal.save(live, "live")
     return live

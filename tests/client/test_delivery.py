@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 import time
+import zipfile
+from pathlib import Path
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
@@ -258,6 +260,16 @@ def test_a_mistake_is_named_though_another_server_is_down(proxy, new_proxy, conn
     fallback = driftcal.AutoCalibrator().freeze()
     with pytest.raises(LookupError, match="no stream"):
         connect([proxy.url, down.url]).stream("misspelt", fallback=fallback)
+
+
+def test_a_spool_of_the_last_release_is_delivered(server, connect, name, tmp_path):
+    zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "formats-2.zip").extractall(tmp_path)
+    (tmp_path / "spool" / "fraud").rename(tmp_path / "spool" / name)
+    stream = connect(spool=tmp_path / "spool").stream(name)
+    stream.flush(20)
+    status = server.status(name)
+    assert (status["issued"], status["resolved"], status["blocked"]) == (3, 2, 1)
+    assert stream.status().dropped == 0
 
 
 def test_a_damaged_spool_is_reported_and_stops_nothing(

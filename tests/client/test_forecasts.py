@@ -2,6 +2,8 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import time
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -16,7 +18,7 @@ def test_it_follows_the_map_and_the_server_remembers_what_it_served(server, conn
     p = random.uniform(0.05, 0.9, 3000)
     assert stream.issue(np.arange(3000), p) == pytest.approx(p)
     stream.resolve(np.arange(3000), random.random(3000) < p / 2)
-    eventually(lambda: stream.status().map_id > 1)
+    eventually(lambda: stream.calibrate(0.4) < 0.27)
 
     q, map_id = stream.issue("a", 0.4, with_map=True)
     assert q == server.map(map_id, name)[1].calibrate(0.4) == pytest.approx(0.2, abs=0.07)
@@ -127,10 +129,13 @@ def test_context_is_learned_as_it_was_served(server, connect, name, frame):
     stream, random, rows = connect().stream(name), np.random.default_rng(0), 4000
     country = random.choice(["FR", "DE"], rows)
     amount = np.where(random.random(rows) < 0.1, np.nan, random.integers(99, size=rows))
-    for ids in np.split(np.arange(rows), 4):
+    for step, ids in enumerate(np.split(np.arange(rows), 8)):
+        when = {"time": time.time() + 240 * (step - 8)}
         context = frame({"country": country[ids], "amount": amount[ids], "new": ids % 2 == 0})
-        stream.issue(ids, np.full(ids.size, 0.3), context=context, model="v1")
-        stream.resolve(ids, random.random(ids.size) < np.where(country[ids] == "FR", 0.7, 0.3))
+        stream.issue(ids, np.full(ids.size, 0.3), context=context, model="v1", **when)
+        stream.resolve(
+            ids, random.random(ids.size) < np.where(country[ids] == "FR", 0.7, 0.3), **when
+        )
         stream.flush()
     french, german = {"country": "FR", "amount": 12}, {"country": "DE", "amount": None}
     eventually(

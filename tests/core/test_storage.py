@@ -20,7 +20,7 @@ from driftcal.core import storage
 from driftcal.core.state import state_of
 from tests.calibrators.roster import EVERY, trained
 
-FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1.zip"
+RELEASES = sorted(Path(__file__).with_name("fixtures").glob("*.zip"))
 
 
 @pytest.fixture
@@ -31,9 +31,10 @@ def saved(tmp_path):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("name", EVERY)
-def test_format_1_opens_whole(name, tmp_path):
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_each_released_format_opens_whole(release, name, tmp_path):
     """The archive holds each state, its frozen map, and what that release went on to forecast."""
-    with zipfile.ZipFile(FORMAT_1) as archive:
+    with zipfile.ZipFile(release) as archive:
         stored = storage.read_state(io.BytesIO(archive.read(f"{name}.state")))
         calibrator = driftcal.load(archive.extract(f"{name}.state", tmp_path))
         frozen = driftcal.load(archive.extract(f"{name}.map", tmp_path))

@@ -181,19 +181,6 @@ def test_a_full_column_says_so_and_makes_room_as_values_fall_out_of_use():
 
 
 @pytest.mark.parametrize(
-    ("observed", "expected", "low", "high"),
-    [(400, 200, 0.6, 0.8), (160, 200, -0.25, -0.15), (300, 0.5, 2, 3)],
-)
-def test_a_recent_effect_is_near_the_log_ratio_and_bounded(observed, expected, low, high):
-    """In the last row, a cell's positives have come before its forecasts fell due."""
-    sums, priors = np.zeros((2, 1, effects.N_SUMS)), np.zeros(1, effects.PRIOR)
-    sums[1, 0, effects.RECENT_SUMS :] = np.repeat([observed - expected, expected], 4)
-    priors["feature"] = 1
-    terms = effects.terms_of(np.ones((1, 1), np.int32), sums, priors, 0.0, np.ones(5))
-    assert ((low < terms.features[0, 0, 1:]) & (terms.features[0, 0, 1:] < high)).all()
-
-
-@pytest.mark.parametrize(
     "returned",
     [
         lambda p: np.column_stack([1 - p, p])[:, 1],

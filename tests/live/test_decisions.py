@@ -99,25 +99,32 @@ def test_each_forecast_may_have_a_shorter_window():
         live.issue([1, 2], [0.5, 0.5], time=3e5, window=np.array([1, 4], "m8[D]"))
 
 
-@pytest.mark.parametrize(
-    "amend",
-    [
-        lambda live: live.resolve(range(100), np.zeros(100), time=30, revise=True),
-        lambda live: live.decide(range(100), observed=False),
-    ],
-)
-def test_what_was_learned_early_is_taken_back_or_else_named(amend):
-    young, old = LiveCalibrator(10), LiveCalibrator(10)
-    old.issue("closed", 0.3, time=0)
-    for live in (young, old):
-        live.issue(range(200), np.full(200, 0.3), time=30)
-        live.resolve(range(200), np.arange(200) < 100, time=30)
-    amend(young)
-    young.advance(41)
-    assert young.summaries()["raw"].observed == 0
-    assert young.calibrate(0.3) < 0.05
-    with pytest.warns(RuntimeWarning, match="already been learned"):
-        amend(old)
+@pytest.mark.parametrize("amendment", ["revise", "block"])
+def test_a_late_revision_or_decision_is_as_if_made_at_once(amendment):
+    def play(wait):
+        rng, live = np.random.default_rng(0), LiveCalibrator(10)
+        for step in range(50):
+            ids = step * 200 + np.arange(200)
+            live.issue(ids, np.full(200, 0.3), time=step)
+            live.resolve(ids, (rng.random(200) < 0.3) | (step == 35), time=step)
+            if step == 35 + wait and amendment == "revise":
+                live.resolve(range(7000, 7140), np.zeros(140), time=35, revise=True)
+            elif step == 35 + wait:
+                live.decide(range(7000, 7200), observed=False)
+        live.advance(50)
+        return live.calibrate(0.3), live.summaries()["raw"].observed
+
+    assert play(9) == pytest.approx(play(0), abs=1e-9)
+    assert play(0)[0] == pytest.approx(0.3, abs=0.015)
+
+
+def test_honoured_forecasts_that_are_then_blocked_leave_the_history():
+    live = LiveCalibrator(10)
+    live.issue(range(100), np.full(100, 0.1), time=0)
+    live.honour(range(100), np.full(100, 0.9))
+    live.decide(range(50), observed=False)
+    live.resolve(range(50, 100), np.arange(50) < 45, time=1)
+    assert live.history()["served"][0] == pytest.approx(0.9)
 
 
 def test_a_window_that_has_already_ended_is_closed_at_once():

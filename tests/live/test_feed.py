@@ -13,9 +13,6 @@ MISHAPS = {
     "trickles": lambda w: np.where(
         w.between(90, 102) & (w.rng.random(w.y.size) > 0.01), 102, w.known
     ),
-    "half is held": lambda w: np.where(
-        w.between(90, 98) & (w.rng.random(w.y.size) > 0.5), 98, w.known
-    ),
     "comes in files": lambda w: np.ceil(w.known / 8) * 8,
     "turns to files": lambda w: np.where(w.known > 90, np.ceil(w.known / 8) * 8, w.known),
 }
@@ -25,6 +22,14 @@ MISHAPS = {
 def test_a_right_model_stays_right(mishap):
     world = World()
     assert world.worst_step(world.play(mishap(world))) < 1.3
+
+
+def test_a_leak_may_pass_for_a_fall_until_its_backlog_comes():
+    world = World()
+    is_held = world.between(90, 98) & (world.rng.random(world.y.size) > 0.5)
+    forecasts = world.play(np.where(is_held, 98, world.known))
+    assert world.factor(forecasts, (world.at > 90) & (world.at < 100)) < 1.4
+    assert world.factor(forecasts, (world.at >= 102) & (world.at < 106)) < 1.1
 
 
 @pytest.mark.parametrize("delay", [0.3, 2])

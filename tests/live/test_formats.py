@@ -71,7 +71,7 @@ def test_a_nightly_state_and_its_published_folder_carry_on(released):
     whole = tables.replay(*both, **shop.ARGUMENTS, as_of=shop.day(12)).live
     for count in ("issued", "resolved", "pending", "unknown"):
         assert done.live.status()[count] == whole.status()[count]
-    assert done.live.calibrate(shop.SCORES) == pytest.approx(0.6 * shop.SCORES, abs=0.03)
+    assert done.live.calibrate(shop.SCORES) == pytest.approx(whole.calibrate(shop.SCORES), abs=0.02)
     assert (done.map_number, (folder / "map-000001.json").read_text()) == (2, first)
 
 

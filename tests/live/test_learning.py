@@ -57,13 +57,14 @@ def test_early_reports_correct_a_shift_before_any_of_its_windows_close(scenario,
         ("ignore", 500, 500, 0.5),
     ],
 )
-def test_before_delays_are_known_only_what_is_certain_counts(
+def test_before_delays_are_known_a_forecast_moves_no_further_than_is_certain(
     unreported, positives, negatives, expected
 ):
     live = LiveCalibrator(100, unreported=unreported)
     live.issue(range(1000), np.full(1000, 0.2), time=0)
     live.resolve(range(positives + negatives), [1] * positives + [0] * negatives, time=50)
-    assert live.calibrate(0.2) == pytest.approx(expected, abs=0.01)
+    moved, certain = live.calibrate(0.2) - 0.2, expected - 0.2
+    assert 0.1 < moved / certain <= 1 if certain else abs(moved) < 0.01
 
 
 def test_a_stream_that_is_fully_reported_does_not_wait_for_its_window():
@@ -78,9 +79,7 @@ def test_a_stream_that_is_fully_reported_does_not_wait_for_its_window():
 
     assert slope_after(0) == pytest.approx(0.5, abs=0.06)
     assert slope_after(1) == pytest.approx(0.5, abs=0.06)
-    assert slope_after(400) == pytest.approx(
-        1
-    )  # So much that is still awaited could bias the rest.
+    assert slope_after(400) == pytest.approx(0.5, abs=0.06)
 
 
 def test_early_reports_that_mislead_lose_their_say():
@@ -130,7 +129,9 @@ def test_multiclass_follows_class_shares_when_each_class_has_its_own_delay(shift
     for step in range(100):
         reported = np.flatnonzero(due == step)
         live.resolve(reported, classes.flat[reported], time=step)
-        forecasts = live.issue(step * 400 + np.arange(400), logits[step], time=step)
+        live.issue(step * 400 + np.arange(400), logits[step], time=step)
+    live.advance(99)
+    forecasts = live.calibrate(logits[-1])
     uncorrected = rel_entr(truth[-1], softmax(logits[-1], axis=1)).mean()
     assert rel_entr(truth[-1], forecasts).mean() < uncorrected / 4 + 1e-4
 

@@ -45,15 +45,13 @@ def test_an_outcome_counts_up_to_the_very_end_of_its_window():
     assert live.resolve("b", 1, time=T0 + 0.100001 + 72 * 3600).expired == 1
 
 
-@pytest.mark.parametrize(("unreported", "outcomes"), [("ignore", [1]), ("negative", [1, 0, 0])])
-def test_once_all_windows_close_forecasts_are_the_wrapped_calibrators(unreported, outcomes):
-    live = LiveCalibrator(10, calibrator=OnlinePlattScaling(), unreported=unreported)
-    live.issue([1, 2, 3], [0.2, 0.4, 0.6], time=0)
-    live.resolve([1, 1], [1, 1], time=5)
-    live.advance(11)
-    oracle = OnlinePlattScaling()
-    oracle.learn([0.2, 0.4, 0.6][: len(outcomes)], outcomes)
-    assert live.issue(4, 0.3, time=11) == oracle.calibrate(0.3) != 0.3
+def test_a_wrapped_calibrator_is_the_first_stage():
+    rng, live = np.random.default_rng(0), LiveCalibrator(10, calibrator=OnlinePlattScaling())
+    for step in range(40):
+        ids, p = step * 500 + np.arange(500), rng.uniform(0.02, 0.98, 500)
+        live.issue(ids, p, time=step)
+        live.resolve(ids, rng.random(500) < p**2 / (p**2 + (1 - p) ** 2), time=step)
+    assert live.calibrate([0.25, 0.75]) == pytest.approx([0.1, 0.9], abs=0.02)
 
 
 def test_as_of_is_what_the_calibrator_had_seen_at_issue():
@@ -67,7 +65,9 @@ def test_as_of_is_what_the_calibrator_had_seen_at_issue():
     for time in (0, 6, 12, 18):
         live.advance(time)
         live.issue([time, time + 1], [0.5, 0.5], time=time)
-    live.advance(100)
+        live.resolve(time, 1, time=time)
+    stamps.clear()
+    live.advance(19)
     assert stamps == [0, 0, 0, 0, 2, 2, 4, 4]
 
 

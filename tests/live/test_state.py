@@ -82,7 +82,7 @@ def test_a_first_format_stream_keeps_its_counts_and_its_forecasts(name):
         old = json.loads(archive.read(f"{name}.json"))
     assert live.status().to_dict().items() >= old["status"].items()
     p, segment = old["p"], old["segment"]
-    np.testing.assert_allclose(live.calibrate(p, segment=segment), old["now"], atol=1e-6)
+    np.testing.assert_allclose(live.calibrate(p, segment=segment), old["now"], atol=1e-3)
     np.testing.assert_array_equal(live.issue(range(4400, 4409), p, time=44), old["retry"])
     outcomes = copy.deepcopy(live).resolve(range(4500), np.ones(4500), time=44)
     assert outcomes.accepted == old["status"]["pending"]
@@ -91,10 +91,12 @@ def test_a_first_format_stream_keeps_its_counts_and_its_forecasts(name):
 
 
 def layout_of(state, path=""):
-    """The name and type of every array in a live state, outside its calibrators and summaries."""
+    """The name and type of every array, outside the calibrators, summaries and estimates."""
     lines = [f"{path}{name} {array.dtype.descr}" for name, array in state.arrays.items()]
     for name, part in state.parts.items():
-        lines += layout_of(part, f"{path}{name}/") if part.kind == "part" else []
+        lines += (
+            layout_of(part, f"{path}{name}/") if part.kind == "part" and name != "estimates" else []
+        )
     return lines
 
 

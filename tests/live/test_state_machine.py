@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 import driftcal
+from driftcal.live.ledger.clock import UNSET
 
 WINDOW, PATIENCE = 8, 2
 IDS = st.lists(st.sampled_from([1, 2, 3, "1", "b"]), min_size=1, max_size=4)
@@ -91,14 +92,12 @@ class Ledger(RuleBasedStateMachine):
     def advance(self, wait):
         self.now += wait
         self.live.advance(self.now)
-        cohorts = self.live._stream.cohorts
         closed = [row for row in self.rows if not self.is_open(row) and row["seen"]]
         assert sum(self.live.status().models.values()) + self.live.status().skipped >= len(closed)
-        if not any(map(self.is_open, self.rows)):
-            assert not cohorts.active.size
-        elif not closed:
+        if not closed:
+            rows = self.live._stream.archive.since(UNSET, 0)[0].rows
             positives = sum((row["y"] or 0) * row["seen"] for row in self.rows)
-            assert cohorts.sums[:, 1, REPORTED].sum() == pytest.approx(positives)
+            assert rows["weight"] @ rows["outcome"].clip(0) == pytest.approx(positives)
 
     @rule()
     def save_and_load(self):

@@ -69,6 +69,7 @@ def test_windows_that_close_during_a_call_do_not_reach_its_earlier_rows():
     live = LiveCalibrator(10)
     live.issue(range(201), np.full(201, 0.2), time=0)
     live.resolve(range(200), np.arange(200) % 2, time=1)
+    live.advance(2)
     known = live.calibrate([0.3, 0.1])
     assert live.issue(["late", "early"], [0.3, 0.1], time=[14, 2]).tolist() == known.tolist()
     assert live.status().models == {"": 200}

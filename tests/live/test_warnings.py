@@ -56,9 +56,10 @@ def test_late_outcomes_are_noticed_wherever_they_stand_in_a_call(late_first):
         live.resolve(ids if late_first else ids[::-1], np.ones(4000), time=7300)
 
 
-def test_late_outcomes_are_noticed_after_a_restart():
+def test_the_outcomes_of_forecasts_that_a_restart_dropped_are_not_too_late():
     live = LiveCalibrator("1h")
     live.issue(range(100), np.full(100, 0.5), time=0)
     live.restart()
-    with pytest.warns(LateOutcomesWarning, match="unknown ids"):
+    with warnings.catch_warnings(action="error"):
         live.resolve(range(100), np.ones(100), time=10)
+    assert not live.status().too_late

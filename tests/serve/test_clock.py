@@ -16,8 +16,9 @@ def api(start):
 
 
 def test_windows_close_with_no_traffic(api):
+    api.resolve(outcomes(range(50)))
     api.wait(99)
-    assert api.status()["pending"] == 1000
+    assert api.status()["pending"] == 950
     api.wait(2)
     assert (api.status()["pending"], api.status()["skipped"]) == (0, 0)
     assert api.issue(forecasts("a"))[0] < 0.1
@@ -55,6 +56,7 @@ def test_a_backlog_has_time_to_arrive_even_across_a_second_restart(api, start):
     counts = api.resolve(outcomes(range(500), time=START + 1))
     assert (counts["expired"], api.status()["skipped"]) == (500, 1000)
     assert api.issue(forecasts(range(1000, 2000))) == [0.5] * 1000
+    api.resolve(outcomes(range(1000, 1500)))
     api.wait(101)
     assert (api.status()["skipped"], api.status()["models"]) == (1000, {"": 1000})
 

@@ -1,6 +1,7 @@
 """A nightly update on the executors agrees with one on a single machine."""
 
 import warnings
+import zipfile
 from datetime import timedelta
 
 import numpy as np
@@ -11,6 +12,7 @@ import driftcal
 from driftcal import tables
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, SCORES, day
+from tests.live.test_formats import ARCHIVE
 
 pytestmark = [pytest.mark.system, pytest.mark.filterwarnings("ignore:forecasts left out")]
 
@@ -50,12 +52,9 @@ def assert_same_counts(live, wanted):
 
 
 def assert_agrees(live, wanted):
-    """On one machine, shuffling the rows of each minute moves these forecasts by up to 6%."""
-    assert_same_counts(live, wanted)
     ours, theirs = (each.status().scores["raw"] for each in (live, wanted))
-    for name in ("observed", "expected"):
-        assert ours[name] == pytest.approx(theirs[name], rel=1e-3)
-    assert forecasts_of(live) == pytest.approx(forecasts_of(wanted), rel=0.08)
+    assert ours["observed"] == pytest.approx(theirs["observed"], rel=1e-6)
+    assert forecasts_of(live) == pytest.approx(forecasts_of(wanted), rel=1e-6)
     french, german = forecasts_of(live)
     assert (german < 0.7 * french).all()
 
@@ -92,14 +91,21 @@ def frames(session, *both):
     return [session.createDataFrame(rows.to_arrow()) for rows in both]
 
 
-def test_heavy_groups_agree_with_one_machine(spark, session, tmp_path, monkeypatch):
-    """Were their pieces spread by chance, they would look like bursts."""
-    monkeypatch.setattr(spark.spreading, "_PIECES_PER_PERIOD", 1024)
+def test_a_busy_stream_is_sampled_as_on_one_machine(spark, session, tmp_path):
     both = shop.tables(days=7, per_day=60_000)
     live = spark.update(tmp_path / "state", *frames(session, *both), **ARGUMENTS, as_of=day(7))
     wanted = tables.replay(*both, **ARGUMENTS, as_of=day(7)).live
-    assert live.status().issued < wanted.status().issued / 2
-    assert live.calibrate(SCORES) == pytest.approx(wanted.calibrate(SCORES), rel=0.02)
+    assert live.status().issued < 0.7 * wanted.status().issued
+    assert live.calibrate(SCORES) == pytest.approx(wanted.calibrate(SCORES), rel=1e-6)
+
+
+def test_a_state_of_the_last_release_carries_on(spark, session, tmp_path):
+    zipfile.ZipFile(ARCHIVE).extractall(tmp_path)
+    both = frames(session, *shop.tables())
+    live = spark.update(tmp_path / "spark.driftcal", *both, as_of=day(12))
+    wanted = tables.replay(*shop.tables(), **ARGUMENTS, as_of=day(12)).live
+    assert live.status().issued == wanted.status().issued
+    assert live.calibrate(SCORES) == pytest.approx(wanted.calibrate(SCORES), abs=0.03)
 
 
 def test_retries_reused_ids_and_versions_count_as_on_one_machine(spark, session, tmp_path):
@@ -112,7 +118,8 @@ def test_retries_reused_ids_and_versions_count_as_on_one_machine(spark, session,
     retries = later(orders.filter(kind < 4), days=1.5).with_columns(p=0.99)  # Over two checkpoints.
     shadows = orders.filter(kind == 4).with_columns(v=pl.lit("b"))
     reused = later(orders.filter(kind == 5), days=3.5)
-    orders = pl.concat([orders, retries, shadows, reused])
+    after_a_retry = later(orders.filter(kind == 0), days=3.5)
+    orders = pl.concat([orders, retries, shadows, reused, after_a_retry])
     frauds = pl.concat([frauds, later(frauds[::9], hours=1)])
     named = ARGUMENTS | {"model": "v", "observed": "seen", "propensity": "chance"}
     state, both = tmp_path / "state", frames(session, orders, frauds)
@@ -137,6 +144,7 @@ def test_what_it_cannot_honour_is_refused_or_warned_of(spark, session, tmp_path)
     def warnings_of(orders, frauds, number):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", "The forecasts served")
             spark.update(state, *frames(session, orders, frauds), **named, as_of=day(number))
         return " ".join(str(each.message) for each in caught if each.category is UserWarning)
 

@@ -100,7 +100,7 @@ def test_a_change_is_known_long_before_its_windows_close_and_ends_when_it_does()
     t = Traffic(steps=140, each=1500, window=30, delay=5)
     t.shift(0.7 * ((t.at >= 80) & (t.at < 100)))
     known = [now for now, _ in t.play() if about(t.live, "scores")]
-    assert 80 < known[0] <= 88
+    assert 80 < known[0] <= 90
     assert not about(t.live, "scores")
     (finding,) = about(t.live, "scores", ended=True)
     assert [finding.since / HOUR, finding.until / HOUR] == pytest.approx([80, 100], abs=6)

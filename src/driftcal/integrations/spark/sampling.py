@@ -48,10 +48,11 @@ def sampled_events(rows: DataFrame, groups: Groups, columns: Columns, id_kind: s
     context: dict[str, Any] = {n: names(f"context{k}", n) for k, n in enumerate(columns.context)}
     context |= {name: numbers(f"number{k}") for k, name in enumerate(columns.number)}
     given = numbers("sampling_weight")
+    seen = numbers("observed") == 1 if columns.observed else None
     return Events(
         rows=np.arange(len(table)),
         scores=numbers("p"),
-        outcomes=numbers("y"),
+        outcomes=numbers("y") if seen is None else np.where(seen, numbers("y"), np.nan),
         times=numbers("t"),
         outcome_times=numbers("heard"),
         # Half of a key is id enough here, and can be stored as an integer.
@@ -60,7 +61,7 @@ def sampled_events(rows: DataFrame, groups: Groups, columns: Columns, id_kind: s
         models=names("model", columns.model),
         sampling_weights=_factors(table, groups.of().table, strata)
         * (1 if given is None else given),
-        observed=numbers("observed") == 1 if columns.observed else None,
+        observed=seen,
         propensities=numbers("propensity"),
         context=context or None,
     )

@@ -29,7 +29,8 @@ def arrivals_of(rows: Records, heard: Ints, period: int, now: int) -> Arrivals:
     """For the rows of a sample that have a report."""
     origin = int(rows[0]["period"]) * period
     times = rows["time"][heard] + np.rint(rows["delay"][heard] * np.float64(1e6)).astype(np.int64)
-    periods = (times.clip(None, now) - origin) // period
+    # Files come at round times, and rounded delays must not split one between two periods.
+    periods = (times.clip(None, now) - origin + period // 64) // period
     counts, latest = np.bincount(periods), np.full(periods.max(initial=0) + 1, origin - 1)
     np.maximum.at(latest, periods, times)
     before = np.maximum.accumulate(latest)
@@ -39,13 +40,23 @@ def arrivals_of(rows: Records, heard: Ints, period: int, now: int) -> Arrivals:
 
 
 def without_late_start(rows: Records, arrivals: Arrivals, period: int) -> Arrivals:
-    """Take a first lump as it came, unless later ones are like it. Alone, it would say that all
-    reports are prompt."""
-    last, lumped, paused = arrivals
-    pauses = rows["time"][lumped] + 1e6 * rows["delay"][lumped].astype(float) - paused
+    """Take a first lump as it came, unless later ones are like it: alone, it tells no delays."""
+    (last, lumped, paused), pauses = arrivals, _pauses(rows, arrivals)
     is_kept = paused >= rows[0]["period"] * period
     is_kept |= pauses <= 2 * pauses[is_kept].max(initial=0)
     return Arrivals(last, lumped[is_kept], paused[is_kept])
+
+
+def blur_of(rows: Records, heard: Ints, arrivals: Arrivals) -> float:
+    """The mean share of a report's delay that it may have spent waiting for its lump."""
+    shares = _pauses(rows, arrivals) / (1e6 * rows["delay"][arrivals.lumped].astype(float) + 1)
+    return float(shares.clip(0, 1).sum()) / max(heard.size, 1)
+
+
+def _pauses(rows: Records, arrivals: Arrivals) -> Floats:
+    own = arrivals.lumped
+    pauses: Floats = rows["time"][own] + 1e6 * rows["delay"][own].astype(float) - arrivals.paused
+    return pauses
 
 
 def _intervals(rows: Records, arrivals: Arrivals, edges: Floats) -> tuple[Ints, Ints]:

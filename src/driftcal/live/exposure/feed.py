@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.backlogs import (
     arrivals_of,
+    blur_of,
     distribution_of,
     without_late_start,
     without_lumps,
@@ -203,8 +204,9 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
     bands = np.where(is_final, N_BANDS, feed.hypotheses.band_of_bin[ages])
     is_censored = np.bincount(bands, feed.is_censored[states] - 0.5, N_BANDS + 1)[:-1] > 0
     judged = rows, places, (ages, bins), weights, is_censored
-    lumped = arrivals.lumped.size / max(heard.size, 1)
-    doubt = doubt_of(delays, feed.hypotheses, *judged, lumped, earlier)
+    doubt = doubt_of(
+        delays, feed.hypotheses, *judged, blur_of(sample.rows, heard, arrivals), earlier
+    )
     if doubt.discounts.min() < 1:
         discounts = np.column_stack([doubt.discounts, np.ones(len(doubt.discounts))])
         blocks = np.flatnonzero(discounts.reshape(-1, BLOCK * (N_BANDS + 1)).min(axis=1) < 1)

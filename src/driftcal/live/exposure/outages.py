@@ -111,7 +111,7 @@ def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, a
     own = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
     silent = rows["weight"][own] @ (rows["outcome"][own] == SILENT) * delays.worth
     # A class that has merely stopped happening leaves no row silent.
-    return own if channel < channels.first_class or silent >= FEWEST_MISSED else own[:0]
+    return own[: own.size if channel < channels.first_class or silent >= FEWEST_MISSED else 0]
 
 
 @with_fixed_types

@@ -23,11 +23,11 @@ from driftcal.live.table import Records
 N_BANDS = 10
 SPEEDS = np.exp(0.3 * np.array([0, -1, 1, -2, 2, -3, 3, -4, 4]))
 LAGS = np.array([0.25, 0.5, 1, 2, 4, 8])  # In median delays, like the next.
-LEAKS = np.array([1, 2, 3, 4.5, 8])
+LEAKS = np.array([0.5, 1, 2, 3])
 LEAKED = 0.55  # The share of reports that a leak holds back.
 LOG_PRIOR = np.log(np.r_[1, np.full(SPEEDS.size - 1, 0.01), np.full(LAGS.size + LEAKS.size, 0.002)])
 LOG_PRIOR_OF_PART = np.log(0.05)  # That a fault is of one class or one value alone.
-RATE_SHAPE = 2.0
+RATE_SHAPE = 1.0
 LARGEST_MOVE = 3.0  # In the log of an exposure.
 STRAY = 0.02  # The share of reports that may come at any time.
 WANDER = 0.25  # Even a steady feed's pace varies, by this share of the step between speeds.
@@ -94,12 +94,12 @@ def doubt_of(
     bins: tuple[Ints, Ints],
     weights: Floats,
     is_censored: NDArray[np.bool_],
-    lumped: float,
+    blur: float,
     earlier: Floats,
 ) -> Doubt:
     """From the first reports of some open rows, which have these bins of age and delay.
 
-    `is_censored` is by band. The share of reports that were `lumped` cannot vouch for the pace. The
+    `is_censored` is by band. Reports vouch less for the pace as lumps `blur` their delays. The
     `earlier` fits, if there are any, stand for the bands that these rows are too young to fill.
     """
     channels = delays.channels
@@ -122,15 +122,13 @@ def doubt_of(
     if earlier.size:
         oldest = tables.band_of_bin[bins[0].max()]
         fits[:, oldest:] += earlier[:, oldest:] * (np.arange(oldest, N_BANDS) > oldest)[:, None]
-        chances[:, oldest] = np.maximum(chances[:, oldest], _chances(earlier)[:, oldest])
+        chances = np.maximum(chances, _chances(earlier))  # A fault's end leaves rows short too.
     together = _chances(fits.sum(axis=1, keepdims=True))
-    chances[:, 1:] = np.maximum(
-        chances[:, 1:], chances[:, :-1]
-    )  # A change may begin inside a band.
+    chances[:, 1:] = np.maximum(chances[:, 1:], chances[:, :-1])  # It may begin inside a band.
     chances = np.maximum(chances, together)
     alone = (chances[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
     variance = (chances[0] * shared).sum(axis=2) + np.einsum("kjb,jb->kb", contrasts**2, alone)
-    variance += max(WANDER, lumped) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
+    variance += max(WANDER, blur**2) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
 
     discounts = np.ones((channels.first_class, N_BANDS))
     parts, bands = np.nonzero(sums[BLOCK : channels.first_class, :, 0] > _FEWEST)

@@ -28,6 +28,7 @@ ANY_VERSION: Ints = np.full(1, -1)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly around a circle.
 
 _MIN_CAPACITY = 256
+_FEW_SILENT = 0.05
 _MIN_RECOGNISED = 10_000
 _LARGE = 200_000  # Rows. A larger ledger keeps less spare room.
 
@@ -227,8 +228,15 @@ class Ledger(Stored):
         return found
 
     def close(self, skip: bool = False) -> None:
-        """Close the windows that the clock has passed. With `skip`, they will teach nothing."""
+        """Close the windows that the clock has passed.
+
+        With `skip` they will teach nothing, unless nearly all of them have their outcomes.
+        """
         if self.deadlines.next < (now := self.clock.now):
+            if skip:
+                rows = self.rows[self._cursors.closed : self.end]
+                outcomes = rows["outcome"][(rows["deadline"] < now) & (rows["propensity"] > 0)]
+                skip = bool((outcomes == SILENT).sum() > _FEW_SILENT * outcomes.size)
             self.deadlines.close(self.rows, self.table.end, self.cursors, self.counts, now, skip)
 
     def restamp_doubted(self) -> None:

@@ -258,10 +258,8 @@ class Fit(Stored):
 
     def to_state(self) -> State:
         state = super().to_state()
-        state.arrays["sources"], state.parts["posterior"] = (
-            self.sources.copy(),
-            arrays_of(self.posterior),
-        )
+        state.arrays["sources"] = self.sources.copy()
+        state.parts["posterior"] = arrays_of(self.grown(self.posterior))
         state.parts["stages"] = State(
             "part", parts={str(k): state_of(s) for k, s in self.stages.items()}
         )
@@ -291,11 +289,8 @@ class Fit(Stored):
             *[(n_groups, N_PARTS)] * 2,
         )
         is_whole = self.first_cell < n_cells <= self.first_cell + self.cells.table.end
-        require(
-            is_whole
-            and [(a.shape, a.dtype) for a in saved] == [(s, np.dtype(float)) for s in shapes],
-            "the effects are astray",
-        )
+        is_whole &= tuple(a.shape for a in saved if a.dtype == float) == shapes
+        require(is_whole, "the effects are astray")
         return saved
 
 

@@ -8,6 +8,7 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.feed import GAP, Exposure
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
+from driftcal.live.ledger.rows import SILENT
 from driftcal.live.monitor.sources import Sources
 from driftcal.live.stored import Stored, require_between
 from driftcal.live.table import Records
@@ -41,7 +42,7 @@ class FeedHealth(Stored):
             self.gaps = np.concatenate([older, new])
         if is_latest:
             has_heard = exposure.as_of >= periods.start * settings.period
-            if has_heard and exposure.as_of > self.stalled:
+            if has_heard and exposure.as_of > self.stalled and exposure.outcomes.max() > SILENT:
                 self.stalled = NEVER
             if has_heard:
                 self.as_of = exposure.as_of

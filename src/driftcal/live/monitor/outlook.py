@@ -198,9 +198,9 @@ def _add(
     if sources.is_negative:
         told[is_unsure] = surprise[is_unsure] = 0.0
     early = np.stack([told, surprise], axis=-1)
-    states = np.column_stack([is_unheard & ~is_open, is_unsure]).astype(bool, copy=False)
+    doubts = np.column_stack([is_unheard & ~is_open, is_unsure])
     _add_rows(
-        sums, targets, facts, states, to_come, early, raw, ledger.served[rows], sources.is_negative
+        sums, targets, facts, doubts, to_come, early, raw, ledger.served[rows], sources.is_negative
     )
 
 
@@ -209,7 +209,7 @@ def _add_rows(
     sums: Floats,
     targets: Ints,
     rows: Records,
-    states: NDArray[np.bool_],
+    doubts: NDArray[np.bool_],
     to_come: Floats,
     early: Floats,
     raw: Floats,
@@ -217,7 +217,7 @@ def _add_rows(
     is_negative: bool,
 ) -> None:
     for i in range(rows.size):
-        row, own, is_lost, is_unsure = rows[i], sums[targets[i]], states[i, 0], states[i, 1]
+        row, own, is_lost, is_unsure = rows[i], sums[targets[i]], doubts[i, 0], doubts[i, 1]
         is_silent = row["outcome"] == SILENT and not row["flags"] & CLOSED
         share = to_come[i] if is_silent else 1.0
         for k in range(len(own)):

@@ -102,6 +102,8 @@ class Pulse(Stored):
             over = [(k, s, now, text) for k, (s, text) in self.current.items() if k not in faults]
             faults_over = self.ended + over
             found += [_finding(*f) for f in faults_over if not self._was_habit(*f[:3], first)]
+        if "positives only" in faults:  # Until that was plain, the negatives seemed to be late.
+            return [each for each in found if each.kind != "behind"]
         return found
 
     def _was_habit(self, kind: str, since: int, until: int, first: float) -> bool:
@@ -123,7 +125,7 @@ class Pulse(Stored):
             faults["no forecasts"] = issued, f"No forecast was asked for in {_words(now - issued)}."
         behind, quiet = self._health.behind(now), int(max(heard, min(first, now)))
         is_late = behind is not None and self.outcomes.is_long(behind[0])
-        if self._have_outcomes_stopped(quiet, issued, now, is_late):
+        if self._have_outcomes_stopped(quiet, issued, now, behind is not None):
             faults["no outcomes"] = quiet, f"No outcome was reported in {_words(now - quiet)}."
         elif behind and is_late and not monitor.positives_only.is_plain:
             faults["behind"] = int(behind[1]), f"Outcomes are about {_words(behind[0])} behind."
