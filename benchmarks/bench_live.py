@@ -96,6 +96,22 @@ def single_event(library: ModuleType, segment: str | None) -> Callable[[], None]
     return step
 
 
+def week_after(days: int) -> Callable[[], None]:
+    """A week of hourly batches, with a window of three days and a release every week."""
+    rng, live, hours = np.random.default_rng(0), driftcal.LiveCalibrator("3d"), itertools.count()
+
+    def week() -> None:
+        for hour in itertools.islice(hours, 168):
+            ids, context = hour * 100 + np.arange(100), {"shop": rng.integers(50, size=100)}
+            live.issue(ids, np.full(100, 0.2), time=hour * 3600, context=context, model=hour // 168)
+            if hour >= 6:
+                live.resolve(ids - 600, rng.random(100) < 0.2, time=hour * 3600)
+
+    for _ in range(days // 7):
+        week()
+    return week
+
+
 def run() -> Iterator[Result]:
     usual, libraries, rival = (
         Traffic(100_000),
@@ -114,9 +130,12 @@ def run() -> Iterator[Result]:
     yield costs("The same, 100,000 values in a column", many, few, "10 values", FLAT)
 
     small, large = per_event(
-        usual.through_live(), Traffic(10_000_000).through_live(), calls=10_000, rounds=2
+        usual.through_live(), Traffic(10_000_000).through_live(), calls=5000, rounds=2
     )
     yield costs("The same, ten million pending", large, small, "100,000 pending", FLAT)
+
+    late, early = race(week_after(365), week_after(28), rounds=3)
+    yield costs("A week's traffic after a year", late, early, "a week after a month", FLAT)
 
     for work, segments in (("A million pending forecasts", 0), ("The same with 100 segments", 100)):
         yield Result(f"{work}, at peak", peak_megabytes(10**6, segments), " MB", at_most=200)

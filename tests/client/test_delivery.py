@@ -4,9 +4,9 @@ import subprocess
 import sys
 import time
 import zipfile
-from pathlib import Path
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from pathlib import Path
 
 import httpx
 import numpy as np

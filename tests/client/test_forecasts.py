@@ -1,8 +1,7 @@
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
-
 import time
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd

@@ -104,14 +104,14 @@ def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, a
         is_own &= places[:, channel // BLOCK] == channel % BLOCK
     else:
         slots = slice(channel - channels.first_class, channel - channels.first_class + 1)
-    own: Ints = np.flatnonzero(is_own)
+    own = np.flatnonzero(is_own)
     ages = (np.array([[start], [min(end, as_of)], [as_of]]) - times[own]) / windows[own]
     bins = delays.edges.searchsorted(ages + 1e-7, "right") - 1
     due = delays.first[places[own, delays.block], slots, bins] * (bins >= 0)[..., None]
-    own = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
-    silent = rows["weight"][own] @ (rows["outcome"][own] == SILENT) * delays.worth
+    lost: Ints = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
+    silent = rows["weight"][lost] @ (rows["outcome"][lost] == SILENT) * delays.worth
     # A class that has merely stopped happening leaves no row silent.
-    return own[: own.size if channel < channels.first_class or silent >= FEWEST_MISSED else 0]
+    return lost if channel < channels.first_class or silent >= FEWEST_MISSED else lost[:0]
 
 
 @with_fixed_types

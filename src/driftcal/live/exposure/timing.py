@@ -118,7 +118,7 @@ def doubt_of(
     contrasts[np.diag_indices(len(totals))] = 1.0
     shared = np.einsum("kjb,jbh->kbh", contrasts, moves) ** 2
 
-    chances = _chances(fits)
+    chances = _chances(fits) * (exposure.sum(axis=(0, 2)) > 0)[:, None]
     if earlier.size:
         oldest = tables.band_of_bin[bins[0].max()]
         fits[:, oldest:] += earlier[:, oldest:] * (np.arange(oldest, N_BANDS) > oldest)[:, None]
