@@ -83,6 +83,25 @@ def test_an_outcome_that_overtakes_its_forecast_counts_once(wait, is_sent_again)
     assert (live.status().resolved, live.status().scores["raw"]["observed"]) == (1, 1)
 
 
+def test_a_held_outcome_whose_forecast_comes_already_closed_counts_once():
+    live = LiveCalibrator(100)
+    live.issue("first", 0.5, time=50)
+    live.resolve("a", 1, time=50)
+    live.issue("a", 0.5, time=40, window=5)
+    status = live.status()
+    assert status.overtaken + status.expired <= 1
+    assert (status.resolved, status.unreported) == (0, 1)
+
+
+def test_raw_means_the_same_in_the_status_and_the_history():
+    live = LiveCalibrator(10, keep_rate=0.1)
+    live.issue(range(110), np.full(110, 0.5), time=0)
+    live.resolve(range(110), np.arange(110) < 10, time=1)
+    live.advance(11)
+    assert live.status().scores["raw"]["expected"] == pytest.approx(10)
+    assert live.history()["raw"][0] == pytest.approx(1 / 11)
+
+
 def test_digests_match_siphashs_published_vectors():
     assert [halves.tobytes().hex() for halves in digests([b"", b"\0"])] == [
         "a3817f04ba25a8e66df67214c7550293",

@@ -506,10 +506,8 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         """The stream, or a new one if these are the first scores to show the number of classes."""
         if self._stream.columns != _UNKNOWN_COLUMNS:
             return self._stream
-        stream, old = (
-            Stream(self._start, self._stream.settings, scores.shape[1]),
-            self._stream.ledger,
-        )
+        stream = Stream(self._start, self._stream.settings, scores.shape[1])
+        old = self._stream.ledger
         stream.ledger.clock.now, stream.ledger.counts[:] = old.clock.now, old.counts
         held = old.overtaking.held.items()
         stream.ledger.overtaking.held.update(each for each in held if each[1][0] < stream.columns)

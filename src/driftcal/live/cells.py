@@ -154,10 +154,8 @@ class Cells(Stored):
             column, n_bins, n_edges, _ = self.axes[axis]
             edges = _recut(context[:, column], n_bins, self.edges_of(axis), n_edges >= 0)
             if edges is not None:
-                self.axes["n_edges"][axis], self.axes["edges"][axis, : edges.size] = (
-                    edges.size,
-                    edges,
-                )
+                self.axes["n_edges"][axis] = edges.size
+                self.axes["edges"][axis, : edges.size] = edges
                 wanted &= ~self._holds(axis, np.arange(n_bins + 1))
         if wanted.sum() > 0.9 * self._limit:
             order = self.events[: self.table.end].argsort(kind="stable")

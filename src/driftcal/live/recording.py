@@ -43,10 +43,8 @@ def begun_again(stream: Stream, time: int) -> Stream:
     old, new = stream.ledger, stream.restarted(stream.settings)
     rows = np.flatnonzero(old.rows["flags"][: old.table.end] & CLOSED == 0)
     facts, ledger, times = old.rows[rows], new.ledger, np.array([time])
-    keys, windows = (
-        np.column_stack([facts["low"], facts["high"]]),
-        facts["deadline"] - facts["time"],
-    )
+    keys = np.column_stack([facts["low"], facts["high"]])
+    windows = facts["deadline"] - facts["time"]
     made = old.scores[rows], old.context[rows], old.served[rows]
     weights = facts["repeats"], facts["sampling_weight"]
     ledger.reserve(rows.size)

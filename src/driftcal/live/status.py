@@ -95,8 +95,8 @@ class LiveStatus(_Record):
         pending: Forecasts with an open window and no outcome yet.
         unreported: Forecasts whose window closed with no outcome.
         remembered: Forecasts with an open window, which `max_pending` limits.
-        skipped: Forecasts left unlearned, because their windows closed while the feed was behind
-            or under `advance(learn=False)`.
+        skipped: Forecasts left unlearned, because they lost their reports to the feed, or closed
+            under `advance(learn=False)`.
         untracked: Forecasts returned but not recorded, because of `max_pending`.
         reissued: Times that an open id was issued again.
         duplicates: Outcomes that repeated an accepted one.
@@ -107,14 +107,14 @@ class LiveStatus(_Record):
         clock: The latest time that is believed.
         horizon: One window before that. Forecasts timed earlier are closed, or refused.
         segments: How many segments are known.
-        models: How many outcomes each model version's calibrator has learned.
-        scores: Log loss, Brier score and ECE of "raw" and "issued", over the events learned.
+        models: How many of each model version's closed forecasts have taught it.
+        scores: Log loss, Brier score and ECE of "raw" and "issued", over those forecasts.
         alarm: Whether the issued forecasts have gone wrong.
         raw_alarm: Whether the model's own scores have, after the `keep_rate` correction.
         blocked: Forecasts with no outcome, of which `decide` said that none can be seen.
         shadowed: Forecasts of an id that was already open under another model version.
         revised: Outcomes that replaced an earlier one.
-        amended: Revisions and decisions that came after their forecasts had been learned early.
+        amended: Revisions and decisions that a release before 0.2.0 could not take back.
         overtaken: Unknown outcomes that were held, and applied when their forecast came.
         behind: Seconds by which the feed of outcomes seems to be late; 0 if it is on time.
         retired: Model versions dropped to stay within `max_models`.

@@ -134,12 +134,10 @@ class Stream(Stored):
         ledger, monitor, versions = self.ledger, self.monitor, self.versions
         counts = dict(zip(ledger.counts.dtype.names or (), ledger.counts[0].tolist(), strict=True))
         clock, behind = ledger.clock.time, self.survey.health.behind(ledger.clock.now)
+        done = counts["resolved"] + counts["unreported"] + counts["blocked"]
         return LiveStatus(
             **counts,
-            pending=counts["issued"]
-            - counts["resolved"]
-            - counts["unreported"]
-            - counts["blocked"],
+            pending=counts["issued"] - done,
             remembered=ledger.n_open,
             too_late=monitor.lateness.too_late,
             clock=in_seconds(clock),

@@ -56,13 +56,8 @@ class Groups:
 
 def strata_of(columns: Columns) -> list[str]:
     """The columns that name a row's stratum of the sample."""
-    return [
-        "period",
-        "cell",
-        "kind",
-        *["model"] * bool(columns.model),
-        *["observed"] * bool(columns.observed),
-    ]
+    optional = [name for name in ("model", "observed") if getattr(columns, name)]
+    return ["period", "cell", "kind", *optional]
 
 
 def classified(tables: Tables, since: float, start: float, end: float, period: int) -> DataFrame:

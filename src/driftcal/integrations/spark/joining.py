@@ -84,9 +84,8 @@ class Tables:
         if c.model:
             rows, uses = rows.repartition("id"), uses.partitionBy("id", "model")
         earlier = F.collect_list("t").over(uses.rowsBetween(Window.unboundedPreceding, -1))
-        opening = (
-            f"(opened, u) -> if(u <= opened + {self.window}D, opened, u)"  # A retry opens none.
-        )
+        # A retry opens no window.
+        opening = f"(opened, u) -> if(u <= opened + {self.window}D, opened, u)"
         rows = rows.withColumn("previous", earlier)
         rows = rows.withColumn("previous", F.expr(f"aggregate(previous, NULL::DOUBLE, {opening})"))
         return rows.withColumn("is_repeat", F.expr(f"(t <= previous + {self.window}D) IS TRUE"))

@@ -76,14 +76,10 @@ def _factors(kept: pa.Table, groups: pa.Table, strata: list[str]) -> Any:
         both[name].combine_chunks().dictionary_encode("encode").indices.to_numpy()
         for name in strata
     ]
-    own, weights = (
-        np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].reshape(-1),
-        both["w"].to_numpy(),
-    )
-    totals, sums = (
-        np.bincount(own[some], weights[some], own.size)
-        for some in (slice(len(kept), None), slice(len(kept)))
-    )
+    own = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].reshape(-1)
+    weights = both["w"].to_numpy()
+    totals = np.bincount(own[len(kept) :], weights[len(kept) :], own.size)
+    sums = np.bincount(own[: len(kept)], weights[: len(kept)], own.size)
     is_crowded = np.bincount(own[len(kept) :], groups["rows"].to_numpy(), own.size) > PER_STRATUM
     return np.where(is_crowded, totals / np.maximum(sums, 1e-300), 1.0).clip(1)[own[: len(kept)]]
 

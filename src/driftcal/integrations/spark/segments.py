@@ -1,4 +1,4 @@
-"""A correction for each segment, from one group-by and the live calibrator's shrinkage."""
+"""A correction for each segment, from one group-by and empirical Bayes."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,8 +6,7 @@ from pyspark.sql import DataFrame, types
 
 from driftcal.core.types import Floats
 from driftcal.integrations.spark.columns import ColumnOrName, keys_of
-from driftcal.integrations.spark.offsets import odds_from
-from driftcal.integrations.spark.shrinkage import EVENTS, EXPECTED, SURPRISE, VARIANCE
+from driftcal.integrations.spark.shrinkage import EVENTS, EXPECTED, SURPRISE, VARIANCE, odds_from
 from driftcal.integrations.spark.sums import Log
 
 MAX_SEGMENTS = 250_000

@@ -45,15 +45,8 @@ _AWAITED: dict[str, Any] = {
     "outcomes": float,
     "outcome_times": float,
 }
-_UNSUPPORTED: tuple[str, ...] = (
-    "weight",
-    "row_window",
-    "predicted",
-    "positive",
-    "negative",
-    "classes",
-)
-_UNSUPPORTED += ("ignore_label",)
+_UNSUPPORTED = ["weight", "row_window", "predicted", "positive", "negative", "classes"]
+_UNSUPPORTED += ["ignore_label"]
 _SPELLINGS = ("date_order", "encoding", "margin")  # Of text files: a replay may have noted them.
 
 
@@ -194,9 +187,8 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
         if end == before and _counts(groups.of()) == (checkpoint.n_open, checkpoint.n_heard):
             return None
         _warn_of_doubts(checkpoint, groups, tables, end)
-        events: Any = sampled_events(
-            rows, groups, tables.columns, checkpoint.id_kind or tables.id_kind
-        )
+        id_kind = checkpoint.id_kind or tables.id_kind
+        events: Any = sampled_events(rows, groups, tables.columns, id_kind)
     finally:
         rows.unpersist()
 
@@ -258,9 +250,7 @@ def _warn_of_doubts(checkpoint: _Checkpoint, groups: Groups, tables: Tables, end
     """Of rows that are new since the last update, in the words of one machine where they fit."""
     learned, untimed = groups.of(), groups.of(Fate.UNTIMED)
     unmatched = groups.of(Fate.UNMATCHED).count("newly_heard")
-    total = unmatched + (
-        learned.count("newly_heard") + groups.of(Fate.EARLIER).count("newly_heard")
-    )
+    total = unmatched + learned.count("newly_heard") + groups.of(Fate.EARLIER).count("newly_heard")
     if doubts.are_many(unmatched, total):
         warnings.warn(
             f"{unmatched:,} of {total:,} new outcomes match no forecast whose window was open: "

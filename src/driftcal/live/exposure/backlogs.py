@@ -14,7 +14,7 @@ from driftcal.live.table import Records
 
 LUMP = 4  # Reports in one period, after an empty one.
 ITERATIONS = 40
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Arrivals(NamedTuple):
@@ -63,9 +63,8 @@ def _intervals(rows: Records, arrivals: Arrivals, edges: Floats) -> tuple[Ints, 
     """The first and the last bin that each lumped report's delay may be in."""
     own = rows.take(arrivals.lumped)
     last = edges.searchsorted(np.minimum(own["delay"].astype(float) / own["window"], 1))
-    shortest = ((arrivals.paused - own["time"]) / 1e6).clip(0).astype(np.float32).astype(
-        float
-    ) / own["window"]
+    seconds = ((arrivals.paused - own["time"]) / 1e6).clip(0).astype(np.float32)
+    shortest = seconds.astype(float) / own["window"]
     return np.minimum(edges.searchsorted(shortest, "right"), last), last
 
 
@@ -78,9 +77,8 @@ def distribution_of(rows: Records, heard: Ints, arrivals: Arrivals, edges: Float
     exact = counts - np.bincount(last[is_wide], minlength=edges.size)
     keys, weights = np.unique(first[is_wide] * edges.size + last[is_wide], return_counts=True)
     bins = np.arange(edges.size)
-    within = ((bins >= keys[:, None] // edges.size) & (bins <= keys[:, None] % edges.size)).astype(
-        float
-    )
+    firsts, lasts = np.divmod(keys[:, None], edges.size)
+    within = ((bins >= firsts) & (bins <= lasts)).astype(float)
     counts += 1e-3
     for _ in range(ITERATIONS if keys.size else 0):
         counts = exact + 1e-3 + counts * (weights / (within @ counts) @ within)
@@ -95,10 +93,9 @@ def without_lumps(rows: Records, arrivals: Arrivals, edges: Floats, shares: Floa
         return rows
     own, first, last, rows = arrivals.lumped[wide], first[wide], last[wide], rows.copy()
     below = shares[first - 1]
-    draws = below + (shares[last] - below) * (own * _GOLDEN_RATIO % 1)
+    draws = below + (shares[last] - below) * (own * GOLDEN_RATIO % 1)
     bins = shares.searchsorted(draws).clip(first, last)
     # Just under the edge, so that rounding cannot move it to the next bin.
-    rows["delay"][own] = np.minimum(
-        edges[bins] * rows["window"][own] * (1 - 2e-7), rows["delay"][own]
-    )
+    drawn = edges[bins] * rows["window"][own] * (1 - 2e-7)
+    rows["delay"][own] = np.minimum(drawn, rows["delay"][own])
     return rows

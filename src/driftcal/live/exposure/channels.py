@@ -118,6 +118,5 @@ def _find_slots(slots: Ints, outcomes: Floats, slot_of: Ints, is_negative: bool)
     for row in range(slots.size):
         outcome = outcomes[row]
         slot = slot_of[int(outcome + 0.5) if outcome > 0 else 0]
-        slots[row] = (
-            (1 if outcome > 0 else -1) if is_negative else (-1 if outcome == SILENT else slot)
-        )
+        is_report = outcome > 0 if is_negative else outcome != SILENT
+        slots[row] = (1 if is_negative else slot) if is_report else -1

@@ -106,10 +106,8 @@ def fit_delays(
     variance += _unsteadiness(pooled[0], slots[heard], ages[heard], delays[heard])
     summary: Any = coverage, float(worth), float(n_reports.sum()), bool(volumes[0, WHOLE, -1])
     horizons = np.maximum.reduce(np.arange(edges.size) * (volumes[block, : len(first)] > 0), axis=1)
-    curves = first, due, variance
-    return Delays(
-        channels, block, edges, horizons, *curves, by_group, channel_rates, forecast_rates, *summary
-    )
+    all_rates = by_group, channel_rates, forecast_rates
+    return Delays(channels, block, edges, horizons, first, due, variance, *all_rates, *summary)
 
 
 def bins_of(rows: Records, as_of: int, edges: Floats) -> tuple[Ints, Ints]:
@@ -140,9 +138,8 @@ def _hazards_by_group(reports: Floats, at_risk: Floats, shared: Floats) -> Float
 
     Drawn to its own pooled hazard, a rare class would differ from a common one in every group.
     """
-    groups = (reports.sum(axis=1) + _PRIOR_REPORTS * shared) / (
-        at_risk.sum(axis=1) + _PRIOR_REPORTS
-    )
+    exposed = at_risk.sum(axis=1) + _PRIOR_REPORTS
+    groups = (reports.sum(axis=1) + _PRIOR_REPORTS * shared) / exposed
     expected = at_risk * groups[:, None]
     factors = (reports.sum(axis=0) + _PRIOR_REPORTS) / (expected.sum(axis=0) + _PRIOR_REPORTS)
     prior = (groups[:, None] * factors).clip(0, 1)

@@ -137,10 +137,8 @@ def fit_feed(
     rows = without_lumps(rows, arrivals, edges, pooled)
 
     delays = fit_delays(channels, rows, places, by_slot, edges, now)
-    rates, thresholds = (
-        _usual_rates(delays, usual),
-        np.full(channels.first_class + channels.n_slots, PAUSE),
-    )
+    rates = _usual_rates(delays, usual)
+    thresholds = np.full(channels.first_class + channels.n_slots, PAUSE)
     outages, as_of, _ = find_outages(delays, lull * rates, thresholds, rows, places, clock)
     thresholds = thresholds_for(thresholds.size, outages)
     outages = outages[outages["missed"] >= thresholds[outages["channel"]]]
@@ -156,22 +154,11 @@ def fit_feed(
     is_slow = due < LOPSIDED * due.max(axis=1, keepdims=True)
     shares = by_slot.mean(axis=0)
     is_censored = channels.is_negative | (is_slow @ shares > 0.5)
-    tables = (
-        np.ascontiguousarray(due * delays.coverage),
-        due[:, int(channels.is_negative) :].min(axis=1),
-    )
+    completeness = due[:, int(channels.is_negative) :].min(axis=1)
     doubt = is_censored[:, None] * np.log(due.clip(1e-9, 1)) ** 2
     trust = 1 / (1 + np.array(UNEVEN)[:, None, None] * doubt)
-    return Feed(
-        delays,
-        hypotheses_of(delays),
-        pooled,
-        lull * rates,
-        thresholds,
-        *tables,
-        is_censored,
-        np.ascontiguousarray(trust),
-    )
+    tables = np.ascontiguousarray(due * delays.coverage), completeness, is_censored, trust.copy()
+    return Feed(delays, hypotheses_of(delays), pooled, lull * rates, thresholds, *tables)
 
 
 def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -> Exposure:
@@ -180,10 +167,8 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
     places = delays.channels.places_of(sample.context)
     heard = np.flatnonzero(delays.channels.slots_of(rows["first_outcome"]) >= 0)
     arrivals = arrivals_of(rows, heard, period, now)
-    rows, clock = (
-        without_lumps(rows, arrivals, delays.edges, feed.pooled),
-        Clock(period, arrivals.last, now),
-    )
+    rows = without_lumps(rows, arrivals, delays.edges, feed.pooled)
+    clock = Clock(period, arrivals.last, now)
     outages, as_of, missed = find_outages(delays, feed.rates, feed.thresholds, rows, places, clock)
     ages, bins = bins_of(rows, as_of, delays.edges)
     is_final = ages == delays.edges.size - 1
@@ -192,10 +177,8 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
     states, gaps = feed.states_of(places, ages), []
     for outage in outages:
         if (own := touched_by(outage, delays, rows, places, as_of)).size:
-            name, since = (
-                delays.channels.names()[outage["channel"]],
-                outage["start"] if outage["end"] == NEVER else NEVER,
-            )
+            name = delays.channels.names()[outage["channel"]]
+            since = outage["start"] if outage["end"] == NEVER else NEVER
             weights[own] = 0.0
             gaps.append((*(name or ()), *rows["period"][own[[0, -1]]], since))
     if as_of < now:  # Rows that still await reports are judged as they stood, and are not final.

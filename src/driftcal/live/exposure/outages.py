@@ -16,6 +16,7 @@ import numpy as np
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
+from driftcal.live.exposure.backlogs import GOLDEN_RATIO
 from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
 from driftcal.live.exposure.delays import Delays
 from driftcal.live.ledger.deadlines import NEVER
@@ -36,7 +37,6 @@ FEWEST_MISSED_IN_PART = 16.0  # There are many parts.
 PAUSE = 3.0  # Missed reports. After so many since the last, silence is no evidence for now.
 TOUCHED = 0.1  # The share of a row's exposure that an outage must take.
 HABIT, BEYOND_HABIT = 3, 5.0  # A pause that has come so often must be passed by this factor.
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Clock(NamedTuple):
@@ -87,9 +87,8 @@ def thresholds_for(n_channels: int, pauses: Records) -> Floats:
     habits = np.zeros(n_channels)
     for channel in np.flatnonzero(np.bincount(pauses["channel"]) >= HABIT):
         habits[channel] = np.sort(pauses["missed"][pauses["channel"] == channel])[-HABIT]
-    thresholds: Floats = np.maximum(
-        BEYOND_HABIT * np.maximum(habits, np.sort(habits)[-HABIT]), FEWEST_MISSED_IN_PART
-    )
+    shared = np.maximum(habits, np.sort(habits)[-HABIT])
+    thresholds: Floats = np.maximum(BEYOND_HABIT * shared, FEWEST_MISSED_IN_PART)
     thresholds[WHOLE] = max(BEYOND_HABIT * habits[WHOLE], FEWEST_MISSED)
     return thresholds
 
@@ -136,7 +135,7 @@ def _count_by_period(
     origin = rows[0]["period"] * period
     first_class, since_last, draw = BLOCK * places.shape[1], 0.0, 0.5
     for i in range(rows.size):
-        row, draw = rows[i], draw + _GOLDEN_RATIO
+        row, draw = rows[i], draw + GOLDEN_RATIO
         draw -= draw >= 1.0
         if slots[i] >= 0:
             time = min(row["time"] + int(np.rint(row["delay"] * 1e6)), last)
@@ -193,9 +192,8 @@ def _scan(
                 own, n = found[n], n + 1
                 own["channel"], own["start"], own["end"] = channel, start, end
                 own["missed"] = best / DEAD_SHARE
-                for dead in range(
-                    start, end + 1 if channel == WHOLE and own["missed"] > FEWEST_MISSED else 0
-                ):
+                is_whole = channel == WHOLE and own["missed"] > FEWEST_MISSED
+                for dead in range(start, end + 1 if is_whole else 0):
                     for part in range(rates.size):
                         expected[dead, part] *= part == WHOLE
             lead = best = 0.0

@@ -192,10 +192,7 @@ def _add_rows(
         age, weight, group = ages[i], weights[i], places[i, block]
         if not (weight and 0 <= age < edges.size - 1):
             continue
-        own, band = (
-            sums[WHOLE, 0],
-            band_of_bin[age],
-        )  # The whole's place is free for one row's sums.
+        own, band = sums[WHOLE, 0], band_of_bin[age]  # The whole's place is free for one row.
         for h in range(own.size):
             own[h] = 0.0
         for slot in range(exposure.shape[1]):
@@ -209,9 +206,8 @@ def _add_rows(
             total, since = sums[first_class + slots[i], band], edges[age] - edges[delays[i]]
             density = log_density[group, slots[i], delays[i]]
             for h in range(n):
-                own[n + h] = weight * (
-                    density[h] + leaked * (h >= _FIRST_LEAK and since < spans[h])
-                )
+                is_leaking = h >= _FIRST_LEAK and since < spans[h]
+                own[n + h] = weight * (density[h] + leaked * is_leaking)
                 total[n + h] += own[n + h]
             own[2 * n] = weight
             total[2 * n] += weight

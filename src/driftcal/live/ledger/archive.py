@@ -59,9 +59,8 @@ class Archive(Stored):
 
     def drop_before(self, period: int) -> None:
         """Let go of periods that are settled."""
-        self.closed = self.closed.take(
-            np.arange(self.closed.start_of(period), self.closed.rows.size)
-        )
+        kept = np.arange(self.closed.start_of(period), self.closed.rows.size)
+        self.closed = self.closed.take(kept)
 
     def widen(self) -> None:
         """Follow the ledger, which has more columns of context."""

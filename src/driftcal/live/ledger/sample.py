@@ -97,9 +97,8 @@ def sample_of(ledger: Ledger, first: int, periods: range, length: int) -> tuple[
     _write_order(keys := keys[:n], positions, stratum_of, rows)
     positions, sampled = positions.take(keys.argsort()), np.empty(n, SAMPLED)
     _copy(sampled, positions, stratum_of, strata, rows, periods.start)
-    tables = (
-        t.take(start + positions, axis=0) for t in (ledger.scores, ledger.served, ledger.context)
-    )
+    whole = ledger.scores, ledger.served, ledger.context
+    tables = (table.take(start + positions, axis=0) for table in whole)
     firsts = np.minimum.accumulate(firsts[::-1])[::-1]
     return Sample(sampled, *tables), ledger.n_moved + start + firsts
 
@@ -204,9 +203,8 @@ def _copy(
 ) -> None:
     for i, position in enumerate(positions):
         stratum, row, own = strata[stratum_of[position]], rows[position], sampled[i]
-        factor = (
-            stratum["weight"] / stratum["kept_weight"] if stratum["rows"] > PER_STRATUM else 1.0
-        )
+        is_crowded = stratum["rows"] > PER_STRATUM
+        factor = stratum["weight"] / stratum["kept_weight"] if is_crowded else 1.0
         own["period"] = first_period + np.int64(stratum_of[position]) // (_VERSIONS * _KINDS)
         own["sampling"] = factor * np.float64(row["sampling_weight"]) / row["propensity"]
         own["weight"] = own["sampling"] * row["repeats"]

@@ -36,28 +36,16 @@ from driftcal.live.model.effects import (
 from driftcal.live.model.level import level_after, update_level
 
 LEAST_SCALE, MOST_SCALE = 0.004, 3.0
-SCALE_DRIFT = (
-    1e-6  # How fast a scale's variance returns to its first, for each unit of information.
-)
+SCALE_DRIFT = 1e-6  # How fast a scale's variance returns to its first, by information.
 NEGLIGIBLE = 0.004  # A cell whose shift or slope is smaller is left out of the map.
 LARGEST_STEP = 2.0  # In log-odds, for a row or a Newton step.
 HEAVY, MOST_SWEEPS = 0.25, 32  # A row's information times its variance, and how finely it is split.
 BIAS_INFLATION = 2.0  # Bands of age are not independent.
 
 SHIFT, SHIFT_VARIANCE, TILT, TILT_VARIANCE = range(4)
-(
-    _LEVEL,
-    _LEVEL_VARIANCE,
-    _MOVE,
-    _FACTOR,
-    _ERROR,
-    _INFORMATION,
-    _BIAS,
-    _Q,
-    _OTHER,
-    _OWN_ERROR,
-    _OWN_INFORMATION,
-) = range(11)
+# The rows of a period's `work`, which has a column for each class.
+_LEVEL, _LEVEL_VARIANCE, _MOVE, _FACTOR, _ERROR, _INFORMATION = range(6)
+_BIAS, _Q, _OTHER, _OWN_ERROR, _OWN_INFORMATION = range(6, 11)
 
 
 class Posterior(NamedTuple):
@@ -132,11 +120,8 @@ class Moments(NamedTuple):
     @classmethod
     def like(cls, state: Posterior) -> "Moments":
         """With none worked out."""
-        return cls(
-            np.empty((*state.effects.shape[:2], 4)),
-            np.zeros(len(state.effects), np.int64),
-            np.empty((N_PARTS, 2)),
-        )
+        n, columns = state.effects.shape[:2]
+        return cls(np.empty((n, columns, 4)), np.zeros(n, np.int64), np.empty((N_PARTS, 2)))
 
 
 def learn(
@@ -145,24 +130,10 @@ def learn(
     """Update a posterior with whole periods of rows."""
     n_cells, columns = state.effects.shape[:2]
     work = np.zeros((_OWN_INFORMATION + 1, max(columns, 2)))
-    scratch = (
-        np.empty((n_cells, 2), np.int64),
-        np.zeros(n_cells),
-        np.empty((len(rows), columns)),
-        work,
-    )
-    steps = np.zeros((*state.scales.shape, 2))
-    _learn(
-        state,
-        design,
-        evidence,
-        Moments.like(state),
-        *scratch,
-        steps,
-        first_variances,
-        rows.start,
-        rows.stop,
-    )
+    opened, loads = np.empty((n_cells, 2), np.int64), np.zeros(n_cells)
+    odds, steps = np.empty((len(rows), columns)), np.zeros((*state.scales.shape, 2))
+    scratch = Moments.like(state), opened, loads, odds, work, steps
+    _learn(state, design, evidence, *scratch, first_variances, rows.start, rows.stop)
 
 
 @with_fixed_types
@@ -271,12 +242,8 @@ def _score(work: Floats, odds: Floats, evidence: Evidence, row: int, for_cells: 
     Its forecasts are in proportion to `odds` times each class's factor.
     """
     n_classes, outcome, state = work.shape[1], evidence.outcomes[row], evidence.states[row]
-    is_censored, first, total, silence = (
-        evidence.is_censored[state],
-        n_classes - odds.size,
-        0.0,
-        0.0,
-    )
+    is_censored, first = evidence.is_censored[state], n_classes - odds.size
+    total = silence = 0.0
     trust = evidence.trust[int(for_cells), state]
     heard = 0.0 if outcome == SILENT else trust[evidence.slot_of[math.ceil(outcome)]]
     weight = evidence.weights[row] * (evidence.cautions[evidence.bands[row]] if for_cells else 1.0)
@@ -339,7 +306,7 @@ def _learn_level(
     """
     columns, time = odds.shape[1], evidence.times[start]
     first, gap = work.shape[1] - columns, abs(time - state.updated[NO_CELL])
-    hours, weight, heaviest = gap / design.units[0], 1e-300, 0.0
+    hours, windows, weight, heaviest = gap / design.units[0], gap / design.units[1], 1e-300, 0.0
     for k in range(columns):
         own = work[:, first + k]
         own[_LEVEL], own[_LEVEL_VARIANCE] = level_after(state.levels[k], hours)
@@ -366,14 +333,11 @@ def _learn_level(
             own = work[:, c]
             # Far from the data, the curvature is too slight to say how far away they are.
             own[_INFORMATION] = max(own[_INFORMATION], abs(own[_ERROR]) / LARGEST_STEP - 1.0)
-            precision = 1.0 / (
-                own[_LEVEL_VARIANCE] + BIAS_INFLATION * own[_BIAS] / weight**2 + 0.02
-            )
+            bias = BIAS_INFLATION * own[_BIAS] / weight**2
+            precision = 1.0 / (own[_LEVEL_VARIANCE] + bias + 0.02)
             step = (own[_ERROR] - precision * own[_MOVE]) / (own[_INFORMATION] + precision)
-            own[_OWN_ERROR], largest = (
-                min(max(step, -LARGEST_STEP), LARGEST_STEP),
-                max(largest, abs(step)),
-            )
+            own[_OWN_ERROR] = min(max(step, -LARGEST_STEP), LARGEST_STEP)
+            largest = max(largest, abs(step))
         if largest < 0.1 or turn == 3:
             break
         for c in range(first, work.shape[1]):
@@ -383,9 +347,7 @@ def _learn_level(
         information = own[_INFORMATION] + 1e-6
         estimate = own[_LEVEL] + own[_MOVE] + own[_ERROR] / information
         noises = BIAS_INFLATION * own[_BIAS] / weight**2, own[_OTHER] / weight**2
-        within = update_level(
-            state.levels[k], hours, gap / design.units[1], estimate, information, *noises
-        )
+        within = update_level(state.levels[k], hours, windows, estimate, information, *noises)
         own[_FACTOR] = exp(min(within, 30.0))
     state.updated[NO_CELL] = time
     return heaviest
@@ -408,10 +370,8 @@ def _learn_row(
         odds[k] = _odds(design, row, k, effect)
     _score(work, odds, evidence, row, True)
     for k in range(odds.size):
-        variance, information = (
-            work[_LEVEL_VARIANCE, first + k],
-            part * work[_OWN_INFORMATION, first + k],
-        )
+        variance = work[_LEVEL_VARIANCE, first + k]
+        information = part * work[_OWN_INFORMATION, first + k]
         share = 1.0 / (1.0 + information * variance)
         error, information = part * work[_OWN_ERROR, first + k] * share, information * share
         error /= max(abs(error) * variance / LARGEST_STEP, 1.0)
@@ -419,10 +379,8 @@ def _learn_row(
             cell = design.cells[row, g]
             if cell != NO_CELL:
                 x = design.x[row, g] if g < design.x.shape[1] else 1.0
-                gain, tilt_gain = (
-                    x * moments[cell, k, SHIFT_VARIANCE],
-                    centred * moments[cell, k, TILT_VARIANCE],
-                )
+                gain = x * moments[cell, k, SHIFT_VARIANCE]
+                tilt_gain = centred * moments[cell, k, TILT_VARIANCE]
                 moments[cell, k, SHIFT] += gain * error
                 moments[cell, k, SHIFT_VARIANCE] -= gain * gain * information
                 moments[cell, k, TILT] += tilt_gain * error
@@ -474,27 +432,15 @@ def _learn(
                 cell = design.cells[stop, g]
                 if cell != NO_CELL and moments.stamps[cell] != start + 1:
                     for k in range(columns):
-                        _open(
-                            moments.values[cell, k],
-                            state.effects[cell, k],
-                            state,
-                            design.parents,
-                            design.units,
-                            cell,
-                            k,
-                            g,
-                            time,
-                        )
+                        own, parts = moments.values[cell, k], state.effects[cell, k]
+                        _open(own, parts, state, design.parents, design.units, cell, k, g, time)
                     moments.stamps[cell], state.updated[cell] = start + 1, time
                     opened[n_opened, 0], opened[n_opened, 1] = cell, g
                     n_opened, loads[cell] = n_opened + 1, 0.0
-                loads[cell] += evidence.weights[stop] * (
-                    design.x[stop, g] if g < design.x.shape[1] else 1.0
-                )
+                x = design.x[stop, g] if g < design.x.shape[1] else 1.0
+                loads[cell] += evidence.weights[stop] * x
             stop += 1
-        for k in range(
-            columns
-        ):  # An effect that most of the rows share is no error of the level's.
+        for k in range(columns):  # An effect that most rows share is no error of the level's.
             other = 0.0
             for cell in opened[:n_opened, 0]:
                 other += loads[cell] ** 2 * moments.values[cell, k, SHIFT_VARIANCE]
@@ -509,12 +455,7 @@ def _learn(
         for i in range(n_opened):
             cell, g = opened[i, 0], opened[i, 1]
             for k in range(columns):
-                _close(
-                    moments.values[cell, k],
-                    state.effects[cell, k],
-                    state.scales[g],
-                    steps[g],
-                    g >= design.x.shape[1],
-                )
+                own, parts = moments.values[cell, k], state.effects[cell, k]
+                _close(own, parts, state.scales[g], steps[g], g >= design.x.shape[1])
         _learn_scales(state, steps, first_variances, work[_INFORMATION, -1])
         start = stop

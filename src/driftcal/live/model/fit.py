@@ -28,7 +28,7 @@ from driftcal.live.model import sources, terms
 from driftcal.live.model.effects import N_PARTS, OWN, VARIANCE
 from driftcal.live.model.filter import Design, Posterior
 from driftcal.live.model.level import first_levels
-from driftcal.live.model.sources import SCORE_CLIP, SOURCE, log_odds_of
+from driftcal.live.model.sources import SCORE_CLIP, SOURCE, log_odds_of, with_sources_of
 from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored, arrays_of, require, tuple_from
 from driftcal.live.table import Records
@@ -102,9 +102,7 @@ class Fit(Stored):
         """Suit the layout to a sample, of which the periods before one are about to be learned."""
         setting, raw = self.setting, self.setting.raw_of(sample.scores)
         window = setting.settings.periods_per_window
-        found = sources.with_sources_of(
-            self.sources, sample.rows, raw, setting.versions, before, window
-        )
+        found = with_sources_of(self.sources, sample.rows, raw, setting.versions, before, window)
         self.cells.add_columns()
         context = sample.context[:: 1 + sample.rows.size // SAMPLE]
         self.lay_out(found, self.cells.review(context, np.unique(found["version"]).tolist()))
@@ -113,36 +111,28 @@ class Fit(Stored):
             p = self.staged(self.newest, sample.scores[some]).clip(SCORE_CLIP, 1 - SCORE_CLIP)
             z = log_odds_of(p)
             if self.centre == math.inf:  # Where the information is.
-                self.centre = float(
-                    np.average(z, weights=sample.rows["weight"][some] * (p * (1 - p))[:, 0])
-                )
-            self.density = (
-                np.bincount(np.rint(z).astype(np.int64) + REACH, minlength=2 * REACH + 1) / z.size
-            )
+                weights = sample.rows["weight"][some] * (p * (1 - p))[:, 0]
+                self.centre = float(np.average(z, weights=weights))
+            nearest = np.rint(z).astype(np.int64) + REACH
+            self.density = np.bincount(nearest, minlength=2 * REACH + 1) / z.size
 
     def lay_out(self, found: Records, is_kept: NDArray[np.bool_], is_wanted: Any = None) -> None:
         """Renumber the effects, for sources that follow the present ones, and fewer cells."""
         n_known, old, first = self.sources.size, self.posterior, self.first_cell
         is_wanted = np.ones(found.size, bool) if is_wanted is None else is_wanted
         old = self.grown(old, first + is_kept.size)
-        own = np.where(
-            np.arange(found.size) < n_known, terms.CURVE_CELLS + np.arange(found.size), first
-        )
+        own = np.minimum(terms.CURVE_CELLS + np.arange(found.size), first)  # New ones are blank.
         order = np.r_[: terms.CURVE_CELLS, own[is_wanted], first + np.flatnonzero(is_kept)]
         effects, updated = old.effects[order], old.updated[order]
         places = np.append(np.where(is_wanted, is_wanted.cumsum() - 1, -1), -1)
-        effects[terms.CURVE_CELLS + places[n_known:-1], :, OWN, VARIANCE] = found["variance"][
-            n_known:, None
-        ]
+        new = terms.CURVE_CELLS + places[n_known:-1]
+        effects[new, :, OWN, VARIANCE] = found["variance"][n_known:, None]
         self.sources = found[is_wanted]
-        self.sources["parent"] = places[self.sources["parent"]]
-        inherited = np.where(
-            self.sources["parent"] < 0, NO_CELL, terms.CURVE_CELLS + self.sources["parent"]
-        )
+        self.sources["parent"] = parents = places[self.sources["parent"]]
+        inherited = np.where(parents < 0, NO_CELL, terms.CURVE_CELLS + parents)
         self.parents: Ints = np.append(np.full(terms.CURVE_CELLS, NO_CELL), inherited)
-        scales, self.first_variances = terms.priors_of(
-            self.cells.groups, self.setting.has_curve, self.setting.columns == 1
-        )
+        kind = self.setting.has_curve, self.setting.columns == 1
+        scales, self.first_variances = terms.priors_of(self.cells.groups, *kind)
         variances = self.first_variances.copy()
         scales[: len(old.scales)], variances[: len(old.scales)] = old.scales, old.scale_variances
         self.posterior = Posterior(old.levels, effects, updated, scales, variances)
@@ -179,17 +169,13 @@ class Fit(Stored):
     @property
     def newest(self) -> int:
         """The source that was seen last, or -1."""
-        return (
-            int(self.sources.size - 1 - self.sources["last_seen"][::-1].argmax())
-            if self.sources.size
-            else -1
-        )
+        seen = self.sources["last_seen"]
+        return int(seen.size - 1 - seen[::-1].argmax()) if seen.size else -1
 
     def odds_of(self, source: int) -> float:
         """What a source's scores' odds are multiplied by."""
-        return self.setting.settings.keep_rate * math.exp(
-            self.sources["anchor"][source] if source >= 0 else 0.0
-        )
+        anchor = self.sources["anchor"][source] if source >= 0 else 0.0
+        return self.setting.settings.keep_rate * math.exp(anchor)
 
     def stage_of(self, source: int) -> FrozenMap:
         """A source's first stage."""
@@ -216,19 +202,15 @@ class Fit(Stored):
             as_of = stage.n_seen + np.sort(times).searchsorted(times - self.setting.settings.window)
             cuts = 1 + np.flatnonzero(np.diff(sample.rows["period"][own] // step))
             for some, seen in zip(np.split(own, cuts), np.split(as_of, cuts), strict=True):
-                rows, scores = (
-                    sample.rows.take(some),
-                    _as_input(sample.scores[some], self.odds_of(source)),
-                )
+                rows = sample.rows.take(some)
+                scores = _as_input(sample.scores[some], self.odds_of(source))
                 sampling = rows["sampling"].clip(1) if rows["sampling"].max() > 1 else None
                 repeats = rows["weight"] / rows["sampling"]
-                stage.learn(
-                    scores,
-                    outcomes[some],
+                weights, seen = (
                     None if (repeats == 1).all() else repeats,
-                    np.minimum(seen, stage.n_seen),
-                    sampling_weight=sampling,
+                    seen.clip(0, stage.n_seen),
                 )
+                stage.learn(scores, outcomes[some], weights, seen, sampling_weight=sampling)
         self._frozen.clear()
 
     def design_of(self, sample: Sample, source_of_row: Ints) -> Design:
@@ -260,9 +242,8 @@ class Fit(Stored):
         state = super().to_state()
         state.arrays["sources"] = self.sources.copy()
         state.parts["posterior"] = arrays_of(self.grown(self.posterior))
-        state.parts["stages"] = State(
-            "part", parts={str(k): state_of(s) for k, s in self.stages.items()}
-        )
+        stages = {str(serial): state_of(stage) for serial, stage in self.stages.items()}
+        state.parts["stages"] = State("part", parts=stages)
         return state
 
     def restore(self, state: State) -> None:
@@ -271,10 +252,8 @@ class Fit(Stored):
         parents = self.sources["parent"]
         require(((parents >= -1) & (parents < np.arange(parents.size))).all(), "a source is astray")
         self.stages = {int(k): restore(s) for k, s in state.parts["stages"].parts.items()}
-        require(
-            all(s.inputs == self.setting.start.inputs for s in self.stages.values()),
-            "the calibrators differ",
-        )
+        inputs = {stage.inputs for stage in self.stages.values()}
+        require(inputs <= {self.setting.start.inputs}, "the calibrators differ")
         self.posterior = self.checked(state.parts["posterior"])
         self.lay_out(self.sources, np.ones(self.cells.table.end, bool))
 
@@ -282,12 +261,8 @@ class Fit(Stored):
         """A saved posterior, if it suits this layout."""
         saved, own = tuple_from(Posterior, state), self.posterior
         n_groups, n_cells = self.n_curve_groups + 1 + len(self.cells.groups), len(saved.updated)
-        shapes = (
-            own.levels.shape,
-            (n_cells, *own.effects.shape[1:]),
-            (n_cells,),
-            *[(n_groups, N_PARTS)] * 2,
-        )
+        effects, scales = (n_cells, *own.effects.shape[1:]), (n_groups, N_PARTS)
+        shapes = own.levels.shape, effects, (n_cells,), scales, scales
         is_whole = self.first_cell < n_cells <= self.first_cell + self.cells.table.end
         is_whole &= tuple(a.shape for a in saved if a.dtype == float) == shapes
         require(is_whole, "the effects are astray")
@@ -306,9 +281,8 @@ def through(curve: FrozenMap, odds: float, scores: Floats) -> Floats:
     if curve is IDENTITY:
         return scores.copy() if odds == 1 else with_odds_scaled(scores, odds)
     if type(curve) is GridMap:  # Its scores are checked already.
-        grid.interpolate_on_grid(
-            forecasts := np.empty(scores.size), _as_input(scores, odds), curve.values
-        )
+        forecasts = np.empty(scores.size)
+        grid.interpolate_on_grid(forecasts, _as_input(scores, odds), curve.values)
         return forecasts.reshape(scores.shape)
     # Kernels will change it in place, and a user's calibrator may return any sort of array.
     forecasts = np.array(curve.calibrate(_as_input(scores, odds)), np.float64, order="C")

@@ -59,18 +59,14 @@ def fit_from(state: State, setting: Setting) -> Fit:
             curves[name] = curve.freeze()
     fit.stages = {each["serial"]: curves[each["curve"]] for each in versions}
 
-    levels = np.array([each["level"] for each in versions], float).reshape(
-        sources.size, setting.columns
-    )
+    levels = np.reshape([each["level"] for each in versions], (sources.size, setting.columns))
     shifts = np.concatenate([levels, state.array("shifts", float, (n_cells, setting.columns))])
     require(np.isfinite(shifts).all(), "the map is astray")
     effects = fit.posterior.effects
     effects[terms.CURVE_CELLS :, :, OWN, MEAN] = shifts
     if versions and setting.columns == 1:
-        fit.centre, slopes = (
-            float(state.settings["centre"]) - levels[-1, 0],
-            state.array("slopes", float, (n_cells,)),
-        )
+        fit.centre = float(state.settings["centre"]) - levels[-1, 0]
+        slopes = state.array("slopes", float, (n_cells,))
         own = effects[fit.first_cell :, 0, SLOPE]
         own[:, PRECISION] = SLOPE_PRECISION * (slopes != 0)
         own[:, WEIGHTED_MEAN] = slopes * (SLOPE_PRECISION + terms.RARE[0] ** -2)

@@ -129,10 +129,8 @@ def _move(source: Floats, target: Floats, chance: float, variance: float) -> Non
     for m in range(source.shape[1]):
         moved = chance * source[WEIGHT, m]
         share = moved / (target[WEIGHT, m] + moved + 1e-300)
-        lasting, burst = (
-            source[LASTING, m] - target[LASTING, m],
-            source[BURST, m] - target[BURST, m],
-        )
+        lasting = source[LASTING, m] - target[LASTING, m]
+        burst = source[BURST, m] - target[BURST, m]
         gap = source[VAR_LASTING, m] + variance - target[VAR_LASTING, m]
         target[VAR_LASTING, m] += share * (gap + (1 - share) * lasting * lasting)
         gap = source[COVARIANCE, m] - target[COVARIANCE, m]

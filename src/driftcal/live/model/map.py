@@ -68,9 +68,8 @@ class Map:
     def __init__(self, fit: Fit, posterior: Posterior, time: float) -> None:
         self.fit, self.posterior, self.time = fit, posterior, time
         self._moments, self._level = Moments.like(posterior), np.empty((2, fit.setting.columns))
-        levels_at(
-            self._level, posterior.levels, abs(time - posterior.updated[NO_CELL]) / fit.units[0]
-        )
+        hours = abs(time - posterior.updated[NO_CELL]) / fit.units[0]
+        levels_at(self._level, posterior.levels, hours)
         self._curves: dict[int, Curve] = {}
         self._of_version: dict[tuple[int, int], Curve] = {}
 
@@ -97,9 +96,8 @@ class Map:
         forecasts, cells = through(curve.frozen, curve.odds, scores), self.fit.cells
         if not len(cells.groups):
             return shifted(forecasts, curve.level)
-        _add_context(
-            forecasts, curve.level, self.sums_of(cells.find(context, serials)), *self.pivot
-        )
+        sums = self.sums_of(cells.find(context, serials))
+        _add_context(forecasts, curve.level, sums, *self.pivot)
         return forecasts
 
     def variance(self, version: Version, scores: Floats, context: Floats) -> Floats:
@@ -150,9 +148,8 @@ class Map:
                 continue
             own = np.flatnonzero(group_of == g)
             if only:
-                own = own[
-                    codes[0][own] == vocabulary.categories[SEGMENT].encode([only[0]], 0, True)
-                ]
+                code = vocabulary.categories[SEGMENT].encode([only[0]], 0, True)
+                own = own[codes[0][own] == code]
             if MODEL in columns:
                 own = own[np.isin(codes[1][own], list(versions.by_serial))]
             shifts, slopes = self.entries(g, own + 1)
@@ -164,9 +161,8 @@ class Map:
                     cells.edges_of(a).tolist() if cells.axes["n_bins"][a] else None for a in axes
                 ]
                 found.append(Term(columns, edges, keys, shifts[matters], slopes[matters]))
-        return ContextMap(
-            list(distinct.values()), maps, dict(vocabulary.kinds), found, self.pivot[0]
-        )
+        frozen = list(distinct.values())
+        return ContextMap(frozen, maps, dict(vocabulary.kinds), found, self.pivot[0])
 
     def _names(self, codes: Ints, column: str) -> list[object]:
         *_, vocabulary, versions = self.fit.setting
@@ -202,21 +198,14 @@ class Map:
         given = stage.calibrate(_EDGES).clip(_EDGES[0], _EDGES[-1])
         z = np.log(given / (1 - given)) - centre
         sums = self._own_sums(source, z)[:, 0]
-        rest = (
-            (1 - LEAST_RISE) * z
-            + sums[:, SHIFT]
-            - at_centre
-            + sums[:, TILT] * z.clip(-MAX_SPAN, MAX_SPAN)
-        )
+        tilt = sums[:, TILT] * z.clip(-MAX_SPAN, MAX_SPAN)
+        rest = (1 - LEAST_RISE) * z + sums[:, SHIFT] - at_centre + tilt
         density = np.interp(z + centre, np.arange(-REACH, REACH + 1), fit.density) + 1e-6
         rising = isotonic_regression(rest, weights=density).x + LEAST_RISE * z
         # The forecast is a mean over the bursts that may come.
         bursts = np.sqrt(min(self._level[1, 0], burstiness(self.posterior.levels))) * _NODES
-        mean = (
-            (_WEIGHTS * expit((centre + rising + level)[:, None] + bursts))
-            .sum(axis=1)
-            .clip(1e-15, 1 - 1e-15)
-        )
+        possible = expit((centre + rising + level)[:, None] + bursts)
+        mean = (_WEIGHTS * possible).sum(axis=1).clip(1e-15, 1 - 1e-15)
         rising = np.log(mean / (1 - mean)) - level - centre
         low, middle, high = np.interp([-1, 0, 1], z, rising)
         values = np.maximum.accumulate(expit(centre + rising))

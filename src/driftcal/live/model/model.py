@@ -24,7 +24,7 @@ from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.sample import Sample
 from driftcal.live.model import passes
-from driftcal.live.model.filter import Posterior, learn
+from driftcal.live.model.filter import Posterior
 from driftcal.live.model.fit import Fit, Setting
 from driftcal.live.model.last_map import fit_from
 from driftcal.live.model.map import Map
@@ -35,10 +35,7 @@ FEWEST_ROWS = 64  # Between checkpoints.
 LAYOUT_LIFE = 1 / 2  # As a share of the span of its rows, and at most a window.
 GROWTH = 4  # The layout is also revised when a version's forecasts have grown by this factor,
 ANCHORED = 1000  # until it has made this many.
-HOLD, LONGEST_HOLD = (
-    1 / 8,
-    86_400 * SECOND,
-)  # How long a stored map is served, in windows and in all.
+HOLD, LONGEST_HOLD = 1 / 8, 86_400 * SECOND  # For a stored map: in windows, and in all.
 
 Observer = Callable[[Sample, Exposure, range], None]
 """Is shown each sample that is judged, and the periods that the judgement is for."""
@@ -88,9 +85,8 @@ class Model(Stored):
         """Start from all that another model has learned. Its clock means nothing here."""
         settled = served.fit.copy(self._setting)
         settled.posterior = settled.grown(served.posterior)
-        settled.sources["last_seen"] = (
-            UNSET + settled.sources["last_seen"].argsort(kind="stable").argsort()
-        )
+        ranks = settled.sources["last_seen"].argsort(kind="stable").argsort()
+        settled.sources["last_seen"] = UNSET + ranks
         self.start_from(settled, served.time)
 
     def start_from_map(self, stored: State) -> None:
@@ -135,7 +131,7 @@ class Model(Stored):
     ) -> Posterior:
         """Run the throw-away fit over a sample, and leave checkpoints on the way."""
         fit, now, settings = self.fit, self._ledger.clock.now, self._settings
-        present = now // settings.period
+        present, window = now // settings.period, settings.periods_per_window
         span = present + 1 - max(start.period if start else UNSET, int(sample.rows[0]["period"]))
         if not (start and self.feed):
             self.feed = passes.begin(fit, sample, NEVER, self.usual, now)
@@ -143,37 +139,30 @@ class Model(Stored):
         observe(sample, run.exposure, range(start.period if start else UNSET, present + 1))
         posterior = fit.grown(start.posterior if start else fit.posterior)
         if not start:
-            self._history = min(span, settings.periods_per_window)
-            life = min(LAYOUT_LIFE * span, settings.periods_per_window)
-            self._checkpoints.append(self._checkpoint(UNSET, 0, life, fit.posterior, run.exposure))
+            self._history, life = min(span, window), min(LAYOUT_LIFE * span, window)
+            self._keep(UNSET, 0, life, fit.posterior, run.exposure)
         done, passed, (periods, numbers) = 0, 0, firsts
-        ages = settings.periods_per_window >> np.arange(
-            settings.periods_per_window.bit_length() - 1
-        )
+        ages = window >> np.arange(window.bit_length() - 1)
         for age in ages[2 * ages <= span]:
             behind = sample.start_of(cut := present + 1 - int(age))
             if min(behind - passed, sample.rows.size - behind) >= FEWEST_ROWS:
                 stop, passed = int(run.periods.searchsorted(cut)), behind
-                learn(posterior, run.design, run.evidence, fit.first_variances, range(done, stop))
+                run.teach(posterior, done, stop)
                 first, done = int(numbers[cut - periods.start]) if cut >= periods.start else 0, stop
-                self._checkpoints.append(
-                    self._checkpoint(cut, first, age, fit.grown(posterior), run.exposure)
-                )
-        learn(
-            posterior, run.design, run.evidence, fit.first_variances, range(done, run.periods.size)
-        )
+                self._keep(cut, first, age, fit.grown(posterior), run.exposure)
+        run.teach(posterior, done, run.periods.size)
         return posterior
 
-    def _checkpoint(
+    def _keep(
         self, period: int, first: int, life: float, posterior: Posterior, exposure: Exposure
-    ) -> Checkpoint:
-        """It lasts for some periods, or for twice the reports that those usually bring."""
+    ) -> None:
+        """Leave a checkpoint for some periods, or for twice the reports that those bring."""
         ledger, count = self._ledger, self._ledger.count
         usual = count.resolved / max(count.issued, 1) * ledger.n_open * life / self._history
         expires = ledger.clock.now + int(life * self._settings.period)
-        return Checkpoint(
-            period, first, expires, self._n_reports + 2 * float(usual), posterior, exposure.timing
-        )
+        most = self._n_reports + 2 * float(usual)
+        kept = Checkpoint(period, first, expires, most, posterior, exposure.timing)
+        self._checkpoints.append(kept)
 
     @property
     def _n_reports(self) -> int:
@@ -204,18 +193,11 @@ class Model(Stored):
             run = passes.prepare(fit, feed, sample, stop, then, None)
             observe(sample, run.exposure, range(stop - length, stop))
             fit.posterior = fit.grown(fit.posterior)
-            learn(
-                fit.posterior,
-                run.design,
-                run.evidence,
-                fit.first_variances,
-                range(run.periods.size),
-            )
+            run.teach(fit.posterior, 0, run.periods.size)
             found = run.design.cells[:, fit.n_curve_groups + 1 :] - fit.first_cell
             fit.cells.count(np.ascontiguousarray(found.clip(0)), run.evidence.weights)
-            fit.drop_sources(
-                [*self._setting.versions.by_serial, *np.unique(sample.rows["version"]).tolist()]
-            )
+            unsettled = np.unique(sample.rows["version"]).tolist()
+            fit.drop_sources([*self._setting.versions.by_serial, *unsettled])
             self.usual |= heard_rates(feed)
             archive.drop_before(stop)
             self._checkpoints = []
@@ -227,9 +209,8 @@ class Model(Stored):
         state.settings["time"], state.settings["history"] = self.map.time, self._history
         state.settings["is_held"] = self.map.fit is self.settled
         state.parts["served"] = arrays_of(self.map.posterior)
-        state.parts["checkpoints"] = State(
-            "part", parts={str(i): arrays_of(c) for i, c in enumerate(self._checkpoints)}
-        )
+        kept = {str(i): arrays_of(each) for i, each in enumerate(self._checkpoints)}
+        state.parts["checkpoints"] = State("part", parts=kept)
         if self.feed:
             state.parts["feed"] = arrays_of(self.feed)
         return state
@@ -239,13 +220,10 @@ class Model(Stored):
         self.usual = {(column, code): rate for column, code, rate in state.settings["usual"]}
         self._n_issued, self._history = dict(state.settings["n_issued"]), state.settings["history"]
         self.feed = tuple_from(Feed, state.parts["feed"]) if "feed" in state.parts else None
-        self._checkpoints = [
-            tuple_from(Checkpoint, each)._replace(
-                posterior=self.fit.checked(each.parts["posterior"])
-            )
-            for each in state.parts["checkpoints"].parts.values()
-        ]
+        kept = state.parts["checkpoints"].parts.values()
+        self._checkpoints = [tuple_from(Checkpoint, each) for each in kept]
+        for each in kept:
+            self.fit.checked(each.parts["posterior"])
         served = self.settled if state.settings["is_held"] else self.fit
-        self.map = Map(
-            served, served.grown(served.checked(state.parts["served"])), state.settings["time"]
-        )
+        posterior = served.grown(served.checked(state.parts["served"]))
+        self.map = Map(served, posterior, state.settings["time"])

@@ -12,7 +12,7 @@ from driftcal.live.exposure.feed import COMPLETE, Exposure, Feed, UsualRates, as
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.ledger.sample import Sample
 from driftcal.live.model import sources
-from driftcal.live.model.filter import Design, Evidence
+from driftcal.live.model.filter import Design, Evidence, Posterior, learn
 from driftcal.live.model.fit import Fit, by_source
 from driftcal.live.model.level import burstiness
 from driftcal.live.model.map import Map
@@ -32,6 +32,11 @@ class Pass(NamedTuple):
     periods: Ints
     design: Design
     evidence: Evidence
+    first_variances: Floats
+
+    def teach(self, posterior: Posterior, start: int, stop: int) -> None:
+        """Update a posterior with some of the rows, which are whole periods."""
+        learn(posterior, self.design, self.evidence, self.first_variances, range(start, stop))
 
 
 def begin(fit: Fit, sample: Sample, before: int, usual: UsualRates, now: int) -> Feed:
@@ -62,9 +67,7 @@ def prepare(
     is_sound &= rows["period"] < before
     for source, own in by_source(np.where(is_sound, source_of_row, -1)):
         if source >= 0:
-            fit.sources["last_seen"][source] = max(
-                fit.sources["last_seen"][source], rows["period"][own][-1]
-            )
+            np.maximum.at(fit.sources["last_seen"], source, rows["period"][own][-1])
     is_heard, is_censored = exposure.outcomes != SILENT, feed.is_censored[exposure.states]
     is_used = is_sound & (exposure.weights > 0) & (is_heard | is_censored)
     is_used &= (feed.due.max(axis=1) > LEAST_DUE * feed.delays.coverage)[exposure.states]
@@ -77,18 +80,15 @@ def prepare(
     sample = sample if used.size == rows.size else sample.take(used)
     outcomes, bands = exposure.outcomes[used], exposure.bands[used]
     periods = sample.rows["period"].copy()
-    weights = _as_evidence(
-        exposure.weights[used], sample.rows, outcomes, sample.scores.shape[1] == 1
-    )
+    weights = _as_evidence(exposure.weights[used], sample.rows, outcomes, fit.setting.columns == 1)
     biases = exposure.variance * np.bincount(bands, weights, len(exposure.variance))[:, None]
-    cautions = 1 / (
-        1 + CAUTION * exposure.variance[:, int(feed.delays.channels.is_negative) :].min(axis=1)
-    )
+    least = exposure.variance[:, int(feed.delays.channels.is_negative) :].min(axis=1)
+    cautions = 1 / (1 + CAUTION * least)
     tables = feed.due, feed.is_censored, feed.trust, feed.delays.channels.slot_of, biases, cautions
-    evidence = Evidence(
-        periods * (period / SECOND), outcomes, weights, exposure.states[used], bands, *tables
-    )
-    return Pass(exposure, periods, fit.design_of(sample, source_of_row[used]), evidence)
+    times, states = periods * (period / SECOND), exposure.states[used]
+    evidence = Evidence(times, outcomes, weights, states, bands, *tables)
+    design = fit.design_of(sample, source_of_row[used])
+    return Pass(exposure, periods, design, evidence, fit.first_variances)
 
 
 def _sources_of(fit: Fit, sample: Sample) -> tuple[Ints, NDArray[np.bool_]]:

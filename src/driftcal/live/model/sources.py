@@ -111,9 +111,8 @@ def with_sources_of(
         if sources.size and serial not in sources["version"]:
             version = versions.by_serial.get(serial)
             parent = serving(sources, version.parent if version else NO_VERSION)
-            sources = _released(
-                sources, parent % sources.size, blocks, own, rows, z, window, raw.shape[1] == 1
-            )
+            parent, is_binary = parent % sources.size, raw.shape[1] == 1
+            sources = _released(sources, parent, blocks, own, rows, z, window, is_binary)
         own = own[blocks.periods[own] > blocks.periods[own[-1]] - REGIME_WINDOWS * window]
         sources = _renewed(sources, serial, blocks, own, window)
     return sources
@@ -130,18 +129,14 @@ def _renewed(sources: Records, serial: int, blocks: Blocks, own: Ints, window: i
     if own.size < FEWEST_BLOCKS and not is_unknown.any():
         return sources
     distances = _distances(new["usual"], new["deviation"], sources[known])
+    alike = own[_distances(blocks.figures[own], blocks.errors[own], new) <= 1]
     if distances.min() <= 1:
         same = known[distances.argmin()]
         sources["usual"][same], sources["deviation"][same] = new["usual"], new["deviation"]
-    elif (
-        np.ptp(blocks.periods[own][_distances(blocks.figures[own], blocks.errors[own], new) <= 1])
-        >= window
-    ):
+    elif np.ptp(blocks.periods[alike]) >= window:
         parent = sources[new["parent"][0]]
-        new["anchor"], new["variance"] = (
-            parent["anchor"],
-            ((new["usual"] - parent["usual"]) ** 2).sum(),
-        )
+        new["anchor"] = parent["anchor"]
+        new["variance"] = ((new["usual"] - parent["usual"]) ** 2).sum()
         return np.append(sources, new)
     return sources
 
@@ -158,28 +153,18 @@ def _released(
 ) -> Records:
     """Add a new version's first regime. If that is anchored, its parent's stays open to it too."""
     new = sources[[parent, parent]]
-    new["version"], new["parent"], new["last_seen"], new["variance"] = (
-        blocks.versions[own[0]],
-        parent,
-        UNSET,
-        0,
-    )
+    new["version"] = blocks.versions[own[0]]
+    new["parent"] = parent
+    new["last_seen"] = UNSET
+    new["variance"] = 0
     new["usual"][0] = blocks.figures[own[0]]
-    own = own[
-        _distances(
-            blocks.figures[own], np.maximum(blocks.errors[own], blocks.errors[own[0]]), new[:1]
-        )
-        <= 1
-    ]
+    errors = np.maximum(blocks.errors[own], blocks.errors[own[0]])
+    own = own[_distances(blocks.figures[own], errors, new[:1]) <= 1]
     new["usual"][0] = _regime(blocks.figures[own], blocks.errors[own])[0]
-    is_sound = match(sources, blocks)[0] == parent
-    is_sound &= match(sources, blocks)[1]
-    is_own = np.isin(np.arange(is_sound.size), own)[blocks.of_row]
-    jump = (
-        _jump(rows, z, is_own, is_sound[blocks.of_row], sources[parent], window)
-        if is_binary
-        else 0.0
-    )
+    nearest, belongs = match(sources, blocks)
+    is_own = np.isin(np.arange(belongs.size), own)[blocks.of_row]
+    is_sound = (belongs & (nearest == parent))[blocks.of_row]
+    jump = _jump(rows, z, is_own, is_sound, sources[parent], window) if is_binary else 0.0
     new["anchor"][0] -= jump
     new["variance"][0] = (ANCHOR_ERROR * jump) ** 2
     return np.append(sources, new[: 1 + (abs(jump) > LEAST_JUMP)])
@@ -230,17 +215,14 @@ def _jump(
         """The log-odds of some rows' mean forecast, and how far one row's differs on that scale."""
         p = expit(z[some] + parent["anchor"] + shift)
         mean = np.average(p, weights=weights[some])
-        return float(logit(mean)), np.average((p - mean) ** 2, weights=weights[some]) / (
-            mean * (1 - mean)
-        ) ** 2
+        variance = np.average((p - mean) ** 2, weights=weights[some])
+        return float(logit(mean)), variance / (mean * (1 - mean)) ** 2
 
     jump, (wanted, spread) = 0.0, mean_of(before, 0.0)
     for _ in range(8):
         jump += mean_of(own, -jump)[0] - wanted
     # A few rows can sway the mean forecast, so the mean log-odds must agree.
-    shift = np.average(z[own], weights=weights[own]) - np.average(
-        z[before], weights=weights[before]
-    )
+    shift = np.subtract(*(np.average(z[some], weights=weights[some]) for some in (own, before)))
     jump = float(np.clip(jump, min(shift, 0), max(shift, 0)))
     noise = parent["deviation"][0] ** 2 + spread / own.sum() + spread / before.sum() + 1e-6
     share = RELEASE_SPREAD**2 / (RELEASE_SPREAD**2 + noise)

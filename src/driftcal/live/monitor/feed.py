@@ -35,10 +35,8 @@ class FeedHealth(Stored):
         is_latest = periods.stop > now // settings.period
         if self.gaps.size or exposure.gaps.size:
             last = NEVER if is_latest else periods.stop - 1
-            older, new = (
-                _within(self.gaps, UNSET, periods.start - 1),
-                _within(exposure.gaps, periods.start, last),
-            )
+            older = _within(self.gaps, UNSET, periods.start - 1)
+            new = _within(exposure.gaps, periods.start, last)
             self.gaps = np.concatenate([older, new])
         if is_latest:
             has_heard = exposure.as_of >= periods.start * settings.period

@@ -156,11 +156,8 @@ def _add_to_versions(
         version, time = row_of(serials, rows[i]["version"]), rows[i]["time"]
         for k in range(forecasts.shape[2]):
             for about in range(2):
-                q, events, surprise = (
-                    forecasts[about, i, k],
-                    evidence[about, 0, i, k],
-                    evidence[about, 1, i, k],
-                )
+                q, events = forecasts[about, i, k], evidence[about, 0, i, k]
+                surprise = evidence[about, 1, i, k]
                 _add(bands[own[i], k, about, band_of(q)], events, surprise, q)
                 if version != WHOLE:
                     _add_in_full(sums[version, k, about], events, surprise, q, q, time)
@@ -187,11 +184,8 @@ def _add_to_cells(
     for i in range(rows.size):
         for k in range(forecasts.shape[2]):
             for about in range(2):
-                q, events, surprise = (
-                    forecasts[about, i, k],
-                    evidence[about, 0, i, k],
-                    evidence[about, 1, i, k],
-                )
+                q, events = forecasts[about, i, k], evidence[about, 0, i, k]
+                surprise = evidence[about, 1, i, k]
                 shared = scale_odds(q, odds[own[i], k, about])
                 for g in range(groups.size if events else 0):
                     cell = cells[i, g]

@@ -83,9 +83,8 @@ class Survey(Stored):
             self.cells.choose_pairs(len(versions.by_serial))
         if self.noted < self.next_review or not len(self.cells.groups):
             return False
-        self.next_review = self.noted + min(
-            self.noted, max(ledger.end - ledger.table.start, SAMPLE)
-        )
+        remembered = max(ledger.end - ledger.table.start, SAMPLE)
+        self.next_review = self.noted + min(self.noted, remembered)
         self.cells.review(ledger.context[ledger.spread(SAMPLE)], list(versions.by_serial))
         return True
 
@@ -98,12 +97,10 @@ class Survey(Stored):
         if periods.start > untested or start >= stop:
             return
         own, feed = sample.rows["period"][start:stop], exposure.feed
-        is_ready = feed.completeness[exposure.states[start:stop]] >= (
-            _MOST_IN if feed.delays.is_complete else _ALL_IN
-        )
-        is_ready &= (exposure.variance[:, int(self.sources.is_negative) :].max(axis=1) <= _SURE)[
-            exposure.bands[start:stop]
-        ]
+        enough = _MOST_IN if feed.delays.is_complete else _ALL_IN
+        is_ready = feed.completeness[exposure.states[start:stop]] >= enough
+        is_sure = exposure.variance[:, int(self.sources.is_negative) :].max(axis=1) <= _SURE
+        is_ready &= is_sure[exposure.bands[start:stop]]
         is_ready &= sample.rows["time"][start:stop] <= exposure.as_of
         is_ready |= own < present - self.sources.settings.periods_per_window
         waiting = np.flatnonzero(np.bincount(own - own[0], 0.5 - is_ready) > 0)
@@ -129,12 +126,10 @@ class Survey(Stored):
             self._score(due[start : start + _AT_ONCE])
         for start in range(first, ledger.finished, _AT_ONCE):
             rows = slice(start, min(start + _AT_ONCE, ledger.finished))
-            self.history.add(
-                rows, self.health.is_unheard(ledger.rows["time"][rows], ledger.context[rows])
-            )
-        self.health.forget_before(
-            ledger.clock.now // settings.period - 3 * settings.periods_per_window
-        )
+            is_unheard = self.health.is_unheard(ledger.rows["time"][rows], ledger.context[rows])
+            self.history.add(rows, is_unheard)
+        present = ledger.clock.now // settings.period
+        self.health.forget_before(present - 3 * settings.periods_per_window)
         self.pulse.step(ledger.clock.now, self.search.first)
 
     def _score(self, rows: Ints) -> None:
