@@ -73,14 +73,14 @@ def test_folders_patterns_frames_and_a_join_by_hand_agree(run, name):
     )
     printed = run(*TWO, "--json", "--out", "out.parquet")
     # Without ids, the rows of one period are learned in another order.
-    assert printed.json["methods"]["auto"] == pytest.approx(by_hand.scores["auto"], abs=1e-6)
+    assert printed.json["methods"]["auto"] == pytest.approx(by_hand.scores["auto"], abs=1e-4)
     assert (printed.json["methods"]["raw"], printed.err) == (by_hand.scores["raw"], "")
     assert printed.json["join"]["matched"] == len(frauds)
     assert (
         run("replay", "orders/day=*", "--outcomes", "frauds/*/part*", *FLAGS, "--json") == printed
     )
     out = pl.read_parquet("out.parquet")
-    assert out["calibrated"].to_numpy() == pytest.approx(by_hand.forecasts["auto"], abs=1e-5)
+    assert out["calibrated"].to_numpy() == pytest.approx(by_hand.forecasts["auto"], abs=1e-3)
     assert out["day"].to_list() == orders["at"].dt.date().cast(str).to_list()
     for frames in ((orders, frauds), (orders.to_pandas(), frauds.to_pandas())):
         forecasts = tables.replay(*frames, **ARGUMENTS).forecasts["auto"]

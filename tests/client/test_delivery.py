@@ -262,9 +262,9 @@ def test_a_mistake_is_named_though_another_server_is_down(proxy, new_proxy, conn
         connect([proxy.url, down.url]).stream("misspelt", fallback=fallback)
 
 
-def test_a_spool_of_the_last_release_is_delivered(server, connect, name, tmp_path):
+def test_a_spool_of_the_last_release_is_delivered(server, connect, tmp_path):
+    server.create(name := "fraud", window="20000d")  # The spool keeps its own times.
     zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "formats-2.zip").extractall(tmp_path)
-    (tmp_path / "spool" / "fraud").rename(tmp_path / "spool" / name)
     stream = connect(spool=tmp_path / "spool").stream(name)
     stream.flush(20)
     status = server.status(name)

@@ -202,11 +202,12 @@ def test_misleading_settings_warn(settings, doubt):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_window_longer_than_the_log_holds_nothing_back():
+def test_a_window_that_holds_back_most_outcomes_warns():
     times = np.arange(1000).astype("M8[h]")
     log = {"p_raw": [0.2] * 1000, "y": [None, 1, 0, 0] * 250, "time": times}
-    forecasts = driftcal.replay(**log, outcome_time=times + 1, window="100d").forecasts["auto"]
-    assert forecasts[-1] == pytest.approx(1 / 3, abs=0.05)
+    driftcal.replay(**log, outcome_time=times + 1, window="2d")
+    with pytest.warns(UserWarning, match="only 0 of 750 outcomes"):
+        driftcal.replay(**log, outcome_time=times + 1, window="100d")
 
 
 @pytest.mark.parametrize(

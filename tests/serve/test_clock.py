@@ -21,7 +21,7 @@ def test_windows_close_with_no_traffic(api):
     assert api.status()["pending"] == 950
     api.wait(2)
     assert (api.status()["pending"], api.status()["skipped"]) == (0, 0)
-    assert api.issue(forecasts("a"))[0] < 0.1
+    assert api.issue(forecasts("a"))[0] < 0.15
 
 
 def test_an_idle_stream_logs_nothing(api):

@@ -16,7 +16,6 @@ from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT, Values
 from driftcal.core.state import State
 from driftcal.core.types import Floats
-from driftcal.live.cells import Cells
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import Ledger
@@ -62,7 +61,6 @@ class Stream(Stored):
         sources = Sources(settings, ledger, self.vocabulary, self.versions, self._setting.raw_of)
         self.survey = Survey(sources, self.monitor)
         self.refreshed = self.exact = self.scored = UNSET
-        self.longest_window = np.array([settings.window])
         self.n_reports, self.enough_reports = 0, 1
         self._period, self._step = settings.period, settings.window // STEPS_PER_WINDOW
 
@@ -161,7 +159,7 @@ class Stream(Stored):
         events = (self.survey.cells.events[own] * (own > 0)).tolist()
         shifts = np.zeros((len(names), self.columns))
         if served.fit.cells.n_columns > list(self.vocabulary.kinds).index(SEGMENT):
-            cells: Cells = served.fit.cells
+            cells = served.fit.cells
             shifts = served.entries(cells.group_of(SEGMENT), cells.of_values(SEGMENT))[0]
         return {
             name: SegmentStatus(round(n), odds[0] if self.columns == 1 else tuple(odds))
@@ -204,7 +202,4 @@ class Stream(Stored):
         else:
             self.model.start_from_map(state.parts["map"])
             if self.ledger.clock.time is not None:  # History and nowcasts need the delays.
-                self.model.refresh(
-                    lambda _, exposure, periods: self.survey.health.update(exposure, periods),
-                    is_exact=True,
-                )
+                self.model.refresh(lambda _, *judged: self.survey.health.update(*judged), True)

@@ -83,6 +83,7 @@ class Replay:
         for player in self._players.values():
             player.finish()
         if isinstance(first := self._players[record.headline], LivePlayer):
+            first.warn_if_little_was_learned()
             record.n_alarms, record.findings = first.n_alarms, self._findings(first.calibrator)
         self._note_map(played, model)
         record.settings["pending rows"] = self.n_pending or None

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -123,6 +124,16 @@ class LivePlayer:
         live = copy.deepcopy(self.calibrator)
         live.decide(-1 - np.arange(self._n_closed, self._played), observed=False)
         return live
+
+    def warn_if_little_was_learned(self) -> None:
+        """Until windows close, silence may be delay, so calibration would look useless."""
+        status, closed = self.calibrator.status(), self.calibrator.summaries()["raw"].n_rows
+        if 20 * status.pending > status.resolved > 2 * closed:
+            warnings.warn(
+                f"only {closed:,} of {status.resolved:,} outcomes are from closed windows and many "
+                "forecasts have none, so little is learned: shorten the window if the delays allow",
+                stacklevel=1,
+            )
 
     def _numbered(self, events: Events, first: int) -> tuple[Ints, Floats]:
         """Each row's place in the replay, and its time on the replay's clock."""

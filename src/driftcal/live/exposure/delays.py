@@ -23,7 +23,7 @@ _BEYOND = 2.0 ** np.arange(-12, 0, 0.5)  # Edges past the longest delay seen.
 _PRIOR_REPORTS = 2.0  # By which a curve is drawn to the pooled one, in each bin.
 UNSEEN_TAIL = 1.5  # The error in the log of a curve that rests wholly on the forecasts.
 _PRIOR_IN_GROUP = 20.0
-_COHORTS, _BEYOND_CHANCE = 12, 1.5
+_COHORTS, _BEYOND_CHANCE = 12, 1.5  # Between which a curve's variation is measured.
 _STRETCHES = 6  # Into which the bins are grouped, to test a column.
 _TELLING = 50.0  # The least χ² of a column, beyond twice its degrees of freedom.
 

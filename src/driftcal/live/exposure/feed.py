@@ -15,13 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.backlogs import (
-    arrivals_of,
-    blur_of,
-    distribution_of,
-    without_late_start,
-    without_lumps,
-)
+from driftcal.live.exposure import backlogs
 from driftcal.live.exposure.channels import BLOCK, Channels, Places
 from driftcal.live.exposure.delays import Delays, bins_of, edges_for, fit_delays
 from driftcal.live.exposure.outages import (
@@ -131,10 +125,11 @@ def fit_feed(
     slots = channels.slots_of(rows["first_outcome"])
     heard = np.flatnonzero(slots >= 0)
     edges = edges_for(rows["delay"][heard].astype(float) / rows["window"][heard], slots[heard])
-    arrivals = arrivals_of(rows, heard, period, now)
-    arrivals = without_late_start(rows, arrivals, period)
-    pooled, clock = distribution_of(rows, heard, arrivals, edges), Clock(period, arrivals.last, now)
-    rows = without_lumps(rows, arrivals, edges, pooled)
+    arrivals = backlogs.arrivals_of(rows, heard, period, now)
+    arrivals = backlogs.without_late_start(rows, arrivals, period)
+    pooled = backlogs.distribution_of(rows, heard, arrivals, edges)
+    clock = Clock(period, arrivals.last, now)
+    rows = backlogs.without_lumps(rows, arrivals, edges, pooled)
 
     delays = fit_delays(channels, rows, places, by_slot, edges, now)
     rates = _usual_rates(delays, usual)
@@ -166,8 +161,8 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
     delays, rows = feed.delays, sample.rows
     places = delays.channels.places_of(sample.context)
     heard = np.flatnonzero(delays.channels.slots_of(rows["first_outcome"]) >= 0)
-    arrivals = arrivals_of(rows, heard, period, now)
-    rows = without_lumps(rows, arrivals, delays.edges, feed.pooled)
+    arrivals = backlogs.arrivals_of(rows, heard, period, now)
+    rows = backlogs.without_lumps(rows, arrivals, delays.edges, feed.pooled)
     clock = Clock(period, arrivals.last, now)
     outages, as_of, missed = find_outages(delays, feed.rates, feed.thresholds, rows, places, clock)
     ages, bins = bins_of(rows, as_of, delays.edges)
@@ -187,9 +182,8 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
     bands = np.where(is_final, N_BANDS, feed.hypotheses.band_of_bin[ages])
     is_censored = np.bincount(bands, feed.is_censored[states] - 0.5, N_BANDS + 1)[:-1] > 0
     judged = rows, places, (ages, bins), weights, is_censored
-    doubt = doubt_of(
-        delays, feed.hypotheses, *judged, blur_of(sample.rows, heard, arrivals), earlier
-    )
+    blur = backlogs.blur_of(sample.rows, heard, arrivals)
+    doubt = doubt_of(delays, feed.hypotheses, *judged, blur, earlier)
     if doubt.discounts.min() < 1:
         discounts = np.column_stack([doubt.discounts, np.ones(len(doubt.discounts))])
         blocks = np.flatnonzero(discounts.reshape(-1, BLOCK * (N_BANDS + 1)).min(axis=1) < 1)

@@ -189,9 +189,8 @@ def _add_to_cells(
                 shared = scale_odds(q, odds[own[i], k, about])
                 for g in range(groups.size if events else 0):
                     cell = cells[i, g]
-                    if cell != NO_CELL and (
-                        not rows[i]["is_shadow"] or groups[g]["second"] == VERSION
-                    ):
+                    counts = not rows[i]["is_shadow"] or groups[g]["second"] == VERSION
+                    if cell != NO_CELL and counts:
                         _add_in_full(
                             sums[cell, k, about], events, surprise, q, shared, rows[i]["time"]
                         )

@@ -100,12 +100,9 @@ class Questions(ABC):
                 for name, own in groups.items():
                     version = known.peek(name)
                     q = stream.forecast(version, scores[own], table[own])
-                    margin = Z * np.sqrt(
-                        stream.model.map.variance(version, scores[own], table[own])
-                    )
-                    low, high = (
-                        expit(logit(q.clip(1e-12, 1 - 1e-12)) + m) for m in (-margin, margin)
-                    )
+                    variance = stream.model.map.variance(version, scores[own], table[own])
+                    z, margin = logit(q.clip(1e-12, 1 - 1e-12)), Z * np.sqrt(variance)
+                    low, high = expit(z - margin), expit(z + margin)
                     ends[:, own] = q, np.minimum(low, q), np.maximum(high, q)
         is_lone = rows == 1 and np.ndim(p) == (0 if self._binary else 1)
         return Estimate(*(self._shaped(end, is_lone) for end in ends))
