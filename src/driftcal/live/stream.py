@@ -61,6 +61,7 @@ class Stream(Stored):
         sources = Sources(settings, ledger, self.vocabulary, self.versions, self._setting.raw_of)
         self.survey = Survey(sources, self.monitor)
         self.refreshed = self.exact = self.scored = UNSET
+        self.longest_window = np.array([settings.window])
         self.n_reports, self.enough_reports = 0, 1
         self._period, self._step = settings.period, settings.window // STEPS_PER_WINDOW
 

@@ -52,9 +52,9 @@ def sampled_events(rows: DataFrame, groups: Groups, columns: Columns, id_kind: s
     return Events(
         rows=np.arange(len(table)),
         scores=numbers("p"),
-        outcomes=numbers("y") if seen is None else np.where(seen, numbers("y"), np.nan),
+        outcomes=numbers("y"),
         times=numbers("t"),
-        outcome_times=numbers("heard"),
+        outcome_times=np.where(True if seen is None else seen, numbers("heard"), np.nan),
         # Half of a key is id enough here, and can be stored as an integer.
         ids=as_keys(as_live_ids(table["id"].combine_chunks(), id_kind))[0][:, 0].copy(),
         segments=names("segment", columns.segment),

@@ -46,6 +46,7 @@ from driftcal.live.model.sources import log_odds_of
 
 LEAST_RISE = 0.02  # Of the curve, in log-odds for each of the score's.
 LEAST_DIVISOR = 0.25  # Of slopes.
+UNSEEN_CHANGE = 1 / 8  # In log-odds: too recent or too slight for any report to show yet.
 
 _NODES, _WEIGHTS = np.array([-1, 0, 1]) * 3**0.5, np.array([1, 4, 1]) / 6  # Gauss-Hermite.
 _NO_VALUES = np.empty((0, 0))
@@ -114,7 +115,7 @@ class Map:
         spans = z.clip(-MAX_SPAN, MAX_SPAN)[:, None]
         variance: Floats = sums[..., SHIFT_VARIANCE] + sums[..., TILT_VARIANCE] * spans**2
         variance += self._level[1] + unseen[:, None] + is_new * priors[0, :SLOPE].sum()
-        return variance
+        return variance + UNSEEN_CHANGE**2
 
     def sums_of(self, cells: CellsOfRows, first_group: int = 0) -> Floats:
         """The moments of the sum of each row's cells of context."""

@@ -8,6 +8,8 @@ With a share F_k of class k due, a forecast q has a surprise whose mean is told�
 where r_k ∝ F_k·q_k is the chance of class k among the reported, and a silent row tells nothing.
 """
 
+from typing import Any
+
 import numpy as np
 
 from driftcal.core.types import Floats
@@ -15,9 +17,12 @@ from driftcal.live.ledger.rows import SILENT
 
 
 def early_evidence(
-    forecasts: Floats, outcomes: Floats, due: Floats, is_negative: bool
+    forecasts: Floats, outcomes: Floats, due: Floats, is_negative: bool, is_timed: Any = False
 ) -> tuple[Floats, Floats]:
-    """The events that each row is worth, and its surprise. `due` has a column for each class."""
+    """The events that each row is worth, and its surprise. `due` has a column for each class.
+
+    A row that `is_timed` is told what it should be by now, heard or not. That holds for any error.
+    """
     if is_negative:
         return due[:, 1:].copy(), outcomes.clip(0)[:, None] - due[:, 1:] * forecasts
     q, is_heard = forecasts.clip(1e-12, 1 - 1e-12), (outcomes != SILENT)[:, None]
@@ -27,4 +32,5 @@ def early_evidence(
         seen, own = outcomes[:, None] == np.arange(q.shape[1]), due * q
         others = (own.sum(axis=1, keepdims=True) - own).clip(0)
     total = own + others + 1e-100
-    return is_heard * own * others / (total**2 * q * (1 - q)), is_heard * (seen - own / total)
+    exposure = np.where(is_timed, 1.0, is_heard / total)
+    return exposure * own * others / (total * q * (1 - q)), is_heard * (seen - own / total)

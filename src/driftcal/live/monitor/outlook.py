@@ -179,12 +179,11 @@ def _add(
     is_open, is_unheard = facts["flags"] & CLOSED == 0, health.is_unheard(facts["time"], context)
     outcomes, to_come = facts["outcome"], np.ones(rows.size)
     due = np.ones((rows.size, max(sources.columns, 2)))
-    is_unsure = is_open.copy()
+    is_unsure, is_timed = is_open.copy(), np.zeros(rows.size, bool)
     if feed and feed.delays.is_complete:
         delays, windows = feed.delays, (facts["deadline"] - facts["time"]).astype(float)
-        ages = (
-            delays.edges.searchsorted((health.as_of - facts["time"]) / windows + 1e-7, "right") - 1
-        )
+        ages = (health.as_of - facts["time"]) / windows
+        ages = delays.edges.searchsorted(ages + 1e-7, "right") - 1
         states = feed.states_of(delays.channels.places_of(context), ages)
         is_unsure &= is_unheard | (ages < 0)
         is_timed = is_open & ~is_unsure
@@ -194,14 +193,13 @@ def _add(
         if not sources.is_negative:  # Leave out the outcomes that will never be reported.
             heard = due.mean(axis=1).clip(0, 1) * is_timed
             to_come = (delays.coverage * (1 - heard) + 1e-9) / (1 - delays.coverage * heard + 1e-9)
-    told, surprise = early_evidence(raw, outcomes, due, sources.is_negative)
+    told, surprise = early_evidence(raw, outcomes, due, sources.is_negative, is_timed[:, None])
     if sources.is_negative:
         told[is_unsure] = surprise[is_unsure] = 0.0
     early = np.stack([told, surprise], axis=-1)
     doubts = np.column_stack([is_unheard & ~is_open, is_unsure])
-    _add_rows(
-        sums, targets, facts, doubts, to_come, early, raw, ledger.served[rows], sources.is_negative
-    )
+    forecasts = raw, ledger.served[rows]
+    _add_rows(sums, targets, facts, doubts, to_come, early, *forecasts, sources.is_negative)
 
 
 @loop_kernel
@@ -226,7 +224,7 @@ def _add_rows(
             )
             for column in range(N_SUMS):
                 own[k, column] += part[column] * (1.0 if column == VOLUME else share)
-            own[k, TOLD] += part[WEIGHT] * early[i, k, 0]
+            own[k, TOLD] += share * part[WEIGHT] * early[i, k, 0]
             own[k, SURPRISE] += part[WEIGHT] * early[i, k, 1]
             own[k, SILENCE] += is_silent * share * part[WEIGHT]
             own[k, UNSURE] += (is_silent and is_unsure) * share * part[WEIGHT]
