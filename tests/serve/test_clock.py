@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from driftcal.serve.outages import Clock, Outage
-from tests.serve.servers import START, forecasts, on_both_databases, outcomes
+from tests.serve.servers import START, eventually, forecasts, on_both_databases, outcomes
 
 
 @pytest.fixture
@@ -42,7 +42,8 @@ def test_an_outage_makes_no_negatives(api, start, tmp_path, outage):
         api = start(api.back_up(tmp_path / "copy"), now=START + 101)
     else:
         api.wait(300)
-    assert (api.status()["pending"], api.status()["skipped"]) == (0, 1000)
+    eventually(lambda: not api.status()["pending"])
+    assert api.status()["skipped"] == 1000
     assert api.issue(forecasts("a")) == [0.5]
 
 

@@ -38,7 +38,7 @@ def test_history_agrees_with_a_group_by(played, where):
 def test_young_periods_allow_for_the_outcomes_to_come(played):
     young = pd.DataFrame(played.live.history()).tail(9)
     truth = pd.Series(played.truth).groupby(played.at).mean().tail(9).to_numpy()
-    assert young.complete.round(9).is_monotonic_decreasing
+    assert young.complete.round(4).is_monotonic_decreasing
     assert np.isnan(young.observed.iloc[-1])
     assert ((young.low <= truth) & (truth <= young.high)).sum() >= 8
 

@@ -70,9 +70,8 @@ class Channels(NamedTuple):
             names += [(column, int(k)) if n else None for k, n in zip(keys, is_named, strict=True)]
             names.append(None)
         classes = (np.flatnonzero(self.slot_of == slot) for slot in range(self.n_slots))
-        return names + [
-            (-2, int(k[0])) if k.size == 1 and not self.is_negative else None for k in classes
-        ]
+        is_known = not self.is_negative
+        return names + [(-2, int(k[0])) if k.size == 1 and is_known else None for k in classes]
 
 
 def channels_of(sample: Sample, is_number: list[bool], is_negative: bool) -> Channels:
