@@ -113,11 +113,8 @@ def week_after(days: int) -> Callable[[], None]:
 
 
 def run() -> Iterator[Result]:
-    usual, libraries, rival = (
-        Traffic(100_000),
-        (driftcal, last_release()),
-        f"release {LAST_RELEASE}",
-    )
+    usual = Traffic(100_000)
+    libraries, rival = (driftcal, last_release()), f"release {LAST_RELEASE}"
     for work, traffic in (
         ("Live issue and resolve, batches of 1,000", usual),
         ("The same, six columns of context", Traffic(100_000, columns=6)),

@@ -42,10 +42,8 @@ def mcgrad() -> ModuleType:
 @functools.cache
 def last_release() -> ModuleType:
     """The last release, from this repository's history, renamed so that both can be imported."""
-    name, folder = (
-        f"driftcal_{LAST_RELEASE}",
-        Path(sys.prefix, "rivals", f"driftcal-{LAST_RELEASE}"),
-    )
+    name = f"driftcal_{LAST_RELEASE}"
+    folder = Path(sys.prefix, "rivals", f"driftcal-{LAST_RELEASE}")
     if not folder.is_dir():
         command = ["git", "archive", "--format=zip", f"{LAST_RELEASE}:src/driftcal"]
         archive = subprocess.check_output(command, cwd=Path(__file__).parents[1])

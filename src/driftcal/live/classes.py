@@ -6,9 +6,9 @@ A table of forecasts has one column a class, or if binary just the column of cla
 import math
 
 import numpy as np
-from scipy.special import softmax
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.maps import SoftmaxMap
 from driftcal.core.mathematics import scale_odds
 from driftcal.core.types import Floats, Inputs
 
@@ -58,8 +58,4 @@ def probabilities(scores: Floats, inputs: Inputs, keep_rate: float) -> Floats:
         return with_odds_scaled(scores, keep_rate)
     if not scores.size:
         return scores
-    return (
-        scores / scores.sum(axis=1, keepdims=True)
-        if inputs == "probabilities"
-        else softmax(scores, axis=1)
-    )
+    return SoftmaxMap.of_temperature(inputs, 1.0).calibrate(scores).reshape(scores.shape)

@@ -39,10 +39,21 @@ _KIND = "spark_updates"
 _BATCHES_PER_WINDOW = 256
 _NO_ROWS = "forecasts has no rows with a score from before as_of"
 _LEAST_SHARE = 0.9  # Some rows may have been erased.
-_AWAITED: dict[str, Any] = {"ids": np.int64}
-_AWAITED |= dict.fromkeys(("times", "outcomes", "outcome_times"), float)
-_UNSUPPORTED = ["weight", "row_window", "predicted", "positive", "negative", "classes"]
-_UNSUPPORTED += ["ignore_label"]
+_AWAITED: dict[str, Any] = {
+    "ids": np.int64,
+    "times": float,
+    "outcomes": float,
+    "outcome_times": float,
+}
+_UNSUPPORTED = (
+    "weight",
+    "row_window",
+    "predicted",
+    "positive",
+    "negative",
+    "classes",
+    "ignore_label",
+)
 _SPELLINGS = ("date_order", "encoding", "margin")  # Of text files: a replay may have noted them.
 
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from driftcal.core.types import Floats, Ints
+from driftcal.live.ledger.ledger import GOLDEN_RATIO
 from driftcal.live.table import Records
 
 LUMP = 4  # Reports in one period, after an empty one.
 ITERATIONS = 40
-GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Arrivals(NamedTuple):

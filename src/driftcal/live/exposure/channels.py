@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from driftcal.core.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
+from driftcal.live.cells import SAMPLE
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.ledger.sample import Sample
 
 BLOCK = 16
 WHOLE = 0
-_ENOUGH = 4096  # Rows, to tell which values are common.
 
 Places = NDArray[np.uint8]
 """For each row, its place in each block but the last."""
@@ -76,9 +76,8 @@ class Channels(NamedTuple):
 
 def channels_of(sample: Sample, is_number: list[bool], is_negative: bool) -> Channels:
     """The channels that suit a sample."""
-    some = slice(None, None, 1 + sample.rows.size // _ENOUGH)
     keys = np.full((len(is_number), BLOCK - 1), np.nan)
-    for column, values in enumerate(sample.context[some].T):
+    for column, values in enumerate(sample.thinned(SAMPLE).context.T):
         values = values[np.isfinite(values)]
         if is_number[column]:
             ranks = np.arange(1, BLOCK if values.size else 1) * values.size // BLOCK

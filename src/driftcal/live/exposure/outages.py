@@ -16,10 +16,10 @@ import numpy as np
 
 from driftcal.core.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.backlogs import GOLDEN_RATIO
 from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
 from driftcal.live.exposure.delays import Delays
 from driftcal.live.ledger.deadlines import NEVER
+from driftcal.live.ledger.ledger import GOLDEN_RATIO
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.table import Records
 

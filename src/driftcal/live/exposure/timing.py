@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from driftcal.core.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
@@ -137,7 +138,7 @@ def doubt_of(
         odds = _log_likelihoods(own) + LOG_PRIOR
         odds[:, 1:] += LOG_PRIOR_OF_PART
         errors = shared.max(axis=0) if not channels.is_negative else shared[1]
-        excess = (_normalised(odds, 1) * errors[bands]).sum(axis=1) - variance.max(axis=0)[bands]
+        excess = (softmax(odds, 1) * errors[bands]).sum(axis=1) - variance.max(axis=0)[bands]
         information = own[:, 0] * (1.0 if channels.is_negative else 0.25)
         discounts[BLOCK + parts, bands] = 1 / (1 + information * excess.clip(0))
     return Doubt(np.ascontiguousarray(variance.T), discounts, together[0, 0], fits)
@@ -160,13 +161,8 @@ def _chances(fits: Floats) -> Floats:
     """By band and hypothesis: that it holds for all classes, and then for each class alone."""
     odds = np.concatenate([fits.sum(axis=0, keepdims=True), fits + LOG_PRIOR_OF_PART]) + LOG_PRIOR
     odds[1:, :, 0] = -np.inf
-    return _normalised(odds, (0, 2))
-
-
-def _normalised(log_odds: Floats, axis: int | tuple[int, int]) -> Floats:
-    odds: Floats = np.exp(log_odds - log_odds.max(axis=axis, keepdims=True))
-    odds /= odds.sum(axis=axis, keepdims=True)
-    return odds
+    chances: Floats = softmax(odds, (0, 2))
+    return chances
 
 
 @with_fixed_types

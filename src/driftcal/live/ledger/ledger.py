@@ -25,7 +25,7 @@ from driftcal.live.table import Fields, Records, Table, fields_of
 
 ANY_VERSION: Ints = np.full(1, -1)
 
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly around a circle.
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly around a circle.
 
 _MIN_CAPACITY = 256
 _FEW_SILENT = 0.05
@@ -105,7 +105,7 @@ class Ledger(Stored):
         if stop - start <= most:
             return np.arange(start, stop)
         # A fixed stride would fall in step with rows that take turns.
-        places: Floats = np.arange(most) + np.arange(most) * _GOLDEN_RATIO % 1
+        places: Floats = np.arange(most) + np.arange(most) * GOLDEN_RATIO % 1
         return start + (places * ((stop - start) / most)).astype(np.int64)
 
     def widen(self, n_columns: int) -> None:

@@ -66,6 +66,10 @@ class Sample(NamedTuple):
             return Sample._make(column[rows] for column in self)
         return Sample._make(column.take(rows, axis=0) for column in self)
 
+    def thinned(self, most: int) -> "Sample":
+        """At most so many rows, evenly spaced."""
+        return self.take(slice(None, None, 1 + self.rows.size // most))
+
     def start_of(self, period: int) -> int:
         """The first row that is in this period or a later one."""
         return bisect_left(self.rows["period"], period)

@@ -104,14 +104,13 @@ class Fit(Stored):
         window = setting.settings.periods_per_window
         found = with_sources_of(self.sources, sample.rows, raw, setting.versions, before, window)
         self.cells.add_columns()
-        context = sample.context[:: 1 + sample.rows.size // SAMPLE]
-        self.lay_out(found, self.cells.review(context, np.unique(found["version"]).tolist()))
+        some = sample.thinned(SAMPLE)
+        self.lay_out(found, self.cells.review(some.context, np.unique(found["version"]).tolist()))
         if setting.columns == 1:
-            some = slice(None, None, 1 + sample.rows.size // SAMPLE)
-            p = self.staged(self.newest, sample.scores[some]).clip(SCORE_CLIP, 1 - SCORE_CLIP)
+            p = self.staged(self.newest, some.scores).clip(SCORE_CLIP, 1 - SCORE_CLIP)
             z = log_odds_of(p)
             if self.centre == math.inf:  # Where the information is.
-                weights = sample.rows["weight"][some] * (p * (1 - p))[:, 0]
+                weights = some.rows["weight"] * (p * (1 - p))[:, 0]
                 self.centre = float(np.average(z, weights=weights))
             nearest = np.rint(z).astype(np.int64) + REACH
             self.density = np.bincount(nearest, minlength=2 * REACH + 1) / z.size
@@ -206,10 +205,8 @@ class Fit(Stored):
                 scores = _as_input(sample.scores[some], self.odds_of(source))
                 sampling = rows["sampling"].clip(1) if rows["sampling"].max() > 1 else None
                 repeats = rows["weight"] / rows["sampling"]
-                weights, seen = (
-                    None if (repeats == 1).all() else repeats,
-                    seen.clip(0, stage.n_seen),
-                )
+                weights = None if (repeats == 1).all() else repeats
+                seen = np.minimum(seen, stage.n_seen)
                 stage.learn(scores, outcomes[some], weights, seen, sampling_weight=sampling)
         self._frozen.clear()
 

@@ -2,8 +2,8 @@
 
     curve(z) + source + Σ columns + Σ pairs,  where z is the score's log-odds less a fixed centre.
 
-The curve is a slope within `SPAN` of the centre, a slope in each tail, and hat functions at two
-widths. A row lies between an even knot and an odd one, so each width is two groups.
+The curve is a slope within `MAX_SPAN` of the centre, a slope in each tail, and hat functions at
+two widths. A row lies between an even knot and an odd one, so each width is two groups.
 """
 
 import numpy as np
