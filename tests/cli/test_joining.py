@@ -99,6 +99,7 @@ def test_as_of_gives_what_the_tables_would_have_given_then():
     log = orders.join(frauds.with_columns(y=1), on="order", how="left")
     for id in ("order", None):
         one_table = tables.replay(log, **ARGUMENTS | {"id": id}, outcome="y", as_of=day(5))
+        assert one_table.scores["raw"] == cut.scores["raw"]
         assert one_table.scores["auto"] == pytest.approx(cut.scores["auto"], abs=0 if id else 1e-6)
 
 

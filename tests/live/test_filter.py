@@ -36,9 +36,9 @@ def test_a_useless_column_has_next_to_no_effect(stream):
     assert logit(stream[0].calibrate(np.full(20, 0.3), context=context)).std() < 0.02
 
 
-def test_intervals_mostly_cover_the_truth(stream):
+def test_intervals_cover_the_truth(stream):
     live, z, shop, noise, _ = stream
     told = live.interval(expit(z), context={"shop": shop, "noise": noise})
     truth = expit(0.3 + 0.7 * z + SHIFTS[shop])
-    assert ((told.low < truth) & (truth < told.high)).mean() > 0.85
+    assert ((told.low < truth) & (truth < told.high)).mean() > 0.9
     assert np.median(logit(told.high) - logit(told.low)) < 0.8
