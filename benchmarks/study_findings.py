@@ -1,9 +1,10 @@
 """The figures of docs/findings.md: `python -m benchmarks.study_findings [NAME ...]`.
 
-The studies are `false_findings`, `detection`, `nowcasts` and `intervals`. Every seed is fixed.
+The studies are `false_findings`, `detection`, `speed`, `nowcasts` and `intervals`. Every seed is fixed.
 """
 
 import sys
+import timeit
 import warnings
 
 import numpy as np
@@ -31,6 +32,8 @@ def calibrated(seed, shared):
     )
     context = {"country": traffic.values(20), "device": traffic.values(3)}
     context |= {"amount": rng.normal(size=traffic.at.size), "model": traffic.at // 60}
+    daily = rng.uniform(0, 0.6) * np.sin(traffic.at * np.pi / 12)
+    traffic.z += daily + rng.uniform(-0.5, 0.5) * (traffic.at // 24 % 7 > 4)
     if seed % 4 >= 2:
         traffic.delays *= np.array([1.0, 0.3, 2.0])[context["device"]]
     traffic.shift(shared * rng.normal(size=traffic.steps)[traffic.at])
@@ -49,7 +52,8 @@ def false_findings():
         found = []
         for seed in range(streams):
             traffic, context = calibrated(seed, shared)
-            seen = {each.about for each in traffic.run(**context).findings(ended=True)}
+            steps = (now for now, _ in traffic.play(**context) if now % 4 == 3)
+            seen = {each.about for _ in steps for each in traffic.live.findings(ended=True)}
             found.append([about in seen for about in ("scores", "forecasts", "feed")])
         print(f"| {name} |", *(f"{n} of {streams} |" for n in np.sum(found, axis=0)), flush=True)
 
@@ -79,6 +83,15 @@ def detection(seeds=4):
                     break
         hours, off = np.median(results, axis=0)
         print(f"| {name} | {len(results)} of {seeds} | {hours:.0f} | {off:.1f} |", flush=True)
+
+
+def speed():
+    """Of `findings()`, with 10,000 values of which 100 are off."""
+    traffic = Traffic(steps=80, each=15_000, unreported="ignore", delay=1)
+    shop = traffic.rng.integers(10_000, size=traffic.at.size)
+    live = traffic.shift(0.5 + 2.5 * (shop < 100)).run(shop=shop)
+    seconds = min(timeit.repeat(live.findings, number=1, repeat=5))
+    print(f"{len(live.findings())} findings in {1000 * seconds:.0f} ms")
 
 
 def worlds(seed):
@@ -132,7 +145,7 @@ def intervals(seeds=8):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    studies = {study.__name__: study for study in (false_findings, detection, nowcasts, intervals)}
+    studies = {s.__name__: s for s in (false_findings, detection, speed, nowcasts, intervals)}
     for study in sys.argv[1:] or studies:
         studies[study]()
         print()

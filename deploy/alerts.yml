@@ -46,12 +46,20 @@ groups:
           description: 'Observed over expected is {{ $value | printf "%.2f" }}. See /streams/{{ $labels.stream }} for what to do.'
 
       - alert: DriftcalModelOff
-        expr: max by (job, stream, kind, where) (driftcal_finding_ratio{about="scores"})
+        expr: max by (job, stream, kind, where) (driftcal_finding_ratio{about="scores", kind!="moved"})
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The raw scores of {{ $labels.stream }} are {{ $labels.kind }}{{ with $labels.where }} for {{ . }}{{ end }}."
           description: 'Observed over expected is {{ $value | printf "%.2f" }}. See /streams/{{ $labels.stream }} for what to do.'
+
+      - alert: DriftcalScoresMoved
+        expr: max by (job, stream, where) (driftcal_finding_start_timestamp_seconds{kind="moved"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The scores or the context of {{ $labels.stream }} have moved{{ with $labels.where }} for {{ . }}{{ end }}."
+          description: "Since {{ $value | humanizeTimestamp }}. See /streams/{{ $labels.stream }} for what to do."
 
       - alert: DriftcalLongPinned
         expr: max by (job, stream) (driftcal_pinned) == 1

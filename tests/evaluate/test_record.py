@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pytest
 
-import driftcal
 from driftcal.core.maps import LogisticMap, SoftmaxMap
 from driftcal.evaluate import groups
 from driftcal.evaluate.record import MAX_MAPS, PROBES, RAW, ReplayRecord, map_curve
@@ -13,14 +12,13 @@ START = np.datetime64("2024-01-01T00:00:00", "s")
 
 
 def recorded(rows, cuts=()):
-    """A log of one row a second, cut into chunks that each code their segments afresh."""
+    """A log of one row a second, cut into chunks."""
     y, p = samples.binary(rows)
     w, segment = samples.repeats(rows), np.random.default_rng(2).choice(list("edcba"), rows)
     record = ReplayRecord(["half"])
     for part in np.split(np.arange(rows), cuts):
-        names, codes = np.unique(segment[part], return_inverse=True)
         forecasts = {RAW: p[part], "half": p[part] / 2}
-        record.add(y[part], forecasts, w[part], START + part, (codes, names))
+        record.add(y[part], forecasts, w[part], START + part, {"segment": segment[part]})
     return record, (y, p, w, segment)
 
 
@@ -38,11 +36,11 @@ def test_blocks_hold_the_sums_and_times_of_their_rows(rows):
 def test_chunking_changes_no_bit():
     whole, _ = recorded(5000)
     cut, _ = recorded(5000, [0, 1, 511, 512, 513, 513, 2049, 4096, 4999])
-    assert cut.segments.names == whole.segments.names
+    assert cut.columns["segment"].lines == whole.columns["segment"].lines
+    np.testing.assert_allclose(*(each.columns["segment"].sums[:, :5] for each in (cut, whole)))
     assert np.array_equal(cut.timeline.times, whole.timeline.times)
     for name in whole.methods:
         assert np.array_equal(cut.timeline.blocks(name), whole.timeline.blocks(name))
-        assert np.array_equal(cut.segments.sums(name), whole.segments.sums(name))
         assert cut.summaries[name].ece == whole.summaries[name].ece
 
 
@@ -53,27 +51,29 @@ def test_its_size_does_not_grow_with_the_rows():
 
 def test_segments_hold_the_sums_of_their_rows():
     record, (y, p, w, segment) = recorded(2000, [700])
-    for name, sums in zip(record.segments.names, record.segments.sums(RAW), strict=True):
-        rows = segment == name
-        exact = driftcal.log_loss(y[rows], p[rows], w[rows])
-        assert sums["log_loss"] / sums["weight"] == pytest.approx(exact)
+    breakdown = record.columns["segment"]
+    for name, line in breakdown.lines.items():
+        terms = np.array([y * 0 + 1, y, p, p / 2, (y - p) ** 2, (y - p / 2) ** 2])
+        assert breakdown.sums[:, line].sum(axis=0) == pytest.approx(terms @ (w * (segment == name)))
 
 
-def test_segments_past_the_limit_are_pooled():
-    n = groups.MAX_SEGMENTS + 7
+def test_values_past_the_limit_are_pooled():
+    n = groups.MAX_VALUES + 7
     record, p = ReplayRecord(["same"]), np.full(n, 0.5)
     for _ in range(2):
-        record.add(p, {RAW: p, "same": p}, segments=(np.arange(n), list(map(str, range(n)))))
-    assert record.segments.names[-2:] == ["9999", groups.OTHER_SEGMENTS]
-    assert record.segments.sums(RAW)["weight"][-2:].tolist() == [2, 14]
+        record.add(p, {RAW: p, "same": p}, columns={"shop": np.arange(n).astype(str)})
+    breakdown = record.columns["shop"]
+    assert list(breakdown.lines)[-2:] == ["9999", groups.OTHER_VALUES]
+    assert breakdown.sums[:, 9999:10_001, groups.WEIGHT].sum(axis=0).tolist() == [2, 14]
 
 
 def test_classes_hold_their_counts_and_forecasts():
     (y, p), w = samples.multiclass(500), samples.repeats(500)
     record = ReplayRecord(["even"], class_names=list("abcd"))
     record.add(y, {RAW: p, "even": np.full_like(p, 0.25)}, w)
-    assert record.classes[RAW]["observed"] == pytest.approx(np.bincount(y, w))
-    assert record.classes[RAW]["expected"] == pytest.approx(w @ p)
+    sums = record.classes.sums.sum(axis=0)
+    assert sums[:, groups.OBSERVED] == pytest.approx(np.bincount(y, w))
+    assert sums[:, groups.EXPECTED] == pytest.approx(w @ p)
     assert record.summaries["even"].log_loss == pytest.approx(np.log(4))
 
 
@@ -83,7 +83,7 @@ def test_classes_hold_their_counts_and_forecasts():
         ({"forecasts": {RAW: [0.5, 0.5], "half": [0.5, np.nan]}}, "nan"),
         ({"forecasts": {RAW: [0.5, 0.5], "half": np.full((2, 2), 0.5)}}, "4 values for 2 rows"),
         ({"times": np.zeros(3)}, "times has 3 values"),
-        ({"segments": (np.zeros(3, int), ["a"])}, "segments has 3 values"),
+        ({"columns": {"shop": np.zeros(3)}}, "shop has 3 values"),
     ],
 )
 def test_a_refused_chunk_leaves_no_trace(fault, message):

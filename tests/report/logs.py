@@ -7,6 +7,8 @@ from scipy.special import expit
 
 from driftcal.core.maps import LogisticMap
 from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.evaluate.replaying.log import Events
+from driftcal.evaluate.watching import Watch
 from driftcal.live import Finding
 from driftcal.metrics import Estimate
 
@@ -24,9 +26,18 @@ AWKWARD_NAMES = [
 
 
 def result_of(y, raw, calibrated, *, name="auto", settings=None, classes=None, **columns):
-    record = ReplayRecord([name], settings, classes)
+    record, y = ReplayRecord([name], settings, classes), np.asarray(y, float)
     record.add(y, {RAW: raw, name: calibrated}, **columns)
+    if y.size:
+        watch, weights = Watch(y.size, len(classes or "a"), 1.0), columns.get("weights")
+        events = Events(np.arange(y.size), y, y, None if weights is None else weights * 1.0)
+        watch.add(events, np.asarray(raw, float), np.asarray(calibrated, float))
+        record.note_findings(watch.findings(record.timeline))
     return SimpleNamespace(record=record)
+
+
+def segments_of(names):
+    return {"segment": np.array(names, object)}
 
 
 def world(rows=20_000, centre=-1.0):
@@ -41,7 +52,10 @@ def corrected(rows=20_000, centre=-1.0, segments=("a", "b", "c"), **options):
     y, z = world(rows, centre)
     codes = np.arange(rows) % len(segments)
     calibrated = expit(z - 0.5 * (codes == len(segments) - 1))
-    columns = {"times": START + np.arange(rows), "segments": (codes, segments)}
+    columns = {
+        "times": START + np.arange(rows),
+        "columns": segments_of([segments[c] for c in codes]),
+    }
     result = result_of(y, expit(z + 1), calibrated, **columns, **options)
     for row in (rows // 2, rows):
         result.record.add_map(LogisticMap(1.0, -row / rows), row)

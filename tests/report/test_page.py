@@ -13,7 +13,7 @@ import driftcal
 from driftcal.report import write_report
 from tests.browser import DESKTOP, PHONE, broken_images, scrolls_sideways
 from tests.metrics import samples
-from tests.report.logs import AWKWARD_NAMES, awkward, corrected, result_of
+from tests.report.logs import AWKWARD_NAMES, awkward, corrected, result_of, segments_of
 
 
 @pytest.fixture
@@ -44,7 +44,12 @@ def test_the_page_of_a_replay_has_its_parts_in_order(page_of):
     parts = ["verdict", "plots", "findings", "decisions", "methods", "next", "settings"]
     assert f"changes {result.decisions.changed:,.0f} decisions" in page
     assert re.findall(r'<section id="(\w+)"', page) == parts
-    assert "too low; calibration cut log loss by" in page
+    assert "Calibration cut log loss by" in page
+    assert re.search(
+        r'class="verdict bad">\s*<p class="headline">The model is not calibrated', page
+    )
+    assert re.search(r"more than expected, worth [\d,]+", page)
+    assert not re.search(r"\bnats?\b|\de\+\d", re.sub(r'base64,[^"]+', "", page))
     assert f"{driftcal.log_loss(y, p):.4f}" in page
     assert "<dt>batch size</dt><dd>50</dd>" in page
 
@@ -52,7 +57,8 @@ def test_the_page_of_a_replay_has_its_parts_in_order(page_of):
 def test_a_multiclass_page_ranks_the_classes(page_of):
     page = page_of(multiclass_replay())
     assert "overconfident" in page
-    assert {"class 0", "class 3"} <= words_in_plots(page)
+    assert {"0", "3"} <= words_in_plots(page)
+    assert "<h2>By <bdi>class</bdi></h2>" in page
 
 
 def test_its_size_does_not_grow_with_the_rows(page_of):
@@ -74,7 +80,11 @@ def test_users_text_stays_text_and_nothing_is_fetched(page_of):
     [
         ([], [], {}),
         ([1], [0.5], {"times": np.array(["2024-01-01"], "M8[D]")}),
-        (np.zeros(300), np.zeros(300), {"segments": (np.zeros(300, int), [""])}),
+        (
+            np.zeros(300),
+            np.zeros(300),
+            {"columns": segments_of([""] * 300) | {"x": np.full(300, np.nan)}},
+        ),
         (np.ones(300), np.zeros(300), {"times": np.arange(300) * 1e12}),
         (np.full(300, 0.5), np.ones(300), {"weights": np.arange(300) > 250}),
         (np.arange(300) % 2, np.full(300, 1e-300), {"weights": np.full(300, 1e-9)}),

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 import driftcal
 from driftcal import report
 from driftcal.core.maps import LogisticMap
-from driftcal.report.breakdown import worst_segments
-from tests.report.logs import AWKWARD_NAMES, START, awkward, corrected, result_of
+from driftcal.report.breakdown import rankings
+from tests.report.logs import AWKWARD_NAMES, START, awkward, corrected, result_of, segments_of
 
 PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_")]
 
@@ -78,7 +78,7 @@ def test_plots_over_time_show_a_shift_and_its_finding(ax):
     assert before[[0, -1]].tolist() == [1, 0.5]
     assert set(after) == {1}
     assert ax.lines[-1].get_xydata()[0, 0] == pytest.approx(date2num(START + 8192), abs=0.2)
-    assert [text.get_text() for text in ax.texts] == ["1"]
+    assert [text.get_text() for text in ax.texts] == ["1 ", "2 "]  # Too high, and moved.
     (_, losses), _ = series(report.plot_loss(result, ax=Figure().subplots()))
     assert losses[-1] == pytest.approx(np.log(2))
 
@@ -88,21 +88,23 @@ def test_the_newest_map_is_drawn_last(ax):
     assert y == pytest.approx(LogisticMap(1.0, -1.0).calibrate(x))
 
 
-def test_the_wrong_segment_leads_and_a_thin_unlucky_one_does_not(ax):
-    result = corrected()
+def test_the_worst_segments_lead_and_a_thin_unlucky_one_does_not(ax):
+    y, codes = np.arange(60_000) // 30 % 2, np.arange(60_000) % 30
+    result = result_of(y, 0.5 - codes / 100, y * 0 + 0.5, columns=segments_of(codes.astype(str)))
     result.record.add(
-        [0, 0], {"raw": [0.3] * 2, "auto": [0.3] * 2}, segments=(np.zeros(2, int), ["thin"])
+        [0, 0], {"raw": [0.6] * 2, "auto": [0.6] * 2}, columns=segments_of(["thin"] * 2)
     )
     report.plot_segments(result, ax=ax)
-    labels = [label.get_text() for label in ax.get_yticklabels()]
-    assert (labels[0], labels[-1]) == ("c", "thin")
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(map(str, range(29, 13, -1)))
 
 
-def test_the_ten_shown_include_the_worst_before_calibration_and_after():
-    y, codes = np.arange(60_000) // 30 % 2, np.arange(60_000) % 30
-    raw, calibrated = np.where(codes == 29, 0.9, 0.5), np.where(codes < 15, 0.3 + codes / 200, 0.5)
-    result = result_of(y, raw, calibrated, segments=(codes, list(map(str, range(30)))))
-    assert [group.name for group in worst_segments(result.record)] == [*"012345678", "29"]
+def test_a_number_is_broken_down_in_ranges():
+    amount = np.append(np.arange(800.0), [np.nan] * 100).repeat(2)
+    p = np.where(amount >= 700, 0.1, 0.5)
+    (ranking,) = rankings(result_of(np.arange(1800) % 2, p, p, columns={"x": amount}).record)
+    worst = ranking.groups[0]
+    assert (worst.name, worst.observed, worst.expected) == ("700 to 799", 100, pytest.approx(20))
+    assert sorted(group.weight for group in ranking.groups) == [200] * 9
 
 
 def test_labels_that_matplotlib_would_interpret_stay_text(ax):

@@ -7,7 +7,7 @@ from driftcal.cli import display
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.report.decisions import saving
-from driftcal.report.findings import clock_of
+from driftcal.report.findings import clock_of, shown_findings
 from driftcal.report.next_steps import next_steps
 from driftcal.report.verdict import verdict
 from driftcal.tables.backtest import Backtest
@@ -19,6 +19,7 @@ def print_json(backtest: Backtest) -> None:
     """For programs."""
     result, plan = backtest.result({}), backtest.plan  # Forecasts were never kept.
     differences = result.differences if result.n_rows else {}
+    judged = verdict(result.record)
     display.print_json(
         {
             "rows": result.n_rows,
@@ -34,7 +35,7 @@ def print_json(backtest: Backtest) -> None:
             "window": plan.window_for(backtest.survey),
             "refit_every": backtest.engine.refit_every,
             "alarms": result.record.n_alarms,
-            "verdict": verdict(result.record).headline,
+            "verdict": f"{judged.headline} {judged.gain}",
             "findings": [finding.to_dict() for finding in result.findings],
             "decisions": result.decisions,
         }
@@ -48,6 +49,7 @@ def print_summary(backtest: Backtest) -> None:
     counts = {
         "pending": result.n_pending,
         "with an outcome left out as too recent to score fairly": result.n_left_out,
+        "left out since the feed lost their outcomes": backtest.engine.n_in_doubt,
         "skipped for want of a score": result.n_skipped,
         "with an ignored label": result.n_ignored,
     }
@@ -63,14 +65,17 @@ def print_summary(backtest: Backtest) -> None:
 
 def _print_verdict(record: ReplayRecord) -> None:
     judged = verdict(record)
-    print(f"\n{record.headline}: {judged.headline}")
+    print(f"\n{judged.headline}")
+    for doubt in record.doubts:
+        print(doubt)
+    print(f"{record.headline}: {judged.gain}")
     if record.decisions:
         print(saving(record.decisions, record.summaries[RAW].weight))
-    if record.findings:
+    if found := shown_findings(record):
         print()
-        display.print_findings(record.findings, clock_of(record))
+        display.print_findings(found, clock_of(record))
     print("\nNext")
-    for step in next_steps(record, judged.effect)[:_MOST_STEPS]:
+    for step in next_steps(record, judged)[:_MOST_STEPS]:
         print(f"  - {step.text} {step.code}".rstrip())
 
 

@@ -3,7 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from driftcal.core.types import Floats, Ints
 from driftcal.evaluate.correlation import ratio_over_time
+from driftcal.evaluate.groups import FIELDS
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.metrics.intervals import Estimate, count_ratio
 
@@ -29,16 +33,17 @@ def compare(record: ReplayRecord, method: str) -> Comparison:
         ratio_over_time(-saved, raw["weight"], edges),
         ratio_over_time(ours["squared_error"] - raw["squared_error"], raw["weight"], edges),
         cut,
-        _observed_over_expected(record, method),
+        ratio_in_blocks(np.array([ours[field] for field in FIELDS[:4]]), edges),
     )
 
 
-def _observed_over_expected(record: ReplayRecord, method: str) -> Estimate:
-    """With few positives the blocks hardly vary, so it is never narrower than for counts."""
-    blocks = record.timeline.blocks(method)
-    fields = "weight", "observed", "expected", "squared_error"
-    counted = count_ratio(*(float(blocks[field].sum()) for field in fields))
+def ratio_in_blocks(sums: Floats, edges: Ints) -> Estimate:
+    """Observed over expected, from the sums that `count_ratio` takes, each by block.
+
+    With few positives the blocks hardly vary, so it is never narrower than for counts.
+    """
+    counted = count_ratio(*sums.sum(axis=1).tolist())
     if not math.isfinite(counted.value):
         return counted
-    _, low, high = ratio_over_time(blocks["observed"], blocks["expected"], record.timeline.edges)
+    _, low, high = ratio_over_time(sums[1], sums[2], edges)
     return Estimate(counted.value, max(0.0, min(low, counted.low)), max(high, counted.high))

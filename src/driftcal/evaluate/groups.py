@@ -1,4 +1,4 @@
-"""Each method's sums over groups of rows: stretches of time, segments and classes."""
+"""Each method's sums over groups of rows: stretches of time, values of context and classes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,9 +12,11 @@ from driftcal.core.types import Floats, Ints
 from driftcal.metrics.scores import ScoredRows
 
 MAX_BLOCKS = 512
-_CLASS_BLOCKS = 128
-MAX_SEGMENTS = 10_000
-OTHER_SEGMENTS = "(all others)"
+MAX_VALUES = 10_000
+OTHER_VALUES = "(all others)"
+
+_VALUE_BLOCKS = 32
+_DIGITS = 3  # To which numbers are rounded down.
 
 FIELDS = "weight", "observed", "expected", "squared_error", "log_loss"
 SUMS = np.dtype([(field, float) for field in FIELDS])
@@ -22,6 +24,9 @@ SUMS = np.dtype([(field, float) for field in FIELDS])
 
 `squared_error` includes the y·(1 - y) that `count_ratio` needs, which cancels between methods.
 """
+
+WEIGHT, OBSERVED, EXPECTED, SQUARED_ERROR = 0, 1, 2, 4
+"""A breakdown's sums. The last two are of the raw score, and the first method's follow each."""
 
 Sums = NDArray[np.void]
 
@@ -125,52 +130,44 @@ class Blocks:
         return np.arange(start, self._n_rows) // self._block_rows
 
 
-class ClassTimeline(Blocks):
-    """By block: how often each class came, and its raw and its calibrated forecasts' sums."""
+class Breakdown(Blocks):
+    """Sums by block and by value of one column, or by class. Values past the 10,000th are pooled.
 
-    def __init__(self, n_classes: int) -> None:
-        super().__init__(_CLASS_BLOCKS, 3, n_classes)
+    Attributes:
+        lines: The place of each value, which is text or else a number to three digits.
+    """
 
-    def add(self, classes: Ints, raw: Floats, calibrated: Floats, weights: Floats) -> None:
-        """Add the next rows."""
-        blocks = self._place(classes.size)
-        _add_to_class_blocks(self._sums, blocks, classes, raw, calibrated, weights)
-
-
-class Segments:
-    """Sums by segment. Segments after the first 10,000 are pooled."""
-
-    def __init__(self, methods: Sequence[str]) -> None:
-        self._sums = {name: np.zeros(MAX_SEGMENTS + 1, SUMS) for name in methods}
-        self._lines: dict[str, int] = {}
-
-    @property
-    def names(self) -> list[str]:
-        """The segments, in the order in which they first appeared."""
-        return list(self._lines)
-
-    def sums(self, method: str) -> Sums:
-        """A method's sums over each segment."""
-        return self._sums[method][: len(self._lines)]
+    def __init__(self, names: Sequence[str] = ()) -> None:
+        super().__init__(_VALUE_BLOCKS, len(names), SQUARED_ERROR + 2)
+        self.lines: dict[Any, int] = {name: line for line, name in enumerate(names)}
 
     def add(
-        self,
-        scored: Mapping[str, ScoredRows],
-        weights: Floats,
-        codes: NDArray[np.integer],
-        names: Sequence[str],
+        self, values: NDArray[Any], raw: ScoredRows, calibrated: ScoredRows, weights: Floats
     ) -> None:
-        """Add rows, given a code for each and the name of each code."""
-        first_rows = np.full(len(names), codes.size)
-        np.minimum.at(first_rows, codes, np.arange(codes.size))
-        lines, known = np.zeros(len(names), np.int64), self._lines
-        for code in codes[np.sort(first_rows[first_rows < codes.size])].tolist():
-            name = str(names[code])
-            fits = name in known or len(known) < MAX_SEGMENTS
-            lines[code] = known.setdefault(name if fits else OTHER_SEGMENTS, len(known))
-        row_lines = lines[codes]
-        for method, rows in scored.items():
-            _add_to_groups(self._sums[method], row_lines, 0, *rows, weights)
+        """Add the next rows."""
+        listed, known = (_rounded(values) if values.dtype == float else values).tolist(), self.lines
+        lines = {}
+        for value in dict.fromkeys(listed):
+            fits = value in known or len(known) < MAX_VALUES
+            lines[value] = known.setdefault(value if fits else OTHER_VALUES, len(known))
+        if (n_new := len(known) - self._sums.shape[1]) > 0:
+            self._sums = np.pad(self._sums, [(0, 0), (0, max(n_new, len(known) // 4)), (0, 0)])
+        blocks, own = self._place(len(listed)), np.fromiter(map(lines.get, listed), np.int64)
+        for side, (y, q, _, squares) in enumerate((raw, calibrated)):
+            _add_to_values(self._sums, blocks, own, side, y, q, squares, weights)
+
+    def add_classes(self, classes: Ints, raw: Floats, calibrated: Floats, weights: Floats) -> None:
+        """Add multiclass rows to every class's sums against the rest."""
+        blocks = self._place(classes.size)
+        _add_to_classes(self._sums, blocks, classes, raw, calibrated, weights)
+
+
+def _rounded(values: Floats) -> Floats:
+    """A missing number becomes minus infinity, which equals itself."""
+    sizes = np.abs(np.nan_to_num(values)).clip(1e-100, 1e100)
+    units = 10.0 ** (np.floor(np.log10(sizes)) + 1 - _DIGITS)
+    rounded = np.floor(values.clip(-1e100, 1e100) / units + 1e-9) * units
+    return np.where(np.isnan(values), -np.inf, rounded)
 
 
 @kernel
@@ -196,25 +193,33 @@ def _add_to_groups(
 
 
 @kernel
-def add_to_classes(groups: Sums, classes: Ints, table: Floats, weights: Floats) -> None:
-    """Add multiclass rows to every class's sums against the rest, all but the log loss."""
-    for row in range(classes.size):
-        weight = weight_at(weights, row)
-        for k in range(groups.size):
-            sums, happened = groups[k], k == classes[row]
-            sums["weight"] += weight
-            sums["observed"] += weight * happened
-            sums["expected"] += weight * table[row, k]
-            sums["squared_error"] += weight * (table[row, k] - happened) ** 2
+def _add_to_values(
+    sums: Floats,
+    blocks: Ints,
+    lines: Ints,
+    side: int,
+    outcomes: Floats,
+    forecasts: Floats,
+    squared_errors: Floats,
+    weights: Floats,
+) -> None:
+    for row in range(lines.size):
+        own, y, weight = sums[blocks[row], lines[row]], outcomes[row], weight_at(weights, row)
+        own[side] += weight * y if side == OBSERVED else weight
+        own[EXPECTED + side] += weight * forecasts[row]
+        own[SQUARED_ERROR + side] += weight * (squared_errors[row] + y * (1.0 - y))
 
 
 @kernel
-def _add_to_class_blocks(
+def _add_to_classes(
     sums: Floats, blocks: Ints, classes: Ints, raw: Floats, calibrated: Floats, weights: Floats
 ) -> None:
     for row in range(classes.size):
-        weight, block = weight_at(weights, row), sums[blocks[row]]
-        block[0, classes[row]] += weight
+        weight = weight_at(weights, row)
         for k in range(raw.shape[1]):
-            block[1, k] += weight * raw[row, k]
-            block[2, k] += weight * calibrated[row, k]
+            own, y = sums[blocks[row], k], k == classes[row]
+            own[WEIGHT] += weight
+            own[OBSERVED] += weight * y
+            for side, q in enumerate((raw[row, k], calibrated[row, k])):
+                own[EXPECTED + side] += weight * q
+                own[SQUARED_ERROR + side] += weight * (q - y) ** 2

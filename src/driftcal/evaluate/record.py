@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from driftcal.core.context import SEGMENT
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.types import Floats
 from driftcal.evaluate.decisions import Costs, Decisions, DecisionSums
-from driftcal.evaluate.groups import SUMS, ClassTimeline, Segments, Sums, Timeline, add_to_classes
-from driftcal.evaluate.watching import findings_in_classes, findings_in_sums, with_class_named
+from driftcal.evaluate.groups import Breakdown, Timeline
 from driftcal.live import Finding
+from driftcal.live.monitor.finding import CLASS, place_in_words
 from driftcal.metrics.rows import check_rows
 from driftcal.metrics.scores import score_rows
 from driftcal.metrics.summary import RunningSummary
@@ -28,7 +30,7 @@ PROBES: Floats = 1 / (1 + np.exp(-np.linspace(-14, 14, 281)))
 
 
 class ReplayRecord:
-    """Sums of scored rows: in all, and by stretch of time, by segment and by class.
+    """Sums of scored rows: in all, and by stretch of time, by value of context and by class.
 
     Nothing in it depends on how the rows were cut into chunks. For multiclass forecasts,
     `observed` and `expected` describe the top label, except in `classes`.
@@ -59,16 +61,12 @@ class ReplayRecord:
         self.class_names = list(class_names or ())
         self.summaries = {name: RunningSummary() for name in self.methods}
         self.timeline = Timeline(self.methods)
-        self.segments = Segments(self.methods)
-        self.classes: dict[str, Sums] = {
-            name: np.zeros(len(self.class_names), SUMS) for name in self.methods
-        }
+        self.columns: dict[str, Breakdown] = {}  # Of context, and the version.
+        self.classes = Breakdown(self.class_names)
         self.costs = costs
         self._decisions = costs and DecisionSums(costs)
-        self._class_timeline = ClassTimeline(len(self.class_names))
-        self._findings: list[Finding] | None = None
-        self.n_alarms = 0  # The live calibrator's count, if there was one.
-        self.has_context = False  # Whether findings were sought in parts of the log too.
+        self.findings: list[Finding] = []  # Timed as the log is, or else by scored row.
+        self.doubts: list[str] = []  # Why the scores may not mean what they were taken to.
         self.is_saved = False  # Whether the command has saved the first method's state.
         self.maps: dict[int, Floats] = {}  # Forecasts at `PROBES`, by the rows forecast so far.
         self.map_models: dict[int, str] = {}  # The version that each is for, if it has a name.
@@ -80,24 +78,25 @@ class ReplayRecord:
         return self.summaries[RAW].n_rows
 
     @property
-    def findings(self) -> list[Finding]:
-        """All that was found, worst first. Unless a replay has set them, they come from the sums.
+    def n_alarms(self) -> int:
+        """How many findings there are about the first method's forecasts."""
+        return sum(each.about == "forecasts" for each in self.findings)
 
-        Their times are the log's, or if it has none, numbers of scored rows.
-        """
-        if self._findings is None:
-            if not self.summaries[RAW].weight:
-                return []
-            self.findings = (
-                findings_in_classes(self._class_timeline, self.timeline)
-                if self.class_names
-                else findings_in_sums(self.timeline, RAW, self.headline)
-            )
-        return self._findings or []
+    def label_of(self, column: str) -> str:
+        """What the log calls a column of `where`."""
+        return str(self.settings.get(SEGMENT) or SEGMENT) if column == SEGMENT else column
 
-    @findings.setter
-    def findings(self, found: list[Finding]) -> None:
-        self._findings = [with_class_named(each, self.class_names) for each in found]
+    def note_findings(self, found: list[Finding]) -> None:
+        """Take findings, and word them with the log's own names and costs."""
+        for each in found:
+            where, cost = dict(each.where), None
+            if CLASS in where and self.class_names:
+                where[CLASS] = self.class_names[int(where[CLASS])].removeprefix("class ")
+            shown = {self.label_of(column): value for column, value in where.items()}
+            text = each.text.replace(place_in_words(each.where), place_in_words(shown), bool(where))
+            if self.costs and each.about != "feed" and each.observed is not None and each.expected:
+                cost = (each.observed - each.expected) * self.costs.false_negative
+            self.findings.append(replace(each, where=where, text=text, cost=cost))
 
     @property
     def decisions(self) -> Decisions | None:
@@ -112,7 +111,7 @@ class ReplayRecord:
         forecasts: Mapping[str, ArrayLike],
         weights: ArrayLike | None = None,
         times: NDArray[Any] | None = None,
-        segments: tuple[NDArray[np.integer], Sequence[str]] | None = None,
+        columns: Mapping[str, NDArray[Any]] | None = None,
     ) -> None:
         """Add the next scored rows, in the order in which they were forecast.
 
@@ -121,32 +120,31 @@ class ReplayRecord:
             forecasts: The probabilities that each method gave, and those of `RAW`.
             weights: Each row counts as this many repeats of itself.
             times: Numbers or `datetime64`s.
-            segments: A code for each row, and the name of each code.
+            columns: Of context. Floats are numbers, and the rest text.
         """
         checked = {name: check_rows(outcomes, forecasts[name], weights) for name in self.methods}
         n, row_weights = checked[RAW].outcomes.size, checked[RAW].weights
-        columns = len(self.class_names) or 1
+        width = len(self.class_names) or 1
         sizes = {f"forecasts[{name!r}]": rows.forecasts.size for name, rows in checked.items()}
         for name, size in sizes.items():
-            if size != n * columns:
-                raise ValueError(f"{name} has {size} values for {n} rows of {columns}")
-        for name, column in (("times", times), ("segments", segments and segments[0])):
+            if size != n * width:
+                raise ValueError(f"{name} has {size} values for {n} rows of {width}")
+        for name, column in [("times", times), *(columns or {}).items()]:
             if column is not None and len(column) != n:
                 raise ValueError(f"{name} has {len(column)} values for {n} rows")
         scored = {name: score_rows(rows.outcomes, rows.forecasts) for name, rows in checked.items()}
-        if segments is not None:
-            self.segments.add(scored, row_weights, *segments)
         self.timeline.add(scored, row_weights, times)
+        compared = scored[RAW], scored[self.headline]
+        for name, values in (columns or {}).items():
+            self.columns.setdefault(name, Breakdown()).add(values, *compared, row_weights)
         if self.class_names and n:
             classes, raw, _ = checked[RAW]
-            self._class_timeline.add(classes, raw, checked[self.headline].forecasts, row_weights)
+            self.classes.add_classes(classes, raw, checked[self.headline].forecasts, row_weights)
         if self._decisions:
-            compared = scored[RAW].forecasts, scored[self.headline].forecasts
-            self._decisions.add(scored[RAW].outcomes, *compared, row_weights)
+            before, after = compared
+            self._decisions.add(before.outcomes, before.forecasts, after.forecasts, row_weights)
         for name in self.methods:
-            self.summaries[name]._add_scored(scored[name], row_weights, columns)
-            if checked[name].forecasts.ndim == 2:
-                add_to_classes(self.classes[name], *checked[name])
+            self.summaries[name]._add_scored(scored[name], row_weights, width)
 
     def add_map(self, frozen: FrozenMap, row: int, model: str = "") -> None:
         """Note the first method's map after `row` rows: from `next_map_row` on, and at the end."""

@@ -1,114 +1,102 @@
-"""Findings for a replay with no window, from a live calibrator that only looks on.
-
-Its clock counts scored rows. It is told the forecasts that were made and, at once, their outcomes.
-"""
+"""Findings for a replay with no window: the live monitor's tests, on the scored rows themselves."""
 
 import dataclasses
-import re
-import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from driftcal.calibrators.online_platt import OnlinePlattScaling
-from driftcal.calibrators.online_temperature import OnlineTemperatureScaling
-from driftcal.core import checks
 from driftcal.core.types import Floats
-from driftcal.evaluate.groups import ClassTimeline, Timeline, joined
-from driftcal.live import Finding, LiveCalibrator
-from driftcal.live.monitor.finding import CLASS
+from driftcal.evaluate.groups import Timeline
+from driftcal.evaluate.replaying.log import EventQueue, Events
+from driftcal.live import Finding, arguments
+from driftcal.live.classes import with_odds_scaled
+from driftcal.live.ledger.ledger import GOLDEN_RATIO, spread_over
+from driftcal.live.ledger.versions import Versions
+from driftcal.live.ledger.vocabulary import Vocabulary
+from driftcal.live.monitor.evidence import evidence_of
+from driftcal.live.monitor.finding import in_order
+from driftcal.live.monitor.score_drift import MOST_ROWS, Block, ScoreDrift
+from driftcal.live.monitor.search import SAMPLE_SIZE, Rows, Search
+from driftcal.live.monitor.subgroups import Subgroups
+from driftcal.live.settings import MAX_VERSIONS, Settings
+from driftcal.live.times import SECOND
 
-_FEWEST_PERIODS, _MOST_PERIODS, _USUAL_ROWS = 64, 512, 256
+_FEWEST_STEPS, _MOST_STEPS, _USUAL_ROWS = 64, 512, 256
 _WINDOWS = 128  # In a log. An error is judged against the usual swings from window to window.
-_MOST_CLASSES = 64
+_MOST_NUMBERS = 2**17  # In a step.
 
 
 class Watch:
-    """Takes the scored rows of a log, in order, and at most a period of them at a time."""
+    """Takes the scored rows of a log in order. Its clock counts them, one a second."""
 
-    def __init__(self, n_rows: int, is_multiclass: bool, keep_rate: float = 1.0) -> None:
-        self.period = -(-n_rows // _periods_for(n_rows))
-        self._live = LiveCalibrator(
-            max(n_rows / _WINDOWS, self.period),
-            # Its own forecasts are never used, so it gets the cheapest calibrator.
-            calibrator=OnlineTemperatureScaling(inputs="probabilities")
-            if is_multiclass
-            else OnlinePlattScaling(),
-            keep_rate=keep_rate,
-        )
-        self._n_ids = 0
+    def __init__(self, n_rows: int, columns: int, keep_rate: float) -> None:
+        n_steps = min(max(n_rows // _USUAL_ROWS, _FEWEST_STEPS), _MOST_STEPS)
+        self._step = min(-(-n_rows // n_steps), -(-_MOST_NUMBERS // columns))
+        window = max(n_rows // _WINDOWS, self._step) * SECOND
+        settings = Settings(window, max_models=MAX_VERSIONS)
+        self._vocabulary, self._versions = Vocabulary(settings.max_segments), Versions(settings, 0)
+        self._subgroups = Subgroups(self._vocabulary, self._versions, columns, lambda raw: raw)
+        self._search = Search(self._subgroups, settings)
+        self._drift = ScoreDrift(self._subgroups, n_rows * SECOND // 8)
+        self._keep_rate, self._every = keep_rate, -(-n_rows // SAMPLE_SIZE)
+        self._waiting: list[Events] = []
+        self._samples: list[Rows] = []
+        self._n_rows = 0
 
-    def add(self, rows: Any, outcomes: Any, raw: Floats, served: Floats, **columns: Any) -> None:
-        """`rows` says where they stand in the log, and `columns` are arguments of `issue`."""
-        ids = np.arange(self._n_ids, self._n_ids + len(raw))
-        self._n_ids += ids.size
-        last = float(np.max(rows))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The replay's own calibrator gives any that apply.
-            self._live.issue(ids, raw, time=rows, served=served, window=self.period, **columns)
-            self._live.resolve(ids, outcomes, time=last)
-            self._live.advance(last)
+    def add(self, events: Events, raw: Floats, served: Floats) -> None:
+        """Take the next rows, with their scores as probabilities and their forecasts."""
+        both = np.stack([raw, served], axis=1).reshape(len(events), 2, self._subgroups.columns)
+        self._waiting.append(dataclasses.replace(events, scores=both, unscaled=None, ids=None))
+        n_steps, queue = sum(map(len, self._waiting)) // self._step, EventQueue(self._waiting)
+        for _ in range(n_steps):
+            self._test(queue.take(self._step))
+        self._waiting = list(filter(None, [queue.take(self._step)]))
 
     def findings(self, timeline: Timeline) -> list[Finding]:
-        """Worst first, and timed as the log is. Its feed is made up, so nothing is said of that."""
+        """All that was found, timed as the log is."""
+        while self._waiting:
+            self._test(self._waiting.pop())
+        serials, is_shadow, context, forecasts = zip(*self._samples, strict=True)
+        columns = map(np.concatenate, (serials, is_shadow, context))
+        incidents = self._search.incidents(Rows(*columns, np.concatenate(forecasts, axis=1)))  # type: ignore[call-arg]
+        current = [each for each in incidents if not each.is_over]
+        found = [each.finding(0, current) for each in incidents] + self._drift.findings(None)
         return [
             dataclasses.replace(
                 each,
-                since=timeline.moment_of(each.since if each.since > self.period else 0),
+                since=timeline.moment_of(each.since),
                 until=None if each.until is None else timeline.moment_of(each.until),
             )
-            for each in self._live.findings(ended=True)
-            if each.about != "feed"
+            for each in in_order(found)
         ]
 
-
-def findings_in_sums(timeline: Timeline, raw: str, served: str) -> list[Finding]:
-    """The engine only adds rows up, so each period of a binary log can be one heavy row."""
-    edges = timeline.edges
-    starts = np.arange(0, edges.size - 1, max(edges.size // _periods_for(edges[-1]), 1))
-    cuts = np.append(edges[starts], edges[-1])
-    watch = Watch(int(edges[-1]), is_multiclass=False)
-    before, after = (joined(timeline.blocks(method), starts) for method in (raw, served))
-    sums = np.column_stack([before["observed"], before["expected"], after["expected"]])
-    for row, weight, period in zip(_middles(cuts), before["weight"], sums, strict=True):
-        if weight:
-            y, p, q = np.clip(period / weight, 0, 1)[:, None]
-            watch.add(row, y, p, q, sample_weight=min(weight, checks.MAX_WEIGHT))
-    return watch.findings(timeline)
-
-
-def findings_in_classes(classes: ClassTimeline, timeline: Timeline) -> list[Finding]:
-    """Likewise, with a row for each class that came. Of many, the most uneven are watched."""
-    sums, edges = classes.sums, classes.edges
-    watched = np.arange(sums.shape[2])
-    if watched.size > _MOST_CLASSES:
-        errors = ((sums[:, 1:] - sums[:, :1]) ** 2 / (sums[:, 1:] + sums[:, :1] + 1)).sum((0, 1))
-        watched, rest = np.split(np.argsort(-errors), [_MOST_CLASSES - 1])
-        sums = np.concatenate([sums[..., watched], sums[..., rest].sum(2, keepdims=True)], axis=2)
-    watch = Watch(int(edges[-1]), is_multiclass=True)
-    for row, (observed, *expected) in zip(_middles(edges), sums, strict=True):
-        if (came := np.flatnonzero(observed)).size:
-            p, q = (np.tile(each / each.sum(), (came.size, 1)) for each in expected)
-            watch.add(row, came, p, q, sample_weight=observed[came].clip(0, checks.MAX_WEIGHT))
-    found = (f for f in watch.findings(timeline) if int(f.where[CLASS]) < watched.size)
-    return [with_class_named(each, list(map(str, watched))) for each in found]
-
-
-def with_class_named(finding: Finding, names: Sequence[str]) -> Finding:
-    """A finding whose class, if it has one, is given by its name and not by its index."""
-    if CLASS not in finding.where or not names:
-        return finding
-    index = finding.where[CLASS]
-    name = names[int(index)].removeprefix("class ")
-    text = re.sub(rf"\bclass {index}\b", lambda _: f"class {name}", finding.text)
-    return dataclasses.replace(finding, where={**finding.where, CLASS: name}, text=text)
-
-
-def _periods_for(n_rows: int) -> int:
-    """About how many steps a log is tested in."""
-    return min(max(n_rows // _USUAL_ROWS, _FEWEST_PERIODS), _MOST_PERIODS)
-
-
-def _middles(edges: Any) -> list[float]:
-    return list((edges[:-1] + edges[1:]) / 2)
+    def _test(self, events: Any) -> None:
+        n, vocabulary, cells = len(events), self._vocabulary, self._subgroups.cells
+        numbers, step = np.arange(self._n_rows, self._n_rows + n), self._n_rows // self._step
+        given = vocabulary.read(events.context, events.segments, n)
+        vocabulary.add_columns(given)
+        cells.add_columns()
+        context = vocabulary.encode(given, n, admit=True)
+        names = [""] if events.models is None else events.models.tolist()
+        groups = arguments.by_version(names, self._versions.meant_by)
+        versions = self._versions.use(dict.fromkeys(groups, 0), self._n_rows * SECOND)
+        serials = np.resize(arguments.serials(groups, versions, n), n)
+        cells.choose_pairs(self._versions.n_made)
+        if len(cells.groups) and not step & (step + 1):  # Numbers are cut afresh at doubling ages.
+            seen = np.concatenate([context, *(each.context for each in self._samples)])
+            cells.review(seen, list(self._versions.by_serial))
+        forecasts = events.scores.swapaxes(0, 1).copy()
+        forecasts[0] = with_odds_scaled(forecasts[0], self._keep_rate)
+        rows, times = Rows(serials, np.zeros(n, bool), context, forecasts), numbers * SECOND
+        weights, sampling = events.total_weights, events.sampling
+        weights, sampling = (np.ones(n) if each is None else each for each in (weights, sampling))
+        known = events.outcomes, weights, np.ones((1, max(forecasts.shape[2], 2))), False
+        evidence = evidence_of(np.full(n, step), times, sampling, forecasts, *known)
+        self._search.test(rows, evidence, weights)
+        some = spread_over(n, MOST_ROWS)
+        self._drift.add(Block(times[some], serials[some], forecasts[0, some], context[some]))
+        kept = np.flatnonzero(numbers * GOLDEN_RATIO % 1 * self._every < 1)
+        self._samples.append(
+            Rows(serials[kept], rows.is_shadow[kept], context[kept], forecasts[:, kept])
+        )
+        self._n_rows += n

@@ -9,8 +9,11 @@ from numpy.typing import ArrayLike
 from driftcal.core import checks
 from driftcal.core.context import Labels
 from driftcal.core.types import Floats, Ints
+from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.versions import Version
 from driftcal.live.settings import MAX_VERSIONS
+from driftcal.live.times import as_instant
 
 LEAST_PROPENSITY = 1e-6
 
@@ -43,6 +46,15 @@ def propensities(observed: ArrayLike, propensity: ArrayLike, rows: int) -> Float
     chances = _for_each(propensity, "propensity", rows, advice)
     _require((chances >= LEAST_PROPENSITY * seen) & (chances <= 1), chances, "propensity", advice)
     return chances * seen
+
+
+def span(since: Any, until: Any) -> tuple[int, int]:
+    """Two times, either of which may be left open."""
+    first = UNSET if since is None else as_instant(since, "since")
+    stop = NEVER if until is None else as_instant(until, "until")
+    if stop <= first:
+        raise ValueError(f"until is {until!r}: it must be later than since, {since!r}")
+    return first, stop
 
 
 def by_version(names: Labels, meant_by: Callable[[str], str]) -> dict[str, Any]:

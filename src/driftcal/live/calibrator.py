@@ -75,11 +75,12 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             copied, and may be trained or multiclass.
         unreported: Whether a forecast with no outcome is dropped ("ignore") or a "negative".
         keep_rate: The share of negatives that the model's training kept.
-        false_alarm_every: The least mean number of events between false alarms.
-        tolerance: The error in the odds that the alarm lets pass: 0.1 is 10% either way.
+        false_alarm_every: False findings grow rarer in proportion to this.
+        tolerance: The error in the odds that makes no finding: 0.1 is 10% either way.
         max_pending: With this many windows open, new forecasts are returned but not recorded.
         max_segments: How many values each column of context may have. Further ones have no effect.
         max_models: Beyond this many versions, those idle for two windows are retired.
+        expect_late: The window defines the outcome, so reports that come after it are no fault.
     """
 
     _migrations: ClassVar[dict[int, Callable[[State], State]]] = {
@@ -99,6 +100,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         max_pending: int = 20_000_000,
         max_segments: int = 100_000,
         max_models: int = 8,
+        expect_late: bool = False,
     ) -> None:
         settings = Settings(
             as_duration(window) // MICROSECOND,
@@ -109,6 +111,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             max_pending,
             max_segments,
             max_models,
+            expect_late,
         )
         self._set_up(AutoCalibrator() if calibrator is None else calibrator, settings, None)
 
@@ -399,16 +402,29 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         return self._shaped(forecasts, rows == 1 and np.ndim(p) == (0 if self._binary else 1))
 
     @overload
-    def freeze(self, *, context: Literal[True]) -> ContextMap: ...
+    def freeze(self, *, context: Literal[True], lasting: bool = False) -> ContextMap: ...
     @overload
     def freeze(
-        self, segment: Any = None, model: Any = None, *, context: bool = False
+        self,
+        segment: Any = None,
+        model: Any = None,
+        *,
+        context: bool = False,
+        lasting: bool = False,
     ) -> FrozenMap: ...
-    def freeze(self, segment: Any = None, model: Any = None, *, context: bool = False) -> FrozenMap:
+    def freeze(
+        self,
+        segment: Any = None,
+        model: Any = None,
+        *,
+        context: bool = False,
+        lasting: bool = False,
+    ) -> FrozenMap:
         """`calibrate` as an immutable map.
 
         By default it is for one segment and version, to within 1e-6. With `context=True` it is
-        exact, and its `calibrate` takes `context`, `segment` and `model` as this one's does.
+        exact, and its `calibrate` takes `context`, `segment` and `model` as this one's does. With
+        `lasting=True` it leaves out passing effects, which suits a map that will not be replaced.
         """
         if not isinstance(context, bool) or (context and not (segment is model is None)):
             raise ValueError(
@@ -419,7 +435,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             stream = self._stream
             name = stream.versions.meant_by(str(as_names(model, MODEL, 1)[0]))
             only = None if context else (str(as_names(segment, SEGMENT, 1)[0]), name)
-            whole = stream.model.map.freeze(only)
+            whole = (stream.lasting_map() if lasting else stream.model.map).freeze(only)
         self._warn_if_retired([name])
         return whole if context else whole.select(segment=segment, model=name)
 

@@ -14,7 +14,7 @@ from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.index import SALT
-from driftcal.live.ledger.vocabulary import NOT_GIVEN, Vocabulary
+from driftcal.live.ledger.vocabulary import MAX_COLUMNS, NOT_GIVEN, Vocabulary
 from driftcal.live.stored import Stored, require_between
 from driftcal.live.table import Records, Table
 
@@ -24,6 +24,7 @@ VERSION = 0
 
 MAX_PAIRED_COLUMNS = 8
 MAX_PAIRED_VALUES = 1000
+MAX_GROUPS = 3 * MAX_COLUMNS + MAX_PAIRED_COLUMNS * (MAX_PAIRED_COLUMNS - 1) // 2
 _MAX_NUMBERS = 2**18  # Cells times classes.
 
 _FINE, _COARSE = 16, 4
@@ -86,6 +87,20 @@ class Cells(Stored):
         """How many columns have axes."""
         return int(self.axes["column"][-1]) + 1
 
+    @property
+    def is_single(self) -> NDArray[np.bool_]:
+        """By group, whether it is the main one of a single column."""
+        is_single: NDArray[np.bool_] = (self.groups["second"] < 0) & ~self.groups["is_fine"]
+        return is_single
+
+    def cell_with(self, codes: dict[int, int]) -> int:
+        """The cell that has these codes on one axis or two, or `NO_CELL`."""
+        for g, (first, second, *_) in enumerate(self.groups.tolist()):
+            if {first, second} - {-1} == codes.keys():
+                key = (g << _BITS | codes[first]) << _BITS | codes.get(second, 0)
+                return int(np.append(False, self.keys[1 : self.table.end] == key).argmax())
+        return NO_CELL
+
     def group_of(self, column: str) -> int:
         """The group of one column alone. For a number, that of its coarse bins."""
         axis = (self.axes["column"] == list(self._vocabulary.kinds).index(column)).argmax()
@@ -127,9 +142,9 @@ class Cells(Stored):
         context[:, kinds.index(column)] = np.arange(n)
         return self.find(context, np.zeros(1, np.int64))[:, self.group_of(column)]
 
-    def count(self, cells: CellsOfRows, events: Floats) -> None:
-        """Add some rows' events to their cells."""
-        _count(self.events, cells, events)
+    def count(self, cells: CellsOfRows, events: Floats, totals: Floats | None = None) -> None:
+        """Add some rows' events to their cells', or to another column of the table."""
+        _count(self.events if totals is None else totals, cells, events)
 
     def parts_of(self, cells: Any) -> tuple[Ints, Ints, Ints]:
         """Each cell's group, and its code on each axis: a value, a bin or a version's serial."""

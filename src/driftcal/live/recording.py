@@ -95,7 +95,7 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
     n_early = 0
     if ledger.overtaking.held:
         early = ledger.apply_overtaking(in_order.keys[entered])
-        stream.monitor.lateness.excuse(early)
+        stream.monitor.feed.lateness.excuse(early)
         n_early = early.size
     ledger.close()  # A short window may have ended already.
     if is_spread or n_early:
@@ -131,7 +131,10 @@ def record_outcomes(
     if counts[UNKNOWN]:
         heard = max(clock.now, clock.latest_believed(times.each))
         ledger.overtaking.hold(keys[is_unknown], outcomes[is_unknown], heard, revise)
-    if stream.monitor.lateness.has_begun(outcomes, verdicts, ledger.has_closed_any):
+    is_watched = not stream.settings.expect_late
+    if is_watched and stream.monitor.feed.lateness.has_begun(
+        outcomes, verdicts, ledger.has_closed_any
+    ):
         signs.append(Sign.TOO_LATE)
     return verdicts, counts, signs
 
@@ -141,5 +144,5 @@ def record_decisions(
 ) -> tuple[Verdicts, list[Sign]]:
     """Enter each outcome's chance of being seen, or 0 if it will not be."""
     verdicts = stream.ledger.decide(keys, propensities)
-    is_blind = stream.monitor.blind_spot.has_begun(stream.ledger)
+    is_blind = stream.monitor.feed.blind_spot.has_begun(stream.ledger)
     return verdicts, [Sign.BLIND_SPOT] * is_blind

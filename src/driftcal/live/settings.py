@@ -13,6 +13,7 @@ _USUAL_PERIOD = 15 * 60 * SECOND
 _FEWEST_PERIODS, _MOST_PERIODS = 32, 1024  # In a window.
 
 MAX_VERSIONS = 1000
+USUAL_ALARM_GAP = 1_000_000
 
 
 @dataclass
@@ -20,13 +21,14 @@ class Settings:
     """See `LiveCalibrator`. The window is in microseconds."""
 
     window: int
-    unreported: Unreported
-    keep_rate: float
-    false_alarm_every: float
-    tolerance: float
-    max_pending: int
-    max_segments: int
-    max_models: int
+    unreported: Unreported = "ignore"
+    keep_rate: float = 1.0
+    false_alarm_every: float = USUAL_ALARM_GAP
+    tolerance: float = 0.1
+    max_pending: int = 20_000_000
+    max_segments: int = 100_000
+    max_models: int = 8
+    expect_late: bool = False
 
     def __post_init__(self) -> None:
         self.window = checks.check_count(self.window, "window", 1, MAX_SECONDS * SECOND)
@@ -40,6 +42,13 @@ class Settings:
         self.max_pending = checks.check_count(self.max_pending, "max_pending", 1, 500_000_000)
         self.max_segments = checks.check_count(self.max_segments, "max_segments", 0, 100_000_000)
         self.max_models = checks.check_count(self.max_models, "max_models", 1, MAX_VERSIONS)
+        if not isinstance(self.expect_late, bool):
+            raise TypeError(f"expect_late is {self.expect_late!r}: it must be True or False")
+
+    @property
+    def is_negative(self) -> bool:
+        """Whether a forecast with no outcome is a negative."""
+        return self.unreported == "negative"
 
     @property
     def period(self) -> int:

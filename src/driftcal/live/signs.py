@@ -56,7 +56,7 @@ def _message(sign: Sign, stream: Stream, times: Times | None) -> str:
             limit = f"over {MAX_VERSIONS:,} model versions are in use"
             return f"{limit}, so {name!r} was retired, and learns no more"
         case Sign.BLIND_SPOT:
-            low, high = stream.monitor.blind_spot.scores
+            low, high = stream.monitor.feed.blind_spot.scores
             return (
                 f"outcomes are next to never observed for scores from {low:.3g} to {high:.3g}, so "
                 "forecasts there are a guess. Let a random sample through, and give its propensity"

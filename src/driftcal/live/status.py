@@ -65,7 +65,10 @@ LONE_RESOLUTIONS = [Resolution.of(np.array([code], np.uint8)) for code in range(
 
 @dataclass(frozen=True, eq=False)
 class AlarmStatus(_Record):
-    """True while the alarm is active. The last three fields describe the latest time it fired."""
+    """The findings about the scores, or about the forecasts. It is true while any is open.
+
+    The last three fields are of the worst that is open, or else of the last to end.
+    """
 
     active: bool
     count: int
@@ -109,8 +112,8 @@ class LiveStatus(_Record):
         segments: How many segments are known.
         models: How many of each model version's closed forecasts have taught it.
         scores: Log loss, Brier score and ECE of "raw" and "issued", over those forecasts.
-        alarm: Whether the issued forecasts have gone wrong.
-        raw_alarm: Whether the model's own scores have, after the `keep_rate` correction.
+        alarm: Whether there is a finding about the issued forecasts.
+        raw_alarm: Whether there is one about the model's own scores.
         blocked: Forecasts with no outcome, of which `decide` said that none can be seen.
         shadowed: Forecasts of an id that was already open under another model version.
         revised: Outcomes that replaced an earlier one.

@@ -21,6 +21,9 @@ class Stored:
     _parts: ClassVar[tuple[str, ...]] = ()
     """Other parts, and objects that save themselves, in the order in which they are restored."""
 
+    _optional: ClassVar[tuple[str, ...]] = ()
+    """Those of them that an earlier version did not have. They start empty."""
+
     def to_state(self) -> State:
         """A snapshot that shares no memory with the part."""
         arrays = {name: np.array(getattr(self, name)) for name in self._arrays}
@@ -36,6 +39,8 @@ class Stored:
             saved = state.array(name, fresh.dtype, fresh.shape)
             setattr(self, name, saved if saved.ndim else saved.item())
         for name in self._parts:
+            if name in self._optional and name not in state.parts:
+                continue
             part, snapshot = getattr(self, name), state.parts[name]
             if isinstance(part, Stored):
                 part.restore(snapshot)

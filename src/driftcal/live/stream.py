@@ -11,29 +11,34 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.special import logit
 
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT, Values
 from driftcal.core.state import State
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
+from driftcal.live.cells import SAMPLE
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.versions import Version, Versions
 from driftcal.live.ledger.vocabulary import NOT_GIVEN, Vocabulary
 from driftcal.live.model.fingerprint import fingerprint
-from driftcal.live.model.fit import Setting
+from driftcal.live.model.fit import Setting, by_source
 from driftcal.live.model.last_map import stored_map
+from driftcal.live.model.map import Map
 from driftcal.live.model.model import Model
-from driftcal.live.monitor.monitor import Monitor
-from driftcal.live.monitor.sources import Sources
-from driftcal.live.monitor.survey import STEPS_PER_WINDOW, Survey
+from driftcal.live.monitor.finding import Finding
+from driftcal.live.monitor.monitor import STEPS_PER_WINDOW, Monitor
+from driftcal.live.monitor.subgroups import Subgroups
 from driftcal.live.settings import Settings
 from driftcal.live.status import LiveStatus, SegmentStatus
 from driftcal.live.stored import Stored
 from driftcal.live.times import SECOND, in_seconds
 
 _MANY_REPORTS = 1 / 16  # New ones, as a share of those in open windows.
+_UNSEEN_CHANGE = 1 / 8  # In log-odds: too recent or too slight for any report to show yet.
+_STALE = 8.0  # A window of silence adds this many times its variance.
 
 
 class Stream(Stored):
@@ -47,7 +52,7 @@ class Stream(Stored):
     """
 
     _arrays = ("refreshed", "exact", "scored", "n_reports", "enough_reports")
-    _parts = ("vocabulary", "versions", "ledger", "archive", "monitor", "survey")
+    _parts = ("vocabulary", "versions", "ledger", "archive", "monitor")
 
     def __init__(self, start: Calibrator, settings: Settings, columns: int) -> None:
         self.start, self.settings, self.columns = start, settings, columns
@@ -57,9 +62,8 @@ class Stream(Stored):
         self.archive = Archive(ledger, settings)
         self._setting = Setting(start, settings, columns, self.vocabulary, self.versions)
         self.model = Model(self._setting, ledger, self.archive)
-        self.monitor = Monitor(settings, ledger)
-        sources = Sources(settings, ledger, self.vocabulary, self.versions, self._setting.raw_of)
-        self.survey = Survey(sources, self.monitor)
+        subgroups = Subgroups(self.vocabulary, self.versions, columns, self._setting.raw_of)
+        self.monitor = Monitor(settings, ledger, self.archive, subgroups)
         self.refreshed = self.exact = self.scored = UNSET
         self.longest_window = np.array([settings.window])
         self.n_reports, self.enough_reports = 0, 1
@@ -76,6 +80,46 @@ class Stream(Stored):
         """A new table of one version's forecasts."""
         served = self.model.map
         return served.forecast(served.curve_for(version), version.serials, scores, context)
+
+    def lasting_map(self) -> Map:
+        """A map to serve for long with no more learning. A season can pass for a lasting change."""
+        served, latest, ledger = self.model.map.lasting(), self.versions.latest, self.ledger
+        if not latest or self.columns > 1:
+            return served
+        rows = ledger.spread(SAMPLE)
+        rows = rows[ledger.rows["version"][rows] == latest.serial]
+        error = self.monitor.history.long_run_error(latest.serial)
+        if error is not None and rows.size:
+            scores, context = ledger.scores[rows], ledger.context[rows]
+            wanted = logit(self._setting.raw_of(scores).mean()) + error
+            for _ in range(3):
+                q = served.forecast(served.curve_for(latest), latest.serials, scores, context)
+                served = served.lasting(
+                    float(np.nan_to_num(wanted - logit(q.mean()), posinf=0, neginf=0))
+                )
+        return served
+
+    def variance(self, version: Version, scores: Floats, context: Floats | None) -> Floats:
+        """Of the true log-odds about those forecasts'. It grows while the feed is behind."""
+        silence = self.monitor.feed.behind(self.ledger.clock.now) * SECOND / self.settings.window
+        unseen = _UNSEEN_CHANGE**2 * (1 + _STALE * silence)
+        # Recent errors hold those that the posterior allows for.
+        known = np.maximum(
+            self.model.map.variance(version, scores, context), self.monitor.history.recent_error()
+        )
+        variance: Floats = known + unseen
+        return variance
+
+    def in_hindsight(self, rows: Ints, is_one_cell: bool) -> tuple[Floats, Floats]:
+        """What the map now forecasts for some ledger rows, and the `variance` that they share."""
+        ledger, serials = self.ledger, self.ledger.rows["version"][rows]
+        forecasts, variance = np.empty((2, rows.size, self.columns))
+        for serial, own in by_source(serials):
+            version = self.versions.by_serial.get(serial) or self.versions.peek("")
+            scores, context = ledger.scores[rows[own]], ledger.context[rows[own]]
+            forecasts[own] = self.forecast(version, scores, context)
+            variance[own] = self.variance(version, scores, context if is_one_cell else None)
+        return forecasts, variance
 
     def advance(self, time: int, n_reports: int = 0, flush: bool = False) -> None:
         """Move the clock, and do what falls due. With `flush`, leave nothing waiting."""
@@ -106,11 +150,12 @@ class Stream(Stored):
     def refresh(self, flush: bool, is_exact: bool) -> None:
         """Bring the model and the monitor up to the ledger."""
         ledger, now = self.ledger, self.ledger.clock.now
-        if self.survey.note(self.n_reports):
+        if self.monitor.note(self.n_reports):
             self._free_values()
-        self.model.refresh(functools.partial(self.survey.observe, flush=flush), is_exact)
+        observe = functools.partial(self.monitor.observe, flush=flush)
+        self.model.refresh(observe, self.monitor.settle, is_exact)
         if flush or now - self.scored >= self._step:
-            self.survey.close()
+            self.monitor.close()
             ledger.forget(self.archive.first)
             self.scored = now
         heard = ledger.count.resolved / max(ledger.count.issued, 1) * ledger.n_open
@@ -128,25 +173,30 @@ class Stream(Stored):
         stream.model.take_over(self.model.map)
         return stream
 
+    def findings(self, now: int) -> list[Finding]:
+        """All that is or was wrong, as seen at a time."""
+        now = max(now, self.ledger.clock.now)
+        return self.monitor.findings(now, self.n_reports > 0, self.model.anchors)
+
     def status(self) -> LiveStatus:
         """The counts, scores and alarms."""
         ledger, monitor, versions = self.ledger, self.monitor, self.versions
         counts = dict(zip(ledger.counts.dtype.names or (), ledger.counts[0].tolist(), strict=True))
-        clock, behind = ledger.clock.time, self.survey.health.behind(ledger.clock.now)
+        clock, (raw_alarm, alarm) = ledger.clock.time, monitor.alarms(self.model.anchors)
         done = counts["resolved"] + counts["unreported"] + counts["blocked"]
         return LiveStatus(
             **counts,
             pending=counts["issued"] - done,
             remembered=ledger.n_open,
-            too_late=monitor.lateness.too_late,
+            too_late=monitor.feed.lateness.too_late,
             clock=in_seconds(clock),
             horizon=None if clock is None else in_seconds(clock - self.settings.window),
             segments=len(self.vocabulary.categories.get(SEGMENT, ())),
             models={name: version.n_learned for name, version in versions.by_name.items()},
             scores=monitor.scores(),
-            alarm=monitor.alarm.status(),
-            raw_alarm=monitor.raw_alarm.status(),
-            behind=behind[0] / SECOND if behind else 0.0,
+            alarm=alarm,
+            raw_alarm=raw_alarm,
+            behind=monitor.feed.behind(ledger.clock.now),
             retired=versions.n_retired,
             full_columns=self.vocabulary.full_columns(),
         )
@@ -156,8 +206,8 @@ class Stream(Stored):
         if SEGMENT not in self.vocabulary.categories:
             return {}
         names, served = self.vocabulary.categories[SEGMENT].names, self.model.map
-        own = self.survey.cells.of_values(SEGMENT)
-        events = (self.survey.cells.events[own] * (own > 0)).tolist()
+        own = self.monitor.cells.of_values(SEGMENT)
+        events = (self.monitor.cells.events[own] * (own > 0)).tolist()
         shifts = np.zeros((len(names), self.columns))
         if served.fit.cells.n_columns > list(self.vocabulary.kinds).index(SEGMENT):
             cells = served.fit.cells
@@ -171,11 +221,11 @@ class Stream(Stored):
     def _add_columns(self) -> None:
         self.ledger.widen(len(self.vocabulary.kinds))
         self.archive.widen()
-        self.survey.add_columns()
+        self.monitor.add_columns()
 
     def _free_values(self) -> None:
         """In each full category, give up the codes of rare values that no remembered row has."""
-        ledger, vocabulary, cells = self.ledger, self.vocabulary, self.survey.cells
+        ledger, vocabulary, cells = self.ledger, self.vocabulary, self.monitor.cells
         for name in vocabulary.full_columns():
             column, own = list(vocabulary.kinds).index(name), cells.of_values(name)
             events = cells.events[own] * (own > 0)
@@ -203,4 +253,7 @@ class Stream(Stored):
         else:
             self.model.start_from_map(state.parts["map"])
             if self.ledger.clock.time is not None:  # History and nowcasts need the delays.
-                self.model.refresh(lambda _, *judged: self.survey.health.update(*judged), True)
+                judge = functools.partial(
+                    self.monitor.feed.health.update, now=self.ledger.clock.now
+                )
+                self.model.refresh(judge, judge, is_exact=True)

@@ -34,7 +34,7 @@ class Table(Stored):
     def __init__(self, capacity: int) -> None:
         self.capacity, self.start, self.end = capacity, 0, 0
         self._columns: dict[str, NDArray[Any]] = {}
-        self._unsaved: set[str] = set()
+        self._may_lack: set[str] = set()
 
     def column(self, name: str, dtype: DTypeLike, *shape: int, fill: float = 0) -> NDArray[Any]:
         """Add a column, or widen one along its last axis with `fill`."""
@@ -46,10 +46,10 @@ class Table(Stored):
         self._columns[name] = array
         return array
 
-    def marks(self, name: str) -> NDArray[np.bool_]:
-        """Add a column of rows worth a look. It is not saved: after a load, they all are."""
-        self._unsaved.add(name)
-        return self.column(name, np.bool_)
+    def optional(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
+        """Add a column that a saved table may lack."""
+        self._may_lack.add(name)
+        return self.column(name, dtype)
 
     def resize(self, capacity: int) -> None:
         """Change the room. If memory runs out part way, every column still has room for all."""
@@ -82,14 +82,16 @@ class Table(Stored):
 
     def to_state(self) -> State:
         used = slice(self.start, self.end)
-        saved = {n: a[used].copy() for n, a in self._columns.items() if n not in self._unsaved}
-        return State("part", {}, saved)
+        return State(
+            "part", {}, {name: array[used].copy() for name, array in self._columns.items()}
+        )
 
     def restore(self, state: State) -> None:
-        lengths = {len(state.arrays[name]) for name in self._columns.keys() - self._unsaved}
+        names = [n for n in self._columns if n in state.arrays or n not in self._may_lack]
+        lengths = {len(state.arrays[name]) for name in names}
         require(len(lengths) == 1, "the columns of a table differ in length")
         self.start, self.end = 0, lengths.pop()
         self.resize(max(self.capacity, self.end))
-        for name, array in self._columns.items():
-            shape = self.end, *array.shape[1:]
-            array[: self.end] = name in self._unsaved or state.array(name, array.dtype, shape)
+        for name in names:
+            array = self._columns[name]
+            array[: self.end] = state.array(name, array.dtype, (self.end, *array.shape[1:]))

@@ -12,6 +12,7 @@ from driftcal.core.context import is_missing
 from driftcal.core.types import Ints
 
 SECOND = 1_000_000
+HOUR, DAY, WEEK = 3600 * SECOND, 86_400 * SECOND, 604_800 * SECOND
 MAX_SECONDS = 1e10
 """The year 2286. Milliseconds since the epoch passed this number in 1970."""
 

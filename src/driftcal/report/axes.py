@@ -1,5 +1,6 @@
 """What the plots share: colours, axes of probabilities and of ratios, and users' text."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +24,9 @@ SERIES: tuple[dict[str, Any], ...] = (
 FINDING_COLOUR = "#b3261e"
 GUIDE: dict[str, Any] = {"color": "#6b7480", "linewidth": 0.8, "zorder": 1.8}
 
+MOST_MARKS = 5
+
+_LANE = 0.045  # Of the plot's height.
 _MOST_TICKS = 6
 _RARE = 0.05
 _CLOSEST = 1e-6
@@ -78,12 +82,14 @@ def date_axis(ax: Axes) -> None:
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
-def mark_spans(ax: Axes, spans: NDArray[Any]) -> Any:
-    """A bar along the top of the plot from each start to its end."""
-    x, heights = np.repeat(spans.reshape(-1, 2), [1, 2], axis=1), [0.985, 0.985, np.nan]
-    style: dict[str, Any] = {"color": FINDING_COLOUR, "linewidth": 3, "alpha": 0.75}
-    style |= {"transform": ax.get_xaxis_transform(), "scalex": False, "scaley": False}
-    return ax.plot(x.ravel(), np.tile(heights, len(x)), **style)[0]
+def mark_spans(ax: Axes, spans: NDArray[Any], labels: Sequence[str] = ()) -> Any:
+    """A bar near the top of the plot from each start to its end. Each has a lane of its own."""
+    spans, lanes = spans.reshape(-1, 2), 0.975 - _LANE * np.arange(spans.size // 2)
+    style: dict[str, Any] = {"color": FINDING_COLOUR, "transform": ax.get_xaxis_transform()}
+    for (start, _), lane, label in zip(spans, lanes, labels, strict=False):
+        ax.text(start, lane, f"{label} ", size="x-small", ha="right", va="center", **style)
+    x, y = np.repeat(spans, [1, 2], axis=1), np.outer(lanes, [1, 1, np.nan])
+    return ax.plot(x.ravel(), y.ravel(), linewidth=3, scalex=False, scaley=False, **style)[0]
 
 
 def is_rare(forecasts: Floats, weights: Floats) -> bool:
@@ -131,13 +137,22 @@ def ratio_axis(axis: Axis, estimates: Floats) -> tuple[float, float]:
     low, high = shown.min(initial=0.95), shown.max(initial=1.05)
     margin = (high / low) ** 0.05
     low, high = low / margin, high * margin
-    if high / low < 2.5:
-        ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
-    else:
-        rungs = [1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]
-        ticks = _finest([np.outer(10.0 ** np.arange(-3, 4), each) for each in rungs], low, high)
-    _set_ticks(axis, ticks, FuncFormatter(lambda ratio, _: f"{ratio:g}"))
+    ladders = [1.02, 1.05], [1.05, 1.1], [1.1, 1.25], [1.25, 1.5], [1.5, 2], [2, 4], [3, 10], [30]
+    ladders_both_ways = [np.r_[1, each, 1 / np.array(each)] for each in ladders]
+    reach = max(high, 1 / low)
+    ticks = next(
+        (each for each in ladders_both_ways if each.max() ** 1.6 > reach), np.r_[0.01, 1, 100]
+    )
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
+    _set_ticks(axis, ticks, FuncFormatter(ratio_tick))
     return low, high
+
+
+def ratio_tick(ratio: float, _: object = None) -> str:
+    """An observed over expected as the forecasts' error."""
+    if abs(ratio - 1) < 1e-9:
+        return "right"
+    return f"{max(ratio, 1 / ratio):.3g}×\ntoo {'low' if ratio > 1 else 'high'}"
 
 
 def _finest(ladders: list[Floats], low: float, high: float) -> Floats:

@@ -1,30 +1,58 @@
-"""A replay broken down by period, by segment and by class."""
+"""A replay broken down by period, by each column of context and by class."""
 
-from collections.abc import Sequence
+import itertools
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from driftcal.core.context import SEGMENT
-from driftcal.core.types import Ints
-from driftcal.evaluate.groups import Sums, joined
+from driftcal.core.types import Floats, Ints
+from driftcal.evaluate.comparison import ratio_in_blocks
+from driftcal.evaluate.groups import (
+    EXPECTED,
+    OBSERVED,
+    SQUARED_ERROR,
+    WEIGHT,
+    Breakdown,
+    Sums,
+    joined,
+)
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.live.monitor.finding import CLASS
-from driftcal.metrics.intervals import Estimate, count_ratio
+from driftcal.metrics.intervals import Estimate, Z, count_ratio, wilson
 
-_MOST_SHOWN = 10
+_MOST_SHOWN, _RANGES = 16, 8
 _FEWEST_PERIODS, _MOST_PERIODS = 4, 30
 _EVENTS_A_PERIOD = 50
+_BY_CHANCE = 0.01  # That any value of a calibrated log is plainly off.
+_TRIVIAL = 1.05
 
 
 class Group(NamedTuple):
-    """One segment or class, with its observed over expected before and after calibration."""
+    """One value or class, with its observed over expected before and after calibration.
+
+    Attributes:
+        is_off: Whether its raw scores are off by more than chance explains, among so many values.
+        blocks: Its sums by block of rows.
+    """
 
     name: str
     weight: float
     observed: float
+    expected: float
     raw: Estimate
     calibrated: Estimate
+    is_off: bool
+    blocks: Floats
+
+
+class Ranking(NamedTuple):
+    """The worst values of one column, how many it has, and the edges of its blocks."""
+
+    column: str
+    groups: list[Group]
+    n_values: int
+    edges: Ints
 
 
 def ratios(sums: Sums) -> list[Estimate]:
@@ -49,32 +77,62 @@ def periods(record: ReplayRecord, method: str) -> Sums:
     return joined(record.timeline.blocks(method), period_cuts(record)[:-1])
 
 
-def worst_segments(record: ReplayRecord) -> list[Group]:
-    """The segments that were most wrong: those with findings, then by what calibration left."""
-    segments, found = record.segments, [each.where.get(SEGMENT) for each in record.findings]
-    return _worst(segments.names, segments.sums(RAW), segments.sums(record.headline), found)
+def rankings(record: ReplayRecord) -> list[Ranking]:
+    """One for the classes, and one for each column."""
+    columns = ({CLASS: record.classes} if record.class_names else {}) | record.columns
+    n_values = sum(len(each.lines) for each in columns.values())
+    found = (_ranked(record, column, each, n_values) for column, each in columns.items())
+    return [each for each in found if each.groups]
 
 
-def worst_classes(record: ReplayRecord) -> list[Group]:
-    """The classes that were most wrong: those with findings, then by what calibration left."""
-    names = {name.removeprefix("class "): name for name in record.class_names}
-    found = [names[each.where[CLASS]] for each in record.findings if CLASS in each.where]
-    return _worst(record.class_names, record.classes[RAW], record.classes[record.headline], found)
-
-
-def _worst(
-    names: list[str], raw: Sums, calibrated: Sums, found: Sequence[str | None]
-) -> list[Group]:
-    columns = names, raw["weight"], calibrated["observed"], ratios(raw), ratios(calibrated)
-    groups = [Group(*group) for group in zip(*columns, strict=True) if group[1]]
-    first = {name: rank for rank, name in enumerate(dict.fromkeys(found))}
-    groups.sort(key=lambda g: (first.get(g.name, len(first)), -_sure_error(g.calibrated)))
-    before = sorted(range(len(groups)), key=lambda rank: -_sure_error(groups[rank].raw))
-    # Up to half the places go to the groups that were worst before calibration.
-    ranks = list(dict.fromkeys([*before[: _MOST_SHOWN // 2], *range(len(groups))]))
-    return [groups[rank] for rank in sorted(ranks[:_MOST_SHOWN])]
-
-
-def _sure_error(ratio: Estimate) -> float:
+def sure_error(ratio: Estimate) -> float:
     """The factor by which the interval misses 1, so that a thin group does not lead by luck."""
-    return max(ratio.low, 1 / ratio.high)
+    return max(ratio.low, 1 / max(ratio.high, 1e-300))
+
+
+def _ranked(record: ReplayRecord, column: str, breakdown: Breakdown, n_tests: int) -> Ranking:
+    """Values that are off now come first, and then those whose raw scores were furthest off."""
+    names, blocks = _values_of(breakdown)
+    names = [name.removeprefix("class ") if column == CLASS else name for name in names]
+    totals = blocks.sum(axis=0).T
+    weight, expected = totals[WEIGHT] + 1e-300, totals[EXPECTED] + 1e-300
+    low, high = (end * weight / expected for end in wilson(totals[OBSERVED] / weight, weight))
+    current = (each.where for each in record.findings if each.until is None)
+    is_named = np.isin(names, [where[column] for where in current if column in where])
+    order = np.lexsort((-np.maximum(low, 1 / (high + 1e-300)), ~is_named))
+    stretch, groups = -ndtri(_BY_CHANCE / 2 / max(n_tests, 1)) / Z, []
+    for line in order[totals[WEIGHT, order] > 0][:_MOST_SHOWN]:
+        own = blocks[:, line].T
+        raw, calibrated = (
+            ratio_in_blocks(
+                own[[WEIGHT, OBSERVED, EXPECTED + side, SQUARED_ERROR + side]], breakdown.edges
+            )
+            for side in range(2)
+        )
+        counted = count_ratio(*totals[[WEIGHT, OBSERVED, EXPECTED, SQUARED_ERROR], line])
+        margin = counted.value - counted.low if counted.value > 1 else counted.high - counted.value
+        is_off = abs(counted.value - 1) > stretch * margin and sure_error(raw) > _TRIVIAL
+        sums = totals[[WEIGHT, OBSERVED, EXPECTED], line].tolist()
+        groups.append(
+            Group(names[line], sums[0], sums[1], sums[2], raw, calibrated, bool(is_off), own)
+        )
+    return Ranking(column, groups, len(names), breakdown.edges)
+
+
+def _values_of(breakdown: Breakdown) -> tuple[list[str], Floats]:
+    """Each value's name, and the sums by block and value. Numbers are joined in ranges."""
+    lines, sums = breakdown.lines, breakdown.sums
+    numbers = sorted(value for value in lines if isinstance(value, float) and value > -np.inf)
+    members = {str(v): [line] for v, line in lines.items() if isinstance(v, str)}
+    members |= {"": [lines[-np.inf]]} if -np.inf in lines else {}
+    if numbers:
+        weights = sums[:, [lines[each] for each in numbers], WEIGHT].sum(axis=0)
+        ranges = (weights.cumsum() - weights / 2) * _RANGES // (weights.sum() + 1e-300)
+        firsts = np.flatnonzero(np.diff(ranges, prepend=-1) + (len(numbers) <= _MOST_SHOWN))
+        for first, stop in itertools.pairwise([*firsts.tolist(), len(numbers)]):
+            ends = dict.fromkeys(f"{numbers[each]:,.10g}" for each in (first, stop - 1))
+            members[" to ".join(ends)] = [lines[each] for each in numbers[first:stop]]
+    names = list(members)
+    order = [line for name in names for line in members[name]]
+    starts = np.cumsum([0, *(len(members[name]) for name in names)])[:-1]
+    return names, np.add.reduceat(sums[:, order], starts, axis=1) if names else sums[:, :0]

@@ -1,13 +1,18 @@
 """Findings as the report, the pages and the command line all word them."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from driftcal.evaluate.record import ReplayRecord
 from driftcal.live import Finding
 from driftcal.report import words
 
 SUBJECTS = {"scores": "raw scores", "forecasts": "calibrated forecasts", "feed": "feed"}
+
+_DAYS_FOR_DATES = 120  # In a longer log, the time of day means little.
 
 Clock = Callable[[float], str]
 
@@ -26,11 +31,12 @@ class Entry(NamedTuple):
 
 def entry_of(finding: Finding, clock: Clock = words.moment) -> Entry:
     """A finding, given how to write its times."""
-    sizes = []
-    if interval := words.span(finding.ratio, lambda end: f"{end:,.2f}"):
-        sizes.append(f"95% interval {interval}")
-    if finding.loss >= 1:
-        sizes.append(f"{finding.loss:,.0f} nats lost")
+    sizes, (_, low, high) = [], finding.ratio
+    if finding.observed is not None and finding.expected is not None:
+        excess = finding.observed - finding.expected
+        sizes.append(f"{abs(excess):,.0f} {'more' if excess > 0 else 'fewer'} than expected")
+        sizes += [f"worth {words.count(abs(finding.cost))}"] if finding.cost else []
+        sizes += [f"95% interval {words.error_span(finding.ratio)}"] * math.isfinite(high - low)
     return Entry(
         finding.about,
         SUBJECTS[finding.about],
@@ -42,17 +48,23 @@ def entry_of(finding: Finding, clock: Clock = words.moment) -> Entry:
     )
 
 
+def shown_findings(record: ReplayRecord) -> list[Finding]:
+    """While the scores' meaning is in doubt, nothing is held against them."""
+    return [each for each in record.findings if each.about == "feed" or not record.doubts]
+
+
 def when_of(finding: Finding, clock: Clock) -> str:
     """As in "since 2024-03-01 06:00 UTC"."""
+    since = "the start" if finding.from_start else clock(finding.since)
     if finding.until is None:
-        return f"since {clock(finding.since)}"
-    return f"from {clock(finding.since).removesuffix(' UTC')} to {clock(finding.until)}"
+        return f"{'from' if finding.from_start else 'since'} {since}"
+    return f"from {since.removesuffix(' UTC')} to {clock(finding.until)}"
 
 
 def place_of(where: Mapping[str, str]) -> str:
     """As in "country FR, model v2". Empty for the whole."""
     return ", ".join(
-        f"{words.shortened(column, 40)} {words.shortened(value, 40) or '(unnamed)'}"
+        f"{words.shortened(column, 40)} {words.shortened(value, 40)}".rstrip()
         for column, value in where.items()
     )
 
@@ -62,5 +74,6 @@ def clock_of(record: ReplayRecord) -> Clock:
     if record.timeline.times is None:
         return lambda row: f"row {row:,.0f}"
     if record.timeline.times.dtype.kind == "M":
-        return words.moment
+        is_long = np.ptp(record.timeline.times) > np.timedelta64(_DAYS_FOR_DATES, "D")
+        return (lambda time: words.moment(time)[:10]) if is_long else words.moment
     return lambda time: f"time {time:.10g}"

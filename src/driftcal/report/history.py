@@ -42,7 +42,7 @@ def draw_rates(ax: Axes, history: History, findings: Sequence[Finding], now: flo
     ax.set(ylim=(0, min(1.02, _HEADROOM * top)), ylabel="Rate")
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
     _finish(ax, history, now)
-    spans = [(each.since, each.until or now) for each in findings]
+    spans = [(each.since, each.until or now) for each in findings[: axes.MOST_MARKS]]
     axes.mark_spans(ax, axes.as_dates(np.array(spans)))
     axes.legend_above(ax, lines, ["raw", "calibrated", "observed"])
 

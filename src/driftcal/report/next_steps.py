@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from driftcal.core.context import MODEL
 from driftcal.evaluate.record import ReplayRecord
 from driftcal.report import words
-from driftcal.report.verdict import Effect, better_method
+from driftcal.report.verdict import Verdict, better_method
+
+_OF_UPDATES = ("id", "time", "outcome time")
 
 
 class Step(NamedTuple):
@@ -14,15 +17,17 @@ class Step(NamedTuple):
     code: str = ""
 
 
-def next_steps(record: ReplayRecord, effect: Effect) -> list[Step]:
+def next_steps(record: ReplayRecord, judged: Verdict) -> list[Step]:
     """The most pressing first, in flags for a log in a file and otherwise in Python."""
 
     def step(text: str, flags: str, python: str) -> Step:
         return Step(text, flags if "score" in record.settings else python)
 
-    current = [each for each in record.findings if each.until is None]
+    effect, current = judged.effect, [each for each in record.findings if each.until is None]
     steps = [Step(f"{each.text} {each.advice}") for each in current if each.about == "feed"]
-    is_off_now = any(each.about == "scores" for each in current)
+    is_off_now = any(each.about == "scores" and each.kind != "moved" for each in current)
+    if record.doubts:
+        return [Step("Settle the doubt above, and replay. Until then, change nothing."), *steps]
     if effect == "too few rows":
         return [*steps, Step("Replay a longer log, or this one when more of its outcomes are in.")]
     if effect == "helped" and record.settings.get("delay") == "0 rows":
@@ -35,9 +40,16 @@ def next_steps(record: ReplayRecord, effect: Effect) -> list[Step]:
         steps.append(step(text, f"--method {name}", f"methods={name!r}"))
     if effect == "helped" or (is_off_now and effect != "harmed"):
         steps.append(_how_to_use(record))
+    elif judged.is_calibrated:
+        steps.append(Step("Keep the raw scores, and replay again as outcomes come in."))
     else:
-        steps.append(Step("Keep the raw scores for now, and replay again as outcomes come in."))
-    if not record.has_context:
+        text = (
+            "The scores were off, but calibration did not clearly gain on this log: outcomes came "
+            "too late or too few to follow the error. Keep the raw scores, and replay again with "
+            "more of them."
+        )
+        steps.append(Step(text))
+    if not record.columns.keys() - {MODEL}:
         text = "Errors in parts of the traffic can cancel in the whole. To look for them, add"
         steps.append(step(text, "--context COL", "context={...}"))
     if not (record.costs or record.class_names):
@@ -47,11 +59,12 @@ def next_steps(record: ReplayRecord, effect: Effect) -> list[Step]:
 
 
 def _how_to_use(record: ReplayRecord) -> Step:
-    if record.is_saved:
-        return Step(
-            "To calibrate new scores with the saved state, run", "driftcal apply STATE FILE"
-        )
-    if "score" in record.settings:
-        text = "To calibrate new scores with `driftcal apply model.state FILE`, replay with"
-        return Step(text, "--save model.state")
-    return Step("To calibrate new scores, use", f"result.calibrators[{record.headline!r}]")
+    """The gain came from learning as outcomes arrived, so the step is to go on learning."""
+    settings, text = record.settings, "The gain lasts only while learning goes on."
+    if "score" not in settings:
+        return Step(f"{text} Give new scores and outcomes to a", "driftcal.LiveCalibrator")
+    text += " Run `driftcal update STATE FILE` each night, and then `driftcal apply STATE FILE`"
+    flags = [f"--{name.replace(' ', '-')} COL" for name in _OF_UPDATES if name not in settings]
+    if record.is_saved and not flags:
+        return Step(f"{text} on new scores.")
+    return Step(f"{text}. To make that state, replay with", " ".join([*flags, "--save STATE"]))

@@ -4,17 +4,20 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from driftcal.evaluate.groups import Sums
+from driftcal.evaluate.groups import EXPECTED, OBSERVED, WEIGHT, Sums
 from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.metrics.intervals import wilson
 from driftcal.report import axes
-from driftcal.report.axes import FINDING_COLOUR, GUIDE, SERIES, Replayed
-from driftcal.report.breakdown import period_cuts, periods, ratios
+from driftcal.report.axes import GUIDE, MOST_MARKS, SERIES, Replayed
+from driftcal.report.breakdown import Ranking, period_cuts, periods, ratios
+from driftcal.report.findings import shown_findings
 
-_NUMBERED = 5
-_LABEL_ROOM = 0.035  # Of the axis.
+_DEEPEST = 2.0  # The error that gets the darkest colour.
+_PERIODS = 16  # At most, for one value.
 
 
 def plot_loss(result: Replayed, *, ax: Axes | None = None) -> Axes:
@@ -29,7 +32,7 @@ def plot_loss(result: Replayed, *, ax: Axes | None = None) -> Axes:
         shade: dict[str, Any] = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
         ax.fill_between(x, own, other, where=own < other, interpolate=True, **shade)
     ax.set_ylabel("Log loss")
-    ax.margins(y=0.15 if result.record.findings else 0.08)
+    ax.margins(y=0.35 if result.record.findings else 0.08)
     return _finish(ax, result.record, lines)
 
 
@@ -48,8 +51,8 @@ def plot_observed_over_expected(result: Replayed, *, ax: Axes | None = None) -> 
         off_scale = ratio != series[:, 0]
         axes.hollow(ax, x[off_scale], ratio[off_scale], style)
     ax.axhline(1, **GUIDE)
-    headroom = (high / low) ** (0.1 * bool(result.record.findings))
-    ax.set(ylim=(low, high * headroom), ylabel="Observed / expected")
+    headroom = (high / low) ** (0.28 * bool(result.record.findings))
+    ax.set(ylim=(low, high * headroom), ylabel="Error of the forecasts")
     return _finish(ax, result.record, lines)
 
 
@@ -69,23 +72,46 @@ def _periods(record: ReplayRecord) -> tuple[NDArray[Any], list[Sums]]:
 
 
 def _mark_findings(ax: Axes, record: ReplayRecord) -> Any:
-    """A bar for each finding, and its rank under each of the worst."""
-    edges = _edges(record)[0]
+    """A bar for each of the costliest findings, with its number in the list."""
+    edges, found = _edges(record)[0], shown_findings(record)
     is_dates = edges.dtype.kind == "M"
     first, last = edges[[0, -1]].astype(np.int64) / 1e6 if is_dates else edges[[0, -1]]
-    ends = [(each.since, last if each.until is None else each.until) for each in record.findings]
-    spans, taken = np.clip(ends, first, last), list[float]()
-    for rank, middle in enumerate(spans[:_NUMBERED].mean(axis=1), 1):
-        place = (middle - first) / (last - first)
-        height = 0.96 - 0.06 * sum(abs(place - other) < _LABEL_ROOM for other in taken)
-        style: dict[str, Any] = {"color": FINDING_COLOUR, "size": "small", "weight": "bold"}
-        ax.text(place, height, str(rank), transform=ax.transAxes, ha="center", va="top", **style)
-        taken.append(place)
-    return axes.mark_spans(ax, axes.as_dates(spans) if is_dates else spans)
+    ranks = sorted(sorted(range(len(found)), key=lambda rank: -found[rank].loss)[:MOST_MARKS])
+    ends = [(found[rank].since, found[rank].until or last) for rank in ranks]
+    spans, labels = np.clip(ends, first, last), [str(rank + 1) for rank in ranks]
+    return axes.mark_spans(ax, axes.as_dates(spans) if is_dates else spans, labels)
 
 
-def _finish(ax: Axes, record: ReplayRecord, lines: list[Any]) -> Axes:
-    """Add the axis of time, the findings and the legend."""
+def draw_when(ax: Axes, record: ReplayRecord, ranking: Ranking) -> None:
+    """Each value's error by period, where that is more than chance."""
+    starts = np.arange(0, ranking.edges.size - 1, -(-(ranking.edges.size - 1) // _PERIODS))
+    sums = np.add.reduceat([group.blocks for group in ranking.groups], starts, axis=2)
+    weight, observed, expected = (sums[:, each] for each in (WEIGHT, OBSERVED, EXPECTED))
+    low, high = (end * weight for end in wilson(observed / (weight + 1e-300), weight))
+    errors = np.log((observed + 0.5) / (expected + 0.5)) * ((low > expected) | (high < expected))
+    edges, timed = _edges(record)
+    x = np.append(ranking.edges[starts], ranking.edges[-1]).astype(float)
+    if timed:
+        x = np.array([record.timeline.moment_of(row) for row in x])
+    style: dict[str, Any] = {"cmap": "RdBu_r", "edgecolors": "white", "linewidth": 0.4}
+    mesh = ax.pcolormesh(
+        axes.as_dates(x) if edges.dtype.kind == "M" else x,
+        np.arange(len(errors) + 1) - 0.5,
+        np.where(weight > 0, errors, np.nan),
+        norm=CenteredNorm(0, np.log(_DEEPEST) * 1.2),
+        **style,
+    )
+    names = [axes.plain(group.name or "missing", 14) for group in ranking.groups]
+    ax.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    ax.spines[:].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+    _time_axis(ax, record)
+    ticks = np.array([1 / _DEEPEST, 1, _DEEPEST])
+    bar = ax.figure.colorbar(mesh, location="top", aspect=30, ticks=np.log(ticks))
+    bar.set_ticklabels([axes.ratio_tick(tick).replace("\n", " ") for tick in ticks])
+
+
+def _time_axis(ax: Axes, record: ReplayRecord) -> None:
     edges, timed = _edges(record)
     ax.set_xlim(edges[0], edges[-1])
     if edges.dtype.kind == "M":
@@ -95,8 +121,13 @@ def _finish(ax: Axes, record: ReplayRecord, lines: list[Any]) -> Axes:
         if not timed:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         ax.set_xlabel("Time" if timed else "Rows")
+
+
+def _finish(ax: Axes, record: ReplayRecord, lines: list[Any]) -> Axes:
+    """Add the axis of time, the findings and the legend."""
+    _time_axis(ax, record)
     labels = ["raw", "calibrated"]
-    if record.findings and timed == (record.timeline.times is not None):
+    if shown_findings(record) and _edges(record)[1] == (record.timeline.times is not None):
         lines, labels = [*lines, _mark_findings(ax, record)], [*labels, "finding"]
     axes.legend_above(ax, lines, labels)
     return ax

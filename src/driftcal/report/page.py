@@ -13,23 +13,27 @@ from driftcal.report.axes import Replayed
 from driftcal.report.markup import TEMPLATES, picture
 from driftcal.report.next_steps import next_steps
 from driftcal.report.verdict import verdict
-from driftcal.report.words import Cell, count, number, with_span
+from driftcal.report.words import Cell, count, error_cell, number, with_span
 
 Table = Sequence[Sequence[str | Cell]]
 
-_MOST_FINDINGS = 50
+_MOST_ENDED = 50
 
 
 def write_report(result: Replayed, path: str | os.PathLike[str]) -> None:
     """Write a replay's result as one self-contained HTML page, atomically."""
     record = result.record
     judged, clock, chosen = verdict(record), findings.clock_of(record), record.decisions
+    found = findings.shown_findings(record)
+    n_open = sum(each.until is None for each in found)
     page = TEMPLATES.get_template("report.html").render(
         record=record,
         verdict=judged,
-        steps=next_steps(record, judged.effect),
+        steps=next_steps(record, judged),
         period=_period(record),
-        entries=[findings.entry_of(each, clock) for each in record.findings[:_MOST_FINDINGS]],
+        entries=[findings.entry_of(each, clock) for each in found[: n_open + _MOST_ENDED]],
+        n_findings=len(found),
+        n_open=n_open,
         saving=chosen and decisions.saving(chosen, record.summaries[RAW].weight),
         policies=decisions.policies(record),
         evidence=_evidence(result) if record.summaries[RAW].weight else None,
@@ -47,15 +51,19 @@ def _evidence(result: Replayed) -> dict[str, Any]:
         "loss": picture(lambda ax: over_time.plot_loss(result, ax=ax)),
         "ratio": picture(lambda ax: over_time.plot_observed_over_expected(result, ax=ax)),
         "methods": _methods(record),
-        "segments": _ranked(breakdown.worst_segments(record)),
-        "classes": _ranked(breakdown.worst_classes(record)),
+        "rankings": [_ranked(record, each) for each in breakdown.rankings(record)],
     }
 
 
 def main_figures(summary: RunningSummary, ratio: Estimate) -> list[str | Cell]:
     """One side of the cards, raw or calibrated, given its observed over expected."""
     slope = summary.measure(calibration_slope)
-    return [number(summary.log_loss, 4), number(summary.ece, 2), with_span(ratio), with_span(slope)]
+    return [
+        error_cell(ratio),
+        number(summary.log_loss, 4),
+        number(summary.ece, 2),
+        with_span(slope),
+    ]
 
 
 def _figures(record: ReplayRecord) -> Table:
@@ -80,15 +88,19 @@ def _methods(record: ReplayRecord) -> Table:
     return table
 
 
-def _ranked(groups: list[breakdown.Group]) -> dict[str, Any] | None:
-    if not groups:
-        return None
-    height = 0.8 + 0.42 * len(groups)
+def _ranked(record: ReplayRecord, ranking: breakdown.Ranking) -> dict[str, Any]:
+    height = 1.2 + 0.4 * len(ranking.groups)
     return {
-        "picture": picture(lambda ax: plots.draw_groups(ax, groups), height),
+        "column": ranking.column,
+        "n_values": ranking.n_values,
+        "picture": picture(lambda ax: over_time.draw_when(ax, record, ranking), height),
         "table": [
-            [name, Cell(count(observed), f"of {count(weight)}"), with_span(raw), with_span(after)]
-            for name, weight, observed, raw, after in groups
+            [
+                group.name or "missing",
+                Cell(count(group.observed), f"{count(group.expected)} expected"),
+                *map(error_cell, (group.raw, group.calibrated)),
+            ]
+            for group in ranking.groups
         ],
     }
 

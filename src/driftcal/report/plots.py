@@ -8,13 +8,14 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullLocator
 
+from driftcal.core.context import SEGMENT
 from driftcal.core.types import Floats
 from driftcal.evaluate.record import PROBES, RAW
 from driftcal.metrics.reliability import ReliabilityCurve, reliability_curve
 from driftcal.metrics.summary import RunningSummary
 from driftcal.report import axes
 from driftcal.report.axes import GUIDE, SERIES, Replayed
-from driftcal.report.breakdown import Group, worst_segments
+from driftcal.report.breakdown import rankings
 
 _COUNTS_HEIGHT = 0.17
 _FAR_TAIL = 0.05
@@ -139,14 +140,10 @@ def draw_maps(ax: Axes | None, curves: Mapping[str, Floats], raw: RunningSummary
 
 
 def plot_segments(result: Replayed, *, ax: Axes | None = None) -> Axes:
-    """Observed over expected, with 95% intervals, in the ten worst segments."""
-    if not (groups := worst_segments(result.record)):
+    """The error of the worst segments, before and after calibration, with 95% intervals."""
+    groups = next((each.groups for each in rankings(result.record) if each.column == SEGMENT), None)
+    if not groups:
         raise ValueError("this replay has no segments to plot")
-    return draw_groups(ax, groups)
-
-
-def draw_groups(ax: Axes | None, groups: list[Group]) -> Axes:
-    """Draw ranked segments or classes, the first at the top."""
     ax = axes.prepared(ax)
     estimates = np.array([(group.raw, group.calibrated) for group in groups])
     ax.set_xscale("log")
@@ -160,7 +157,7 @@ def draw_groups(ax: Axes | None, groups: list[Group]) -> Axes:
         axes.hollow(ax, ratio[off_scale], places[off_scale] + offset, style)
     ax.axvline(1, **GUIDE)
     ax.set_yticks(places, [axes.plain(group.name, 16) for group in groups])
-    ax.set(xlim=(low, high), ylim=(len(groups) - 0.5, -0.5), xlabel="Observed / expected")
+    ax.set(xlim=(low, high), ylim=(len(groups) - 0.5, -0.5), xlabel="Error of the forecasts")
     ax.yaxis.grid(visible=False)
     axes.legend_above(ax, lines, ["raw", "calibrated"])
     return ax

@@ -1,15 +1,16 @@
 """What a replay showed, in plain words."""
 
-import math
 from typing import Literal, NamedTuple
 
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.live import Finding
+from driftcal.live.monitor.finding import off_by, place_in_words
 from driftcal.metrics import Estimate, RunningSummary, calibration_slope
 from driftcal.report import words
+from driftcal.report.breakdown import rankings, sure_error
 from driftcal.report.decisions import saving
-from driftcal.report.findings import clock_of, place_of, when_of
+from driftcal.report.findings import clock_of, when_of
 from driftcal.report.words import count, number, percent, points, span
 
 Effect = Literal["helped", "no clear change", "harmed", "too few rows"]
@@ -18,47 +19,55 @@ _FEWEST_ROWS = 100
 _FEWEST_EVENTS = 10
 _TRIVIAL_CUT = 0.001
 _NOTABLE_CUT = 0.01
-_TRIVIAL_BIAS = 0.01
+_TRIVIAL_BIAS = 0.02
 _TRIVIAL_SLOPE_ERROR = 0.1
 _MOST_NAMED = 2
 _LEVELS = ("too low", "too high")
 
 
 class Verdict(NamedTuple):
-    """One sentence for a reader in a hurry, and then the answers to their questions."""
+    """One sentence on the model, one on calibration, and then the answers to a reader's questions.
+
+    Attributes:
+        is_calibrated: The answer that the headline gives, or None if it cannot be told.
+    """
 
     effect: Effect
+    is_calibrated: bool | None
     headline: str
+    gain: str
     answers: dict[str, str]
 
 
 def verdict(record: ReplayRecord) -> Verdict:
-    """Judge the replay's first method against the raw score."""
+    """Judge the raw score, and the replay's first method against it."""
     if shortage := _shortage(record.summaries[RAW]):
-        headline = "Too few rows to say whether calibration helps."
-        return Verdict("too few rows", headline, {"Is it calibrated?": f"Not known. {shortage}"})
+        headline = "There are too few rows to say whether the model is calibrated."
+        return Verdict("too few rows", None, headline, shortage, {})
     effect, gain = _effect(compare(record, record.headline).log_loss_cut)
-    fault, shape = _fault(record), _shape(record, RAW)
+    fault, shape, decisions = _fault(record), _shape(record, RAW), record.decisions
     if effect == "helped" and not fault:
-        fault = "were off in small or passing ways"
-    decisions = record.decisions
+        fault = "could be improved on, though no one error stands out"
+    doubts = record.doubts + [f.text for f in record.findings if f.kind == "positives only"]
+    headline = "The model is calibrated, as far as these rows can tell."
+    if doubts:
+        headline = "This log cannot tell whether the model is calibrated."
+    elif fault:
+        headline = f"The model is not calibrated: its scores {fault}."
     answers = {
-        "Is it calibrated?": [
-            "No." if fault else "Yes, as far as these rows can tell.",
-            _rates(record),
-            f"Overall they {shape}." if shape and shape != fault else "",
-        ],
-        "When and where not?": [_incidents(record)],
+        "Why not?": doubts,
+        "On average?": [_rates(record), f"Its scores {shape}." * bool(shape and shape != fault)],
+        "When and where?": [] if doubts else [_incidents(record), _worst_values(record, fault)],
         "What is the gain?": [
-            _losses(record),
+            gain,
             _brier_dissent(record, effect),
             saving(decisions, record.summaries[RAW].weight) if decisions else "",
             _remaining(record),
         ],
     }
     joined = {question: " ".join(filter(None, parts)) for question, parts in answers.items()}
-    headline = f"Forecasts {fault or 'showed no clear bias'}; {gain}."
-    return Verdict(effect, headline, {question: text for question, text in joined.items() if text})
+    joined = {question: text for question, text in joined.items() if text}
+    return Verdict(effect, None if doubts else not fault, headline, gain, joined)
 
 
 def _shortage(raw: RunningSummary) -> str:
@@ -83,15 +92,15 @@ def _rarer(positives: float, summary: RunningSummary) -> float:
 def _effect(cut: Estimate) -> tuple[Effect, str]:
     rise = words.negated(cut)
     if cut.low > 0 and cut.value >= _TRIVIAL_CUT:
-        return "helped", f"calibration cut log loss by {_amount(cut)}"
+        return "helped", f"Calibration cut log loss by {_amount(cut)}."
     if rise.low > 0 and rise.value >= _TRIVIAL_CUT:
-        return "harmed", f"calibration did not help, and raised log loss by {_amount(rise)}"
+        return "harmed", f"Calibration did not help, and raised log loss by {_amount(rise)}."
     if cut.value >= _NOTABLE_CUT:
-        return "no clear change", f"log loss fell by {_amount(cut)}, too unevenly to count on"
+        return "no clear change", f"Log loss fell by {_amount(cut)}, too unevenly to count on."
     if max(cut.high, rise.high) < _TRIVIAL_CUT:
-        return "no clear change", "calibration did not help, and moved log loss by under 0.1%"
+        return "no clear change", "Calibration did not help, and moved log loss by under 0.1%."
     change = f"fell by {_amount(cut)}" if cut.value > 0 else f"rose by {_amount(rise)}"
-    return "no clear change", f"calibration did not help measurably: log loss {change}"
+    return "no clear change", f"Calibration did not help measurably: log loss {change}."
 
 
 def _amount(share: Estimate) -> str:
@@ -99,17 +108,41 @@ def _amount(share: Estimate) -> str:
 
 
 def _fault(record: ReplayRecord) -> str:
-    """What was clearly wrong with the raw forecasts, if anything, as in "were 18% too low"."""
+    """What was clearly wrong with the raw scores, if anything, as in "were 1.22 times too low"."""
     found = _findings_of(record, RAW)
-    if found and found[0].where:
-        return _in_places(found)
+    if found and found[0].where and found[0].kind in _LEVELS:
+        return _in_places(record, found)
     passing = f"were at times {found[0].kind}" if found else ""
-    return _bias(record, RAW) or _at_times(found) or _shape(record, RAW) or passing
+    overall = _bias(record, RAW) or _at_times(found) or _shape(record, RAW) or passing
+    return overall or "".join(f"were {error}" for error in _value_errors(record)[:1])
 
 
-def _error_of(finding: Finding) -> str:
+def _error_of(record: ReplayRecord, finding: Finding) -> str:
     """The ratio of one that is too extreme or too timid is of only some of the scores."""
-    return _off_by(finding.ratio.value) if finding.kind in _LEVELS else finding.kind
+    error = off_by(finding.ratio.value) if finding.kind in _LEVELS else finding.kind
+    return error + _place(record, finding.where)
+
+
+def _place(record: ReplayRecord, where: dict[str, str]) -> str:
+    shown = {
+        words.shortened(record.label_of(c), 40): words.shortened(v, 40) for c, v in where.items()
+    }
+    return place_in_words(shown)
+
+
+def _value_errors(record: ReplayRecord) -> list[str]:
+    """The worst value of each column over the whole log, if it is plainly off. Worst first."""
+    worst = []
+    for column, groups, *_ in rankings(record):
+        if off := [group for group in groups if group.is_off]:
+            worst.append((max(off, key=lambda group: sure_error(group.raw)), column))
+    worst.sort(key=lambda each: -sure_error(each[0].raw))
+    return [off_by(group.raw.value) + _place(record, {c: group.name}) for group, c in worst]
+
+
+def _worst_values(record: ReplayRecord, fault: str) -> str:
+    errors = [error for error in _value_errors(record) if error not in fault][:_MOST_NAMED]
+    return f"Over the whole log they were {', and '.join(errors)}." if errors else ""
 
 
 def _remaining(record: ReplayRecord) -> str:
@@ -130,21 +163,20 @@ def _tally(found: list[Finding]) -> str:
 
 
 def _findings_of(record: ReplayRecord, method: str) -> list[Finding]:
+    """Those that outcomes have shown, costliest first."""
     about = "scores" if method == RAW else "forecasts"
-    return [each for each in record.findings if each.about == about]
+    found = (each for each in record.findings if each.about == about and each.kind != "moved")
+    return sorted(found, key=lambda each: -each.loss)
 
 
-def _in_places(found: list[Finding]) -> str:
-    """As in "were 2.0 times too high for segment a, and 34% too low for segment b"."""
+def _in_places(record: ReplayRecord, found: list[Finding]) -> str:
+    """As in "were 2.0 times too high where shop is a, and 1.34 times too low where shop is b"."""
     worst: dict[str, Finding] = {}
     for each in found:
-        if each.where:
-            worst.setdefault(place_of(each.where), each)
-    named = [
-        f"{'at times ' * (each.until is not None)}{_error_of(each)} for {place}"
-        for place, each in list(worst.items())[:_MOST_NAMED]
-    ]
-    return f"were {', and '.join(named)}"
+        worst.setdefault(str(each.where), each)
+    named = list(worst.values())[:_MOST_NAMED]
+    errors = (f"{'at times ' * (f.until is not None)}{_error_of(record, f)}" for f in named)
+    return f"were {', and '.join(errors)}"
 
 
 def _at_times(found: list[Finding]) -> str:
@@ -152,8 +184,8 @@ def _at_times(found: list[Finding]) -> str:
     ratios = [each.ratio.value for each in found if not each.where and each.kind in _LEVELS]
     too_low, too_high = [r for r in ratios if r > 1], [r for r in ratios if r < 1]
     if too_low and too_high:
-        return f"swung between {_off_by(too_low[0])} and {_off_by(too_high[0])}"
-    return f"were at times {_off_by(ratios[0])}" if ratios else ""
+        return f"swung between {off_by(too_low[0])} and {off_by(too_high[0])}"
+    return f"were at times {off_by(ratios[0])}" if ratios else ""
 
 
 def _bias(record: ReplayRecord, method: str) -> str:
@@ -164,7 +196,7 @@ def _bias(record: ReplayRecord, method: str) -> str:
         if summary.n_classes:
             gap = number(100 * excess / summary.weight, 2)
             return f"were {'under' if ratio > 1 else 'over'}confident by {gap} points"
-        return f"were {_off_by(ratio)}"
+        return f"were {off_by(ratio)}"
     return ""
 
 
@@ -175,39 +207,22 @@ def _shape(record: ReplayRecord, method: str) -> str:
     return "were too timid" if slope.low > 1 + _TRIVIAL_SLOPE_ERROR else ""
 
 
-def _off_by(ratio: float) -> str:
-    """An observed over expected as the forecasts' error, measured against what happened."""
-    direction = "too low" if ratio > 1 else "too high"
-    if not 0 < ratio < math.inf:
-        return f"far {direction}"
-    if not 0.5 < ratio < 2:
-        return f"{number(max(ratio, 1 / ratio), 2)} times {direction}"
-    return f"{number(100 * abs(1 / ratio - 1), 2)}% {direction}"
-
-
 def _rates(record: ReplayRecord) -> str:
     summary = record.summaries[RAW]
     forecast = percent(summary.expected / summary.weight)
     observed = percent(summary.observed / summary.weight)
     if summary.n_classes:
         return f"The model gave its top label {forecast} on average, and {observed} were right."
-    return f"The raw forecasts averaged {forecast}, and the event happened {observed} of the time."
+    return f"The model forecast {forecast}, and the event happened {observed} of the time."
 
 
 def _incidents(record: ReplayRecord) -> str:
     if not (found := _findings_of(record, RAW)):
         return ""
-    worst = found[0]
-    place = f" for {place_of(worst.where)}" if worst.where else ""
-    what = f"{_error_of(worst)}{place}, {when_of(worst, clock_of(record))}"
+    what = f"{_error_of(record, found[0])}, {when_of(found[0], clock_of(record))}"
     if len(found) == 1:
-        return f"The raw scores were {what}."
-    return f"The raw scores have {_tally(found)}. In the worst they were {what}."
-
-
-def _losses(record: ReplayRecord) -> str:
-    before, after = (number(record.summaries[name].log_loss, 4) for name in (RAW, record.headline))
-    return f"Log loss went from {before} to {after}."
+        return f"The scores were {what}."
+    return f"The scores have {_tally(found)}. In the costliest they were {what}."
 
 
 def _brier_dissent(record: ReplayRecord, effect: Effect) -> str:

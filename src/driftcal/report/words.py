@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from driftcal.live.monitor.finding import off_by
 from driftcal.metrics.intervals import Estimate
 
 NO_FIGURE = "\N{EN DASH}"
@@ -25,7 +26,7 @@ def number(value: float, digits: int = 3) -> str:
     if abs(value) < 1e-12:  # Rounding error.
         return "0"
     decimals = digits - 1 - math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
-    text = f"{value:,.{max(decimals, 0)}f}" if -9 < decimals < 9 else f"{value:.1e}"
+    text = f"{value:,.{max(decimals, 0)}f}" if -16 < decimals < 9 else f"{value:.1e}"
     return text.replace("-", "\N{MINUS SIGN}")
 
 
@@ -55,6 +56,23 @@ def span(estimate: Estimate, style: Callable[[float], str] = number) -> str:
 def with_span(estimate: Estimate) -> Cell:
     """A figure with its interval beneath it, if it has one."""
     return Cell(number(estimate.value), span(estimate))
+
+
+def error_span(ratio: Estimate) -> str:
+    """The interval of an observed over expected, in the words of `off_by`."""
+    if not 0 < ratio.low <= ratio.high < math.inf:
+        return ""
+    near, far = map(off_by, sorted(ratio[1:], key=lambda end: abs(math.log(end))))
+    return f"{near.split()[0] if ratio.low > 1 or ratio.high < 1 else near} to {far}"
+
+
+def error_cell(ratio: Estimate) -> Cell:
+    """An observed over expected as an error. Beneath it is its interval, or that it may be none."""
+    if math.isnan(ratio.value):
+        return Cell(NO_FIGURE)
+    is_sure = ratio.low > 1 or ratio.high < 1
+    note = error_span(ratio).partition(" times")[0] if is_sure else "may be chance"
+    return Cell("none") if abs(ratio.value - 1) < 0.005 else Cell(off_by(ratio.value), note)
 
 
 def negated(estimate: Estimate) -> Estimate:

@@ -276,6 +276,10 @@ class Finding(TypedDict):
     loss: float | None
     text: str
     advice: str
+    observed: float | None
+    expected: float | None
+    cost: float | None
+    from_start: bool
 
 
 class Findings(TypedDict):

@@ -107,11 +107,13 @@ def parts_of(seen: Seen) -> dict[str, Any]:
     )
     state = state_of(current, bool(seen.status.scores))
     current.sort(key=lambda each: each.about != state)
+    is_caught_up = state == "scores" and any(each.kind != "moved" for each in current)
     pace = {"reload_seconds": _LARGE_RELOAD} if seen.status.remembered > _LARGE else {}
     return pace | {
         "seen": seen,
         "status": seen.status,
         "state": state,
+        "is_caught_up": is_caught_up,
         "n_current": len(current),
         "current": [entry_of(each) for each in current[:_MOST_ROWS]],
         "ended": [entry_of(each) for each in ended[:_MOST_ROWS]],

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import driftcal
 from benchmarks.traffic import HOUR, Traffic, keywords
@@ -59,6 +59,142 @@ def test_errors_that_cancel_are_each_named():
     assert said(about(live, "scores")) == [("too high", {"side": "b"}), ("too low", {"side": "a"})]
 
 
+@pytest.mark.parametrize(("overall", "is_relative"), [(1.5, False), (2.0, True)])
+def test_a_value_that_doubles_is_named_beside_an_opposite_error_of_the_whole(overall, is_relative):
+    t = Traffic(steps=140, each=1200)
+    country = t.values(4)
+    live = t.shift(np.log(2) * (country == 3) * (t.at >= 70) - np.log(overall)).run(country=country)
+    whole, part = about(live, "scores")
+    assert said([whole, part]) == [("too high", {}), ("too low", {"country": "3"})]
+    assert (whole.from_start, whole.since, part.from_start) == (True, 0, False)
+    assert part.since / HOUR == pytest.approx(70, abs=8)
+    assert ("compared with the rest" in part.text) == is_relative
+
+
+def test_a_value_that_stays_right_while_the_rest_go_wrong_is_not_named():
+    t = Traffic(steps=110, each=1000)
+    country = t.values(6)
+    live = t.shift(0.7 * (country != 5) * (t.at >= 70)).run(country=country)
+    assert said(about(live, "scores")) == [("too low", {})]
+
+
+def test_of_two_columns_that_say_the_same_one_is_named():
+    t = Traffic(steps=60, each=600, unreported="ignore")
+    country = t.values(5)
+    live = t.shift(1.0 * (country == 2)).run(country=country, currency=country + 10)
+    assert len(about(live, "scores")) == 1
+
+
+def test_counts_are_those_of_the_log_and_alarms_are_views_of_the_findings():
+    t = Traffic(steps=110, each=600)
+    t.shift(0.7 * (t.at >= 40))
+    for _ in t.play():
+        status = t.live.status()
+        for alarm, subject in ((status.raw_alarm, "scores"), (status.alarm, "forecasts")):
+            assert alarm.active == bool(about(t.live, subject))
+            assert alarm.count == len(about(t.live, subject, ended=True))
+    late = np.flatnonzero(t.y & (t.heard() >= 110))
+    t.live.resolve(late, t.y[late], time=t.heard()[late] * HOUR)
+    t.live.advance(145 * HOUR)
+    (finding,), alarm = about(t.live, "scores"), t.live.status().raw_alarm
+    own = t.at >= finding.since / HOUR
+    assert (finding.observed, finding.expected) == pytest.approx(
+        (t.y[own].sum(), t.p[own].sum()), 0.02
+    )
+    assert (alarm.direction, alarm.since) == ("too low", finding.since)
+    assert alarm.since <= alarm.raised < 48 * HOUR
+
+
+def test_one_batch_is_judged_after_keep_rate():
+    for keep_rate, is_off in ((0.1, False), (1, True)):
+        live = driftcal.LiveCalibrator(1, keep_rate=keep_rate)
+        live.issue(range(5000), np.full(5000, 0.5), time=0)
+        live.resolve(range(5000), np.arange(5000) % 11 == 0, time=0)
+        live.advance(2)
+        assert live.status().raw_alarm.active == is_off
+
+
+def test_a_revision_is_counted_once():
+    t = Traffic(steps=40, delay=1, unreported="ignore").shift(1.0)
+    losses = []
+    for is_revised in (False, True):
+        for now, _ in t.play():
+            if is_revised and now == 8:
+                for y in (~t.y[:1], t.y[:1]):
+                    t.live.resolve([0], y, time=now * HOUR, revise=True)
+        t.live.advance(40 * HOUR)
+        losses.append(about(t.live, "scores")[0].loss)
+    assert losses[1] == pytest.approx(losses[0], 0.02)
+
+
+def test_a_pair_s_history_goes_back_to_its_finding():
+    t = Traffic(steps=150, each=900, window=16, delay=1)
+    country, device = t.values(3), t.values(2)
+    live = t.shift(1.0 * (country == 1) * (device == 1) * (t.at >= 60)).run(
+        country=country, device=device
+    )
+    (finding,) = about(live, "scores")
+    history = live.history(finding.where)
+    own = (country == 1) & (device == 1) & (t.at * HOUR >= history["start"][0])
+    assert (len(finding.where), history["start"][0] <= finding.since) == (2, True)
+    assert history["forecasts"].sum() == pytest.approx(own.sum(), 0.03)
+
+
+@both_modes
+def test_a_bad_batch_is_found_after_the_feed_has_lost_a_stretch(unreported):
+    t = Traffic(steps=220, unreported=unreported)
+    t.y |= (t.at >= 170) & (t.at < 173) & (t.rng.random(t.at.size) < 0.6)
+    heard = t.heard()
+    live = t.run(np.where((heard > 70) & (heard < 120), np.inf, heard))
+    (finding,) = about(live, "scores", ended=True)
+    assert [finding.since / HOUR, finding.until / HOUR] == pytest.approx([170, 173], abs=1)
+    (lost,) = (each for each in live.findings(ended=True) if each.kind == "lost")
+    assert lost.since / HOUR < 70 < 110 < lost.until / HOUR < 125
+    assert lost.observed < lost.expected / 2
+
+
+@pytest.mark.parametrize(("comes_back", "kinds"), [(True, {"behind"}), (False, {"behind", "lost"})])
+def test_a_value_whose_feed_stops_is_named(comes_back, kinds):
+    t = Traffic(steps=150, each=1000)
+    partner, heard = t.values(4), t.heard()
+    is_held = (partner == 1) & (heard > 100) & (heard < 116)
+    live = t.run(np.where(is_held, 116 if comes_back else np.inf, heard), partner=partner)
+    found = live.findings(ended=True)
+    assert {each.kind for each in found} == kinds
+    assert all(each.where == {"partner": "1"} for each in found)
+
+
+@pytest.mark.parametrize(("factor", "words"), [(2.5, "later"), (0.4, "sooner")])
+def test_delays_that_change_are_named_and_the_model_is_not(factor, words):
+    t = Traffic(steps=170, each=1000, window=48)
+    t.delays *= np.where(t.at >= 110, factor, 1)
+    found = t.run().findings(ended=True)
+    assert {each.about for each in found} == {"feed"}
+    assert "lost" not in {each.kind for each in found}
+    (changed,) = (each for each in found if each.kind == "delays have changed")
+    assert (words in changed.text, changed.since / HOUR) == (True, pytest.approx(110, abs=16))
+
+
+@pytest.mark.parametrize("habit", ["dates only", "weekends", "release"])
+def test_a_steady_feed_is_not_behind(habit):
+    t = Traffic(steps=520 if habit == "weekends" else 260, each=150, window=72)
+    if habit == "weekends":
+        t.delays *= np.where(t.at // 24 % 7 > 4, 4, 1)
+    if habit == "release":
+        t.p = expit(t.z + np.log(3) * (t.at >= 200))
+    heard = np.ceil(t.heard() / 24) * 24 if habit == "dates only" else None
+    assert not about(t.run(heard, model=t.at // 200), "feed", ended=True)
+
+
+def test_late_reports_are_not_blamed_on_the_model_and_may_be_expected():
+    t = Traffic(steps=100, each=600, window=8, delay=8)
+    heard = np.where(t.y, np.ceil(t.at + t.delays), np.inf)
+    assert said(t.run(heard).findings(ended=True)) == [("too late", {})]
+    live = driftcal.LiveCalibrator(8 * HOUR, unreported="negative", expect_late=True)
+    assert said(t.run(heard, live).findings()) == [("too high", {})]
+    assert not live.status().too_late
+
+
 def test_one_small_bad_segment_among_many_comes_first():
     t = Traffic(steps=70, each=1000, unreported="ignore")
     shop = t.rng.integers(0, 300, t.at.size)
@@ -72,6 +208,8 @@ def test_a_range_of_a_number_is_named_and_has_a_history():
     where = live.findings()[0].where
     assert where == {"amount": "30 or more"}
     assert live.history(where)["forecasts"][-1] == ((amount == 30) & (t.at == 59)).sum()
+    for number in (60, 60.0, "60"):
+        assert live.nowcast(where={"amount": number}) == live.nowcast(where=where)
 
 
 @pytest.mark.parametrize(("slope", "kind"), [(0.5, "too extreme"), (1.7, "too timid")])
@@ -171,7 +309,7 @@ def test_late_outcomes_and_blind_spots_are_findings():
 
 @both_modes
 def test_looking_and_saving_change_nothing_even_at_the_limits(unreported, monkeypatch):
-    monkeypatch.setattr(search, "_MAX_WATCHES", 16)
+    monkeypatch.setattr(search, "MAX_TESTS", 16)
     monkeypatch.setattr(history, "MAX_PERIODS", 16)
     t = Traffic(steps=70, window=8, delay=1, unreported=unreported)
     context = {"country": t.values(20), "model": t.at // 4}
@@ -201,7 +339,7 @@ def test_a_restart_drops_findings_and_finds_them_again():
 
 def test_a_damaged_watch_is_refused():
     state = state_of(Traffic(steps=5).run())
-    survey = state.parts["stream"].parts["survey"]
-    survey.parts["places"].parts["versions"].arrays["watch"][0] = 99
+    monitor = state.parts["stream"].parts["monitor"]
+    monitor.parts["search"].parts["table"].arrays["families"][0] = 999
     with pytest.raises(driftcal.StateError, match="astray"):
         restore(state)

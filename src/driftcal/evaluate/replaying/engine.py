@@ -1,5 +1,6 @@
 """Replaying a log that arrives in chunks, in memory that does not grow with its length."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,17 +12,18 @@ from numpy.typing import NDArray
 from driftcal.calibrators.refitting.base import Refitting
 from driftcal.core import maps
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.types import Floats, Ints
+from driftcal.core.context import MODEL, SEGMENT
+from driftcal.core.types import Floats
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.live import LivePlayer
-from driftcal.evaluate.replaying.log import EventQueue, Events, Names, Survey
+from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
 from driftcal.evaluate.replaying.plan import Plan
 from driftcal.evaluate.replaying.rows import RowPlayer
 from driftcal.evaluate.watching import Watch
 from driftcal.live import Finding, LiveCalibrator
+from driftcal.live.monitor.feed_findings import OF_TIMING
 
 _SCORES_PER_STEP = 65_536
-_NO_SEGMENT = "(none)"
 
 
 class Replay:
@@ -49,9 +51,12 @@ class Replay:
             name: LivePlayer.around(each, plan, log) if plan.is_live(log) else RowPlayer(each, plan)
             for name, each in methods.items()
         }
-        self._watch = None  # With a window the first method finds; a plain log's sums are enough.
-        if plan.is_live(log) and plan.window_for(log) is None:
-            self._watch = Watch(log.n_rows, self._inputs != "binary", plan.keep_rate)
+        self._first, self._window = self._players[self.record.headline], plan.window_for(log) or 0.0
+        self._watch = None  # With a window, the first method's live calibrator has the findings.
+        if plan.window_for(log) is None:
+            self._watch = Watch(log.n_rows, len(class_names or ()) or 1, plan.keep_rate)
+        self._unscored: deque[tuple[Events, dict[str, Floats]]] = deque()
+        self.n_in_doubt = 0  # Rows that are not scored, since their feed was out.
         self.n_pending = 0  # Rows with no outcome yet.
         self.n_left_out = 0  # Rows with one, which are too recent to be scored without bias.
 
@@ -63,8 +68,7 @@ class Replay:
     @property
     def live(self) -> LiveCalibrator | None:
         """The first method's live calibrator, if the replay needs one."""
-        first = self._players[self.record.headline]
-        return first.calibrator if isinstance(first, LivePlayer) else None
+        return self._first.calibrator if isinstance(self._first, LivePlayer) else None
 
     def run(self, chunks: Iterable[Events]) -> Iterator[tuple[Events, dict[str, Floats]]]:
         """Take the log in time order, and yield runs of events with every method's forecasts."""
@@ -74,7 +78,8 @@ class Replay:
             raw = events.scores if events.unscaled is None else events.unscaled
             forecasts = {RAW: softmax(raw) if self._inputs == "logits" else raw}
             forecasts |= {name: player.play(events) for name, player in self._players.items()}
-            self._score(events, forecasts)
+            self._unscored.append((events, forecasts))
+            self._score_closed(is_last=False)
             played += len(events)
             model = "" if events.models is None else events.models[-1]
             if record.next_map_row <= played < self._log.n_rows:
@@ -82,19 +87,18 @@ class Replay:
             yield events, forecasts
         for player in self._players.values():
             player.finish()
-        if isinstance(first := self._players[record.headline], LivePlayer):
-            first.warn_if_little_was_learned()
-            record.n_alarms, record.findings = first.n_alarms, self._findings(first.calibrator)
+        self._score_closed(is_last=True)
+        if isinstance(self._first, LivePlayer):
+            self._first.warn_if_little_was_learned()
+        record.note_findings(self._findings())
         self._note_map(played, model)
         record.settings["pending rows"] = self.n_pending or None
         record.settings["outcomes too recent to score"] = self.n_left_out or None
+        record.settings["rows whose outcomes the feed lost"] = self.n_in_doubt or None
 
     def _note_map(self, played: int, model: str) -> None:
-        first = self._players[self.record.headline]
-        if isinstance(first, LivePlayer):
-            self.record.add_map(first.calibrator.freeze(model=model), played, model)
-        else:
-            self.record.add_map(first.calibrator.freeze(), played)
+        frozen = self.live.freeze(model=model) if self.live else self._first.calibrator.freeze()
+        self.record.add_map(frozen, played, model if self.live else "")
 
     def _steps(self, queue: EventQueue) -> Iterator[Events]:
         """Each is announced a step ahead, unless its length depends on a map that comes first."""
@@ -116,82 +120,67 @@ class Replay:
                 player.announce(events)
         return events
 
+    def _score_closed(self, is_last: bool) -> None:
+        """Where outcomes have their own times, rows wait until their feed has been judged."""
+        is_waiting = self._log.has_outcome_times and not is_last
+        while self._unscored:
+            oldest, newest = (self._unscored[end][0].times for end in (0, -1))
+            if is_waiting and oldest[-1] + self._window > newest[-1]:  # type: ignore[index]
+                return
+            self._score(*self._unscored.popleft())
+
     def _score(self, events: Events, forecasts: dict[str, Floats]) -> None:
         outcomes, is_old = events.outcomes, self._is_old(events)
+        if self._plan.expect_late and events.outcome_times is not None:
+            is_late = events.outcome_times - events.times > self._waits(events, self._window)  # type: ignore[operator]
+            outcomes = np.where(is_late, np.nan, outcomes)
         if self._plan.unreported == "negative":
             outcomes = np.where(np.isnan(outcomes) & is_old, 0.0, outcomes)
         if events.observed is not None:
             outcomes = np.where(events.observed, outcomes, np.nan)
         is_known = ~np.isnan(outcomes)
-        known = np.flatnonzero(is_known & is_old)
         self.n_pending += int((~is_known).sum())
-        self.n_left_out += int(is_known.sum()) - known.size
-        rows = slice(None) if known.size == len(events) else known
-        scored = events[rows]
+        self.n_left_out += int((is_known & ~is_old).sum())
+        is_known &= is_old
+        is_one_sided = self._plan.unreported == "ignore" and self._log.has_only_positives
+        first = self._first if self._log.has_outcome_times and not is_one_sided else None
+        if isinstance(first, LivePlayer):
+            is_in_doubt = is_known & first.is_in_doubt(events)
+            self.n_in_doubt += int(is_in_doubt.sum())
+            is_known &= ~is_in_doubt
+        rows = slice(None) if is_known.all() else np.flatnonzero(is_known)
+        scored = replace(events, outcomes=outcomes)[rows]
         made = {name: column[rows] for name, column in forecasts.items()}
-        self.record.has_context = events.segments is not None or events.context is not None
         if self._watch:
-            self._show(self._watch, scored, outcomes[rows], made)
-        self.record.add(
-            outcomes[rows],
-            made,
-            _weights_of(scored),
-            None if scored.times is None else self._as_logged(scored.times),
-            None if scored.segments is None else _coded(scored.segments),
-        )
+            self._watch.add(scored, made[RAW], made[self.record.headline])
+        named = {SEGMENT: scored.segments, **(scored.context or {}), MODEL: scored.models}
+        times = None if scored.times is None else self._as_logged(scored.times)
+        columns = {name: values for name, values in named.items() if values is not None}
+        self.record.add(scored.outcomes, made, scored.total_weights, times, columns)
 
-    def _is_old(self, events: Events) -> NDArray[np.bool_] | bool:
+    def _is_old(self, events: Events) -> NDArray[np.bool_]:
         """Whether each row has had all its time, so that silence is an answer too."""
         wait = self._plan.wait_for(self._log)
         if wait is None or events.times is None:
-            return True
-        waits = wait if events.windows is None else np.fmin(wait, events.windows)
-        return events.times + waits < self._log.end
+            return np.ones(len(events), bool)
+        return events.times + self._waits(events, wait) < self._log.end
+
+    @staticmethod
+    def _waits(events: Events, longest: float) -> Floats | float:
+        return longest if events.windows is None else np.fmin(longest, events.windows)
 
     def _as_logged(self, seconds: Floats) -> NDArray[Any]:
         return np.rint(seconds * 1e6).astype("M8[us]") if self._log.has_dates else seconds
 
-    def _show(
-        self, watch: Watch, scored: Events, outcomes: Floats, forecasts: dict[str, Floats]
-    ) -> None:
-        """Hand the next scored rows to the watch, a period at a time."""
-        rows = self.record.n_rows + np.arange(len(scored))
-        edges = np.union1d(np.flatnonzero(rows % watch.period == 0), [0, rows.size]).tolist()
-        raw, served = forecasts[RAW], forecasts[self.record.headline]
-        for some in map(slice, edges, edges[1:]):
-            events = scored[some]
-            watch.add(
-                *(rows[some], outcomes[some], raw[some], served[some]),
-                segment=events.segments,
-                model=events.models,
-                context=events.context,
-                sample_weight=events.weights,
-                sampling_weight=_weights_of(replace(events, weights=None)),
-            )
-
-    def _findings(self, live: LiveCalibrator) -> list[Finding]:
+    def _findings(self) -> list[Finding]:
         """A log's gaps and its end are no faults, nor is a pace of outcomes that was made up."""
-        if not self.record.n_rows:
-            return []
         if self._watch:
-            return self._watch.findings(self.record.timeline)
-        moot = ["no forecasts", *([] if self._log.has_outcome_times else ["no outcomes", "behind"])]
-        return [each for each in live.findings(ended=True) if each.kind not in moot]
+            return self._watch.findings(self.record.timeline) if self.record.n_rows else []
+        assert self.live
+        moot = ["no forecasts", *([] if self._log.has_outcome_times else OF_TIMING)]
+        return [each for each in self.live.findings(ended=True) if each.kind not in moot]
 
 
 def softmax(logits: Floats) -> Floats:
     """The probabilities that a table of logits stands for."""
     return maps.SoftmaxMap.of_temperature("logits", 1.0).calibrate(logits)
-
-
-def _weights_of(events: Events) -> Floats | None:
-    """How many rows each stands for, counting those that were not logged or not let through."""
-    shares = None if events.propensities is None else 1 / events.propensities
-    factors = [f for f in (events.weights, events.sampling_weights, shares) if f is not None]
-    return np.prod(factors, axis=0) if factors else None
-
-
-def _coded(segments: Names) -> tuple[Ints, list[str]]:
-    code_of = {name: code for code, name in enumerate(dict.fromkeys(segments))}
-    codes = np.fromiter(map(code_of.__getitem__, segments), np.int64, len(segments))
-    return codes, [name or _NO_SEGMENT for name in code_of]

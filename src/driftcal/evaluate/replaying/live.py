@@ -16,6 +16,7 @@ from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DAY, Plan
 from driftcal.evaluate.replaying.reports import DueReports, ReportQueue, Reports
 from driftcal.live.calibrator import LiveCalibrator
+from driftcal.live.times import SECOND
 
 _TICK = 2e-6
 """Longer than the rounding of a live calibrator's clock."""
@@ -42,7 +43,6 @@ class LivePlayer:
         self.calibrator, self._plan, self._log = calibrator, plan, log
         self._counts_batches = plan.window_for(log) is None
         self._window = _window_of(plan, log)
-        self.n_alarms = 0  # Known once it has finished.
         self._played, self._clock = 0, calibrator.status().clock
         self._n_closed = 0  # Rows whose windows end within the log.
         self._queue, self._reports = ReportQueue(), DueReports()
@@ -57,6 +57,7 @@ class LivePlayer:
             calibrator=calibrator,
             unreported=plan.unreported,
             keep_rate=plan.keep_rate,
+            expect_late=plan.expect_late,
             max_pending=min(max(_USUAL_PENDING, 2 * log.n_rows), _MOST_PENDING),
         )
         return cls(live, plan, log)
@@ -106,28 +107,35 @@ class LivePlayer:
         reports["time"] = np.minimum(reports["time"], end)
         self._deliver(reports)
         self.calibrator._pass_time(end, is_exact=True)
-        self.n_alarms = self.calibrator.status().alarm.count
         if self._counts_batches:
             self.calibrator.restart()  # That clock would mean nothing to its next user.
 
-    def for_later_use(self) -> LiveCalibrator:
-        """The calibrator as it ended, unless its open forecasts would all turn into negatives.
+    def is_in_doubt(self, events: Events) -> NDArray[np.bool_]:
+        """Which of some rows that have been played may have lost their reports to the feed."""
+        stream, n = self.calibrator._stream, len(events)
+        health, vocabulary = stream.monitor.feed.health, stream.vocabulary
+        if not health.gaps.size or events.times is None:
+            return np.zeros(n, bool)
+        context = vocabulary.encode(vocabulary.read(events.context, events.segments, n), n, False)
+        return health.is_in_doubt(np.rint(events.times * SECOND).astype(np.int64), context)
 
-        They would under made-up ids, which no outcome can find. A copy then leaves them unlearned.
+    def for_later_use(self) -> LiveCalibrator:
+        """The calibrator as it ended, if later outcomes can find its open forecasts.
+
+        Under made-up ids they cannot, so a copy leaves those unlearned and holds no passing effect.
         """
-        if (
-            self._log.has_ids
-            or self._plan.unreported == "ignore"
-            or not self.calibrator.status().pending
-        ):
+        if self._log.has_ids or self._counts_batches:
             return self.calibrator
         live = copy.deepcopy(self.calibrator)
-        live.decide(-1 - np.arange(self._n_closed, self._played), observed=False)
+        if self._plan.unreported == "negative":
+            live.decide(-1 - np.arange(self._n_closed, self._played), observed=False)
+        live._stream.model.map = live._stream.lasting_map()
         return live
 
     def warn_if_little_was_learned(self) -> None:
         """Until windows close, silence may be delay, so calibration would look useless."""
-        status, closed = self.calibrator.status(), self.calibrator.summaries()["raw"].n_rows
+        status = self.calibrator.status()
+        closed = self.calibrator.summaries()["raw"].n_rows + status.skipped
         if 20 * status.pending > status.resolved > 2 * closed:
             warnings.warn(
                 f"only {closed:,} of {status.resolved:,} outcomes are from closed windows and many "

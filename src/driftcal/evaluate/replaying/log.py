@@ -48,6 +48,17 @@ class Events:
     def __len__(self) -> int:
         return len(self.scores)
 
+    @property
+    def sampling(self) -> Floats | None:
+        """How many rows each stands for, of those that were not logged or not let through."""
+        shares = None if self.propensities is None else 1 / self.propensities
+        return _product(self.sampling_weights, shares)
+
+    @property
+    def total_weights(self) -> Floats | None:
+        """The same, with its repeats."""
+        return _product(self.weights, self.sampling)
+
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Events":
         return Events(*(_rows_of(column, rows) for column in vars(self).values()))
 
@@ -55,6 +66,10 @@ class Events:
     def joined(runs: Sequence["Events"]) -> "Events":
         """Runs of the same log, end to end."""
         return Events(*map(_joined, zip(*(vars(run).values() for run in runs), strict=True)))
+
+
+def _product(one: Floats | None, other: Floats | None) -> Floats | None:
+    return other if one is None else one if other is None else one * other
 
 
 def _rows_of(column: Any, rows: slice | NDArray[Any]) -> Any:

@@ -33,6 +33,7 @@ class Plan:
     unreported: Unreported = "ignore"
     keep_rate: float = 1.0
     costs: Costs | None = None
+    expect_late: bool = False
 
     def __post_init__(self) -> None:
         checks.check_count(self.batch_size, "the batch size", 1, 10**12)
@@ -162,18 +163,21 @@ class Plan:
             settings["window"] = format_duration(window) + source
         if window is not None or self.unreported != "ignore":
             settings["unreported"] = self.unreported
+        if self.expect_late:
+            settings["later outcomes"] = "expected"
         if self.keep_rate != 1:
             settings["keep rate"] = self.keep_rate
         return settings
 
 
 def format_duration(seconds: float) -> str:
-    """A duration in the largest unit that divides it.
+    """A duration in a unit that suits it.
 
-    >>> format_duration(90), format_duration(7200)
-    ('90s', '2h')
+    >>> format_duration(90), format_duration(7200), format_duration(20016 * 60)
+    ('90s', '2h', '13.9d')
     """
     for unit, size in _UNITS.items():
-        if seconds % size == 0:
+        if seconds % size == 0 and (seconds < 100 * size or unit == "d"):
             return f"{seconds / size:.0f}{unit}"
-    return f"{seconds:.15g}s"
+    unit, size = next(((u, s) for u, s in _UNITS.items() if seconds >= 2 * s), ("s", 1))
+    return f"{seconds / size:.4g}{unit}"

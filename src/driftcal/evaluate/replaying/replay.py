@@ -92,6 +92,7 @@ def replay(
     ids: Any = None,
     cost_fp: float | None = None,
     cost_fn: float | None = None,
+    expect_late: bool = False,
 ) -> ReplayResult:
     """Run calibrators over a log in time order, each forecast made before its outcome is known.
 
@@ -121,6 +122,7 @@ def replay(
         ids: The rows' real ids, by which later outcomes find the final calibrator's open forecasts.
         cost_fp: What acting on a negative costs. With `cost_fn`, the result has `decisions`.
         cost_fn: What missing a positive costs.
+        expect_late: The window defines the outcome, so one that comes after it does not count.
 
     >>> result = replay([0.6] * 1000, [1, 0, 0, 0, 0] * 200, batch_size=10)
     >>> result.forecasts["auto"][[0, -1]].round(1)
@@ -129,7 +131,8 @@ def replay(
     True
     """
     seconds = None if window is None else as_duration(window).total_seconds()
-    plan = Plan(batch_size, delay, seconds, unreported, keep_rate, Costs.of(cost_fp, cost_fn))
+    costs = Costs.of(cost_fp, cost_fn)
+    plan = Plan(batch_size, delay, seconds, unreported, keep_rate, costs, expect_late)
     entries = entries_of(methods)
     inputs = _inputs_of(p_raw, inputs, [method for _, method in entries])
     events, log = events_of(

@@ -26,7 +26,14 @@ from driftcal.live.exposure.outages import (
     thresholds_for,
     touched_by,
 )
-from driftcal.live.exposure.timing import N_BANDS, Hypotheses, doubt_of, hypotheses_of, lag_of
+from driftcal.live.exposure.timing import (
+    N_BANDS,
+    Hypotheses,
+    Pace,
+    doubt_of,
+    hypotheses_of,
+    pace_of,
+)
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.ledger.sample import Sample
@@ -36,7 +43,7 @@ UNEVEN = (1.0, 3.0)  # How far delays differ between periods, and between cells:
 LOPSIDED = 0.1  # A class lags far behind if its share due is this much of the quickest's.
 COMPLETE = 0.95  # With this much due, a row has had all but a few of its reports.
 
-GAP = np.dtype(
+OUTAGE_SPAN = np.dtype(
     [
         ("column", "i8"),  # With the code, a channel's name.
         ("code", "i8"),
@@ -91,7 +98,6 @@ class Exposure(NamedTuple):
         timing: The log-likelihood of each hypothesis about the delays.
         as_of: The time up to which the feed has been heard.
         is_stalled: Whether it has surely stopped then.
-        lag: The share of a window by which reports of every age are surely late.
     """
 
     feed: Feed
@@ -104,7 +110,7 @@ class Exposure(NamedTuple):
     gaps: Records
     as_of: int
     is_stalled: bool
-    lag: float
+    pace: Pace | None
 
 
 def fit_feed(
@@ -192,7 +198,8 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
     if delays.channels.is_negative:  # A negative tells no more than silence, at this age.
         outcomes = np.where(outcomes > 0, outcomes / np.maximum(feed.due[states, 1], 1), SILENT)
     variance = np.concatenate([doubt.variance, np.zeros((1, doubt.variance.shape[1]))])
-    health = np.array(gaps, GAP), as_of, missed >= FEWEST_MISSED, lag_of(doubt, feed.hypotheses)
+    pace = pace_of(doubt, delays, feed.hypotheses, 1e6 * float(rows["window"].max()))
+    health = np.array(gaps, OUTAGE_SPAN), as_of, missed >= FEWEST_MISSED, pace
     return Exposure(feed, outcomes, weights, states, bands, variance, doubt.fits, *health)
 
 

@@ -19,7 +19,7 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
 from driftcal.live.exposure.delays import Delays
 from driftcal.live.ledger.deadlines import NEVER
-from driftcal.live.ledger.ledger import GOLDEN_RATIO
+from driftcal.live.ledger.ledger import FEW_SILENT, GOLDEN_RATIO
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.table import Records
 
@@ -108,9 +108,13 @@ def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, a
     bins = delays.edges.searchsorted(ages + 1e-7, "right") - 1
     due = delays.first[places[own, delays.block], slots, bins] * (bins >= 0)[..., None]
     lost: Ints = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
-    silent = rows["weight"][lost] @ (rows["outcome"][lost] == SILENT) * delays.worth
-    # A class that has merely stopped happening leaves no row silent.
-    return lost if channel < channels.first_class or silent >= FEWEST_MISSED else lost[:0]
+    weights, periods = delays.worth * rows["weight"][lost], rows["period"][lost]
+    silent = (weights * (rows["outcome"][lost] == SILENT)).cumsum()
+    if channel >= channels.first_class and silent[-1:].sum() < FEWEST_MISSED:
+        return lost[:0]  # A class that has merely stopped happening leaves no row silent.
+    # Nor have the oldest periods lost anything, if their outcomes have all come since.
+    is_whole = (silent + 1 <= FEW_SILENT * weights.cumsum()) & (np.diff(periods, append=NEVER) > 0)
+    return lost[np.flatnonzero(is_whole).max(initial=-1) + 1 :]
 
 
 @with_fixed_types

@@ -33,6 +33,8 @@ LARGEST_MOVE = 3.0  # In the log of an exposure.
 STRAY = 0.02  # The share of reports that may come at any time.
 WANDER = 0.25  # Even a steady feed's pace varies, by this share of the step between speeds.
 _N_HYPOTHESES, _FIRST_LAG, _FIRST_LEAK = LOG_PRIOR.size, SPEEDS.size, SPEEDS.size + LAGS.size
+_SLIGHT = 3  # The first hypotheses: the usual speed, and the next either way.
+_SURE_PACE = 5.0  # In log-odds.
 _FEWEST = 3.0  # Reports that a value must expect in a band, to be tested there.
 
 
@@ -41,12 +43,13 @@ class Hypotheses(NamedTuple):
 
     Attributes:
         exposure: The reports that an event has brought by the end of a bin.
-        log_density: Of a report in a bin.
+        log_density: Of a report in a bin, and `log_exposure` of one by its end.
         spans: Each hypothesis's lag, or how long it has leaked, as a share of the window.
     """
 
     exposure: Floats
     log_density: Floats
+    log_exposure: Floats
     spans: Floats
     band_of_bin: Ints
 
@@ -57,14 +60,29 @@ class Doubt(NamedTuple):
     Attributes:
         variance: By band and slot, in the log-odds that the band's reports suggest.
         discounts: By channel and band, a factor on the weight of rows whose own feed is in doubt.
-        chances: Of each hypothesis, for all bands and classes at once.
-        fits: The log-likelihoods, by slot, band and hypothesis.
+        fits: The log-likelihoods, by kind, slot, band and hypothesis. The second kind is given each
+            report's own row, and so holds however the rate varies.
+        part_fits: The same by place in the block whose delays differ.
     """
 
     variance: Floats
     discounts: Floats
-    chances: Floats
     fits: Floats
+    part_fits: Floats
+
+
+class Pace(NamedTuple):
+    """A channel, by its name, whose reports surely do not keep to their delays.
+
+    Those of every age `lag`, or else those of forecasts up to some `age` come at another `speed`.
+    Both times are in microseconds.
+    """
+
+    column: int
+    code: int
+    lag: int
+    speed: float
+    age: int
 
 
 def hypotheses_of(delays: Delays) -> Hypotheses:
@@ -84,7 +102,8 @@ def hypotheses_of(delays: Delays) -> Hypotheses:
     density[..., _FIRST_LEAK:] = density[..., :1]
     bands = (np.log2(edges.clip(2.0**-N_BANDS)) + N_BANDS - 1e-9).clip(0).astype(np.int64)
     exposure = np.ascontiguousarray(delays.rates[..., None, None] * curves)
-    return Hypotheses(exposure, np.ascontiguousarray(np.log(density.clip(1e-12))), spans, bands)
+    logs = [np.ascontiguousarray(np.log(each.clip(1e-12))) for each in (density, curves)]
+    return Hypotheses(exposure, logs[0], logs[1], spans, bands)
 
 
 def doubt_of(
@@ -104,7 +123,7 @@ def doubt_of(
     `earlier` fits, if there are any, stand for the bands that these rows are too young to fill.
     """
     channels = delays.channels
-    sums = np.zeros((channels.first_class + channels.n_slots, N_BANDS, 2 * _N_HYPOTHESES + 2))
+    sums = np.zeros((channels.first_class + channels.n_slots, N_BANDS, 3 * _N_HYPOTHESES + 2))
     slots = channels.slots_of(rows["first_outcome"])
     curves: Any = *tables, delays.edges, delays.variance
     _add_rows(sums, places, delays.block, *bins, slots, delays.worth * weights, *curves)
@@ -119,12 +138,12 @@ def doubt_of(
     contrasts[np.diag_indices(len(totals))] = 1.0
     shared = np.einsum("kjb,jbh->kbh", contrasts, moves) ** 2
 
-    chances = _chances(fits) * (exposure.sum(axis=(0, 2)) > 0)[:, None]
+    chances = _chances(fits[0]) * (exposure.sum(axis=(0, 2)) > 0)[:, None]
     if earlier.size:
         oldest = tables.band_of_bin[bins[0].max()]
-        fits[:, oldest:] += earlier[:, oldest:] * (np.arange(oldest, N_BANDS) > oldest)[:, None]
-        chances = np.maximum(chances, _chances(earlier))  # A fault's end leaves rows short too.
-    together = _chances(fits.sum(axis=1, keepdims=True))
+        fits[:, :, oldest + 1 :] += earlier[:, :, oldest + 1 :]
+        chances = np.maximum(chances, _chances(earlier[0]))  # A fault's end leaves rows short too.
+    together = _chances(fits[0].sum(axis=1, keepdims=True))
     chances[:, 1:] = np.maximum(chances[:, 1:], chances[:, :-1])  # It may begin inside a band.
     chances = np.maximum(chances, together)
     alone = (chances[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
@@ -135,25 +154,38 @@ def doubt_of(
     parts, bands = np.nonzero(sums[BLOCK : channels.first_class, :, 0] > _FEWEST)
     if parts.size:
         own = sums[BLOCK + parts, bands]
-        odds = _log_likelihoods(own) + LOG_PRIOR
+        odds = _log_likelihoods(own)[0] + LOG_PRIOR
         odds[:, 1:] += LOG_PRIOR_OF_PART
         errors = shared.max(axis=0) if not channels.is_negative else shared[1]
         excess = (softmax(odds, 1) * errors[bands]).sum(axis=1) - variance.max(axis=0)[bands]
         information = own[:, 0] * (1.0 if channels.is_negative else 0.25)
         discounts[BLOCK + parts, bands] = 1 / (1 + information * excess.clip(0))
-    return Doubt(np.ascontiguousarray(variance.T), discounts, together[0, 0], fits)
+    part_fits = _log_likelihoods(sums[BLOCK * delays.block :][: BLOCK * (delays.block > 0)])
+    return Doubt(np.ascontiguousarray(variance.T), discounts, fits, part_fits)
 
 
-def lag_of(doubt: Doubt, tables: Hypotheses) -> float:
-    """The share of a window by which the feed is surely behind, or for which it has leaked."""
-    late = doubt.chances[_FIRST_LAG:]
-    return float(tables.spans[_FIRST_LAG + late.argmax()]) if late.sum() > 0.999 else 0.0
+def pace_of(doubt: Doubt, delays: Delays, tables: Hypotheses, window: float) -> Pace | None:
+    """The likeliest account of the timing, if it is beyond doubt that no slight change will do."""
+    fits = np.concatenate([doubt.fits.sum(1, keepdims=True), doubt.fits, doubt.part_fits], axis=1)
+    odds = fits.cumsum(axis=2).min(axis=0) + LOG_PRIOR
+    odds[1:] += LOG_PRIOR_OF_PART
+    odds[:, :-1, _FIRST_LAG:] = -np.inf  # These touch every age.
+    best, band, h = np.unravel_index(odds.argmax(), odds.shape)
+    if odds[best, band, h] - odds[..., :_SLIGHT].max() < _SURE_PACE:
+        return None
+    names = delays.channels.names()
+    names = [names[WHOLE], *names[delays.channels.first_class :], *names[BLOCK * delays.block :]]
+    speed, age = SPEEDS[h] if h < _FIRST_LAG else 1.0, 2.0 ** (band + 1 - N_BANDS) * window
+    name = names[best] or (-1, 0)
+    return Pace(*name, int(tables.spans[h] * window), float(speed), int(age))
 
 
 def _log_likelihoods(sums: Floats) -> Floats:
     """Against the delays as they were fitted."""
-    exposure, timing = sums[..., :_N_HYPOTHESES], sums[..., _N_HYPOTHESES:-2]
-    fits: Floats = timing - (sums[..., -2:-1] + RATE_SHAPE) * np.log(RATE_SHAPE + exposure)
+    n = _N_HYPOTHESES
+    exposure, timing, truncation = sums[..., :n], sums[..., n : 2 * n], sums[..., 2 * n : -2]
+    rate = (sums[..., -2:-1] + RATE_SHAPE) * np.log(RATE_SHAPE + exposure)
+    fits: Floats = timing - np.array([rate, truncation])
     return fits - fits[..., :1]
 
 
@@ -177,12 +209,13 @@ def _add_rows(
     weights: Floats,
     exposure: Floats,
     log_density: Floats,
+    log_exposure: Floats,
     spans: Floats,
     band_of_bin: Ints,
     edges: Floats,
     variance: Floats,
 ) -> None:
-    """By channel and band: exposures, log densities, reports, and exposure times its variance."""
+    """By channel and band: exposures, the reports' two logs, reports, and exposure × variance."""
     first_class, n, leaked = BLOCK * places.shape[1], _N_HYPOTHESES, np.log(1 - LEAKED)
     for i in range(ages.size):
         age, weight, group = ages[i], weights[i], places[i, block]
@@ -196,7 +229,7 @@ def _add_rows(
             for h in range(n):
                 total[h] += weight * curve[h]
                 own[h] += weight * curve[h]
-            total[2 * n + 1] += weight * curve[0] * variance[slot, age]
+            total[3 * n + 1] += weight * curve[0] * variance[slot, age]
         is_heard = slots[i] >= 0 and delays[i] <= age
         if is_heard:
             total, since = sums[first_class + slots[i], band], edges[age] - edges[delays[i]]
@@ -204,10 +237,11 @@ def _add_rows(
             for h in range(n):
                 is_leaking = h >= _FIRST_LEAK and since < spans[h]
                 own[n + h] = weight * (density[h] + leaked * is_leaking)
-                total[n + h] += own[n + h]
-            own[2 * n] = weight
-            total[2 * n] += weight
+                own[2 * n + h] = weight * log_exposure[group, slots[i], age, h]
+            own[3 * n] = weight
+            for h in range(n, 3 * n + 1):
+                total[h] += own[h]
         for column in range(1, places.shape[1]):
             total = sums[BLOCK * column + places[i, column], band]
-            for h in range(2 * n + 1 if is_heard else n):
+            for h in range(3 * n + 1 if is_heard else n):
                 total[h] += own[h]

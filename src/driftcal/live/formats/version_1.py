@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.state import State
-from driftcal.live.formats.version_3 import CLOSED, NEVER, SCORED, SILENT, part, rows_from, state_of
+from driftcal.live.formats.version_3 import (
+    CLOSED,
+    NEVER,
+    SCORED,
+    SILENT,
+    monitor_from,
+    part,
+    rows_from,
+    state_of,
+)
 
 _DELAY_BINS = 512  # Even in the square root of the delay.
 _COUNTS = (
@@ -38,8 +47,6 @@ def upgrade(state: State) -> State:
         )
     shifts, n_cells = _shifts(segments.arrays["weights"], columns), len(names) + 1
     shifts[0], events = 0.0, segments.arrays["events"].astype(float)
-    watched: dict[str, Any] = dict.fromkeys(("watch", "series"), np.zeros(n_cells, np.int64))
-    watched["sums"] = np.zeros((n_cells, max(columns, 1), 2, 5))
     return state_of(
         state,
         _ledger(old, state.settings["window"], bool(names)),
@@ -47,8 +54,7 @@ def upgrade(state: State) -> State:
         versions=part(
             {"retired": [], "versions": listed}, n_made=learner.arrays["n_versions"], n_retired=0
         ),
-        monitor=_monitor(old),
-        survey=part(untested=-NEVER, noted=0, next_review=0, cells=_cells(events, **watched)),
+        monitor=monitor_from(old.parts["monitor"], _feed(old), cells=_cells(events)),
         map=part(
             {"versions": mapped, "centre": 0.0},
             shifts=shifts,
@@ -63,15 +69,13 @@ def _shifts(weights: Any, columns: int) -> Any:
     return np.diff(np.log(weights)) if columns == 1 else np.log(weights)[:, :columns]
 
 
-def _cells(events: Any, **columns: Any) -> State:
+def _cells(events: Any) -> State:
     """One for each segment, after the one that stands for none."""
     has_segments = events.size > 1
     axes = np.array([(-1, 0, 0, 0), (0, 0, 0, 0)][: 1 + has_segments], _AXIS)
     groups = np.array([(1, -1, True, False), (1, 0, False, False)] * has_segments, _GROUP)
     keys = np.append(0, np.arange(events.size - 1) << 27)
-    return part(
-        axes=axes, group_table=part(groups=groups), table=part(keys=keys, events=events, **columns)
-    )
+    return part(axes=axes, group_table=part(groups=groups), table=part(keys=keys, events=events))
 
 
 def _ledger(old: State, window: int, has_segments: bool) -> State:
@@ -102,14 +106,11 @@ def _ledger(old: State, window: int, has_segments: bool) -> State:
     )
 
 
-def _monitor(old: State) -> State:
-    parts, run = dict(old.parts["monitor"].parts), old.parts["positives_only"].arrays
-    for name in ("raw_alarm", "alarm"):
-        parts[name] = part(state=parts[name].arrays["watch"], **parts[name].arrays)
+def _feed(old: State) -> State:
+    run = old.parts["positives_only"].arrays
     return part(
-        heaviest=1.0,
+        {"current": [], "ended": []},
+        first=NEVER,
         lateness=old.parts["lateness"],
         positives_only=part(silent=run["silent"], missed=run["missed_negatives"]),
-        blind_spot=part(scores=np.zeros(2), next_look=0),
-        **parts,
     )

@@ -15,12 +15,14 @@ from driftcal.live.formats.version_3 import (
     OVERTAKEN,
     SCORED,
     SKIPPED,
+    monitor_from,
     part,
     rows_from,
     state_of,
 )
 
 _BASE = 5  # A sum of the history that is no longer kept.
+_HIGHER = 2  # The slot of the higher half of the forecasts.
 
 # What gave that release's sums of context their meaning.
 _MEMORIES, _PRIORS = np.array([1 / 24, 1 / 4, 2.0, 16.0]), np.array([1.0, 1.5, 3.0, 6.0])
@@ -54,10 +56,7 @@ def upgrade(state: State) -> State:
         ),
         vocabulary=old["vocabulary"],
         versions=State("part", {**versions.settings, "versions": listed}, versions.arrays),
-        monitor=old["monitor"],
-        survey=_survey(
-            old["survey"], old["cells"], int(ledger.parts["clock"].arrays["now"]), counted
-        ),
+        monitor=_monitor(old, int(ledger.parts["clock"].arrays["now"]), counted),
         map=_map(state),
     )
 
@@ -72,21 +71,65 @@ def _cells(old: State, **columns: Any) -> State:
     return part(axes=old.arrays["axes"], group_table=groups, table=part(**table, **columns))
 
 
-def _survey(old: State, cells: State, now: int, counted: int) -> State:
+def _monitor(old: dict[str, State], now: int, counted: int) -> State:
     """The open forecasts have been tested as far as they could be, and are not tested again."""
-    table, places, history = cells.parts["table"].arrays, old.parts["places"], old.parts["history"]
-    own = {name: table[f"survey_{name}"] for name in ("watch", "series")}
-    return part(
-        untested=now + (now > -NEVER),
+    survey, cells = old["survey"].parts, old["cells"]
+    versions, history = survey["places"].parts["versions"].arrays, survey["history"].arrays
+    series = zip(versions["serials"].tolist(), versions["series"].tolist(), strict=True)
+    return monitor_from(
+        old["monitor"],
+        _feed(survey, old["monitor"]),
+        settled=now + (now > -NEVER),
         noted=counted,
         next_review=counted + cells.arrays["next_review"] - cells.arrays["n_rows"],
-        cells=_cells(cells, sums=table["survey_unwatched"], **own),
-        places=part(worth=1.0, pivots=places.arrays["pivots"], versions=places.parts["versions"]),
+        cells=_cells(cells, series=cells.parts["table"].arrays["survey_series"]),
+        search=_search(survey, cells.parts["table"].arrays["survey_watch"]),
         history=part(
-            spans=history.arrays["spans"], sums=np.delete(history.arrays["sums"], _BASE, -1)
+            {"versions": [[serial, n] for serial, n in series if serial >= 0]},
+            spans=history["spans"],
+            sums=np.delete(history["sums"], _BASE, -1),
+            starts=np.full(len(history["sums"]), -NEVER),
         ),
-        **{name: old.parts[name] for name in ("search", "incidents", "pulse")},
     )
+
+
+def _feed(survey: dict[str, State], monitor: State) -> State:
+    pulse, first = survey["pulse"], float(survey["search"].arrays["first"])
+    current = [(kind, since, None, text) for kind, since, text in pulse.settings["current"]]
+    found: dict[str, Any] = {
+        key: [[k, a / 1e6, b and b / 1e6, text, {}, None, None] for k, a, b, text in facts]
+        for key, facts in (("current", current), ("ended", pulse.settings["ended"]))
+    }
+    watches = {name: monitor.parts[name] for name in ("lateness", "positives_only", "blind_spot")}
+    return part(found, first=int(min(first, NEVER)), **pulse.parts, **watches)
+
+
+def _search(survey: dict[str, State], watch_of_cell: Any) -> State:
+    """Each incident, with its run's latest sums. One that is open says which subgroup to test."""
+    table, versions = survey["search"].parts["table"].arrays, survey["places"].parts["versions"]
+    watches = {watch_id: watch for watch, watch_id in enumerate(table["ids"].tolist()) if watch}
+    found: dict[str, list[Any]] = {"current": [], "ended": []}
+    for key, incidents in found.items():
+        for old in survey["incidents"].settings[key]:
+            (watch_id, k, about, side), half, sums = old["run"], old["half"], np.array(old["sums"])
+            until, dispersion, watch = old["until"], old["dispersion"], watches.get(watch_id, -1)
+            tested = sums.copy()
+            if key == "current" and watch > 0:
+                run = table["runs"][watch, k, about, side, 0]
+                sums, dispersion = run["sums"][:3] + old["earlier"], float(run["dispersion"])
+                tested = sums + np.array([0, 0, run["sums"][3] - run["sums"][2]])
+                until = float(table["noises"]["time"][watch, k, about])
+            sign, times = 1 - 2 * side, dict.fromkeys(("first", "since", "raised"), old["since"])
+            if half < 0:  # The higher half is off the other way.
+                sign, sums, tested = -sign, sums[[0, 2, 1]], tested[[0, 2, 1]]
+            facts = {"slot": _HIGHER * abs(half), "k": k, "about": about, "sign": sign, **times}
+            facts |= {"until": until, "dispersion": dispersion, "where": old["where"]}
+            facts |= {"sums": [(sums / old["worth"]).tolist(), tested.tolist()]}
+            facts |= {"is_over": key == "ended"}
+            cell = int((watch_of_cell == watch).argmax())
+            serial = versions.arrays["serials"][(versions.arrays["watch"] == watch).argmax()]
+            incidents.append(facts if key == "ended" else [facts, cell, int(serial)])
+    return part(found, n_dropped=np.zeros(2, np.int64))
 
 
 def _map(state: State) -> State:

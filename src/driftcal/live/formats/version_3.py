@@ -44,6 +44,13 @@ def rows_from(old: NDArray[np.void]) -> NDArray[np.void]:
     return rows
 
 
+def monitor_from(old: State, feed: State, **contents: Any) -> State:
+    """A monitor with the summaries of an old one. The parts that it lacks start empty."""
+    times = {"settled": -NEVER, "noted": 0, "next_review": 0} | contents
+    times |= dict.fromkeys(("tested", "counted"), times["settled"]) | {"pooled": times["noted"]}
+    return part(raw=old.parts["raw"], issued=old.parts["issued"], feed=feed, **times)
+
+
 def state_of(old: State, ledger: State, **parts: State) -> State:
     """A whole state, whose archive is yet to be filled from its ledger."""
     tables = {name: array[:0] for name, array in ledger.parts["table"].arrays.items()}

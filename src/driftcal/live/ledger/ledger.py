@@ -26,9 +26,9 @@ from driftcal.live.table import Fields, Records, Table, fields_of
 ANY_VERSION: Ints = np.full(1, -1)
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly around a circle.
+FEW_SILENT = 0.05  # With no more than this share silent, rows have had their outcomes.
 
 _MIN_CAPACITY = 256
-_FEW_SILENT = 0.05
 _MIN_RECOGNISED = 10_000
 _LARGE = 200_000  # Rows. A larger ledger keeps less spare room.
 
@@ -54,6 +54,14 @@ class Forecasts(NamedTuple):
         n = len(self.keys)
         fields: list[Any] = list(self)
         return Forecasts(*(f.take(rows, 0) if np.shape(f)[:1] == (n,) else f for f in fields))
+
+
+def spread_over(n: int, most: int) -> Ints:
+    """At most so many of n places. A fixed stride would fall in step with rows that take turns."""
+    if n <= most:
+        return np.arange(n)
+    places: Floats = np.arange(most) + np.arange(most) * GOLDEN_RATIO % 1
+    return (places * (n / most)).astype(np.int64)
 
 
 class Ledger(Stored):
@@ -99,14 +107,10 @@ class Ledger(Stored):
         """Where the rows end whose times are believed."""
         return self.table.end - self.clock.doubted.size
 
-    def spread(self, most: int) -> Ints:
-        """Rows spread over all that is remembered."""
-        start, stop = self.table.start, self.table.end
-        if stop - start <= most:
-            return np.arange(start, stop)
-        # A fixed stride would fall in step with rows that take turns.
-        places: Floats = np.arange(most) + np.arange(most) * GOLDEN_RATIO % 1
-        return start + (places * ((stop - start) / most)).astype(np.int64)
+    def spread(self, most: int, start: int = 0, stop: int | None = None) -> Ints:
+        """Rows spread over some, or all, of those that are remembered."""
+        start, stop = max(start, self.table.start), self.table.end if stop is None else stop
+        return start + spread_over(stop - start, most)
 
     def widen(self, n_columns: int) -> None:
         """Make room for more columns of context, which earlier rows did not have."""
@@ -236,7 +240,7 @@ class Ledger(Stored):
             if skip:
                 rows = self.rows[self._cursors.closed : self.end]
                 outcomes = rows["outcome"][(rows["deadline"] < now) & (rows["propensity"] > 0)]
-                skip = bool((outcomes == SILENT).sum() > _FEW_SILENT * outcomes.size)
+                skip = bool((outcomes == SILENT).sum() > FEW_SILENT * outcomes.size)
             self.deadlines.close(self.rows, self.table.end, self.cursors, self.counts, now, skip)
 
     def restamp_doubted(self) -> None:

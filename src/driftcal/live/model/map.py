@@ -41,13 +41,13 @@ from driftcal.live.model.filter import (
     look_up,
 )
 from driftcal.live.model.fit import REACH, Fit, through
-from driftcal.live.model.level import burstiness
+from driftcal.live.model.level import LASTING, burstiness
 from driftcal.live.model.sources import log_odds_of
 
 LEAST_RISE = 0.02  # Of the curve, in log-odds for each of the score's.
 LEAST_DIVISOR = 0.25  # Of slopes.
-UNSEEN_CHANGE = 1 / 8  # In log-odds: too recent or too slight for any report to show yet.
 
+_LONG_AFTER = 1e10  # Seconds.
 _NODES, _WEIGHTS = np.array([-1, 0, 1]) * 3**0.5, np.array([1, 4, 1]) / 6  # Gauss-Hermite.
 _NO_VALUES = np.empty((0, 0))
 _EDGES = grid.EDGES.clip(2.0 ** (grid.LOWEST_EXPONENT - 1), 1 - 2.0 ** (grid.LOWEST_EXPONENT - 1))
@@ -73,6 +73,12 @@ class Map:
         levels_at(self._level, posterior.levels, hours)
         self._curves: dict[int, Curve] = {}
         self._of_version: dict[tuple[int, int], Curve] = {}
+
+    def lasting(self, shift: float = 0.0) -> "Map":
+        """The same once every passing effect has faded, with a shift in its level."""
+        levels = self.posterior.levels.copy()
+        levels[:, :, LASTING] += shift
+        return Map(self.fit, self.posterior._replace(levels=levels), self.time + _LONG_AFTER)
 
     def curve_for(self, version: Version) -> Curve:
         """The curve and the level that a version is forecast with."""
@@ -101,21 +107,26 @@ class Map:
         _add_context(forecasts, curve.level, sums, *self.pivot)
         return forecasts
 
-    def variance(self, version: Version, scores: Floats, context: Floats) -> Floats:
-        """The posterior variance of the log-odds of each of a version's forecasts."""
+    def variance(self, version: Version, scores: Floats, context: Floats | None) -> Floats:
+        """The posterior variance of the log-odds of each of a version's forecasts.
+
+        Without context, it is the part that all values share.
+        """
         fit, source = self.fit, self.fit.source_of(version)
         z = np.zeros(len(scores))
         if scores.shape[1] == 1 and fit.centre < math.inf:
             z = log_odds_of(fit.staged(source, scores)) - fit.centre
-        found = fit.cells.find(context, version.serials)
-        sums = self._own_sums(source, z) + self.sums_of(found)
+        sums, unseen = self._own_sums(source, z), np.zeros(len(scores))
         priors = self.posterior.scales[fit.n_curve_groups :] ** 2
+        if context is not None:
+            found = fit.cells.find(context, version.serials)
+            sums += self.sums_of(found)
+            unseen = (found == NO_CELL) * fit.cells.groups["is_on"] @ priors[1:, :SLOPE].sum(axis=1)
         is_new = version.serial not in fit.sources["version"]
-        unseen = (found == NO_CELL) * fit.cells.groups["is_on"] @ priors[1:, :SLOPE].sum(axis=1)
         spans = z.clip(-MAX_SPAN, MAX_SPAN)[:, None]
         variance: Floats = sums[..., SHIFT_VARIANCE] + sums[..., TILT_VARIANCE] * spans**2
         variance += self._level[1] + unseen[:, None] + is_new * priors[0, :SLOPE].sum()
-        return variance + UNSEEN_CHANGE**2
+        return variance
 
     def sums_of(self, cells: CellsOfRows, first_group: int = 0) -> Floats:
         """The moments of the sum of each row's cells of context."""

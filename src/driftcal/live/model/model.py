@@ -37,8 +37,8 @@ GROWTH = 4  # The layout is also revised when a version's forecasts have grown b
 ANCHORED = 1000  # until it has made this many.
 HOLD, LONGEST_HOLD = 1 / 8, 86_400 * SECOND  # For a stored map: in windows, and in all.
 
-Observer = Callable[[Sample, Exposure, range], None]
-"""Is shown each sample that is judged, and the periods that the judgement is for."""
+Observe = Callable[[Sample, Exposure, range], None]
+"""Is shown a sample that is judged, and the periods that the judgement is for."""
 
 
 class Checkpoint(NamedTuple):
@@ -95,6 +95,18 @@ class Model(Stored):
         if (now := self._ledger.clock.time) is not None:
             self.held_until = now + min(int(HOLD * self._settings.window), LONGEST_HOLD)
 
+    @property
+    def anchors(self) -> dict[int, float]:
+        """By serial, the shift in log-odds that each version's scores get beyond its parent's."""
+        sources = self.map.fit.sources
+        serving = [
+            self.map.fit.source_of(each) for each in self._setting.versions.by_serial.values()
+        ]
+        own = sources[[source for source in serving if source >= 0]]
+        own = own[own["parent"] >= 0]
+        shifts = own["anchor"] - sources["anchor"][own["parent"]]
+        return dict(zip(own["version"].tolist(), shifts.tolist(), strict=True))
+
     def forget(self, column: int, codes: Ints) -> None:
         """Drop the effects of some values of a category, whose codes are to be used again."""
         self.settled.lay_out(self.settled.sources, self.settled.cells.forget(column, codes))
@@ -102,13 +114,13 @@ class Model(Stored):
         self.usual = {name: rate for name, rate in self.usual.items() if name not in gone}
         self._checkpoints = []
 
-    def refresh(self, observe: Observer, is_exact: bool) -> None:
+    def refresh(self, observe: Observe, settle: Observe, is_exact: bool) -> None:
         """Bring the map up to the ledger. If it need not be exact, start from a checkpoint."""
         now, period = self._ledger.clock.now, self._settings.period
         is_held = now < self.held_until
         self._archive.close(self._settings.periods_per_window // 8)
         if not is_held:
-            self._settle(observe)
+            self._settle(settle)
         self._drop_stale(is_exact)
         start = self._checkpoints[-1] if self._checkpoints else None
         sample, periods, firsts = self._archive.since(*(start[:2] if start else (UNSET, 0)))
@@ -127,7 +139,7 @@ class Model(Stored):
         sample: Sample,
         start: Checkpoint | None,
         firsts: tuple[range, Ints],
-        observe: Observer,
+        observe: Observe,
     ) -> Posterior:
         """Run the throw-away fit over a sample, and leave checkpoints on the way."""
         fit, now, settings = self.fit, self._ledger.clock.now, self._settings
@@ -179,7 +191,7 @@ class Model(Stored):
             if each.expires <= self._ledger.clock.now or each.most_reports < self._n_reports:
                 del self._checkpoints[place:]
 
-    def _settle(self, observe: Observer) -> None:
+    def _settle(self, observe: Observe) -> None:
         """Learn each epoch whose successor has closed, as it looked at that moment."""
         archive, length, fit = self._archive, self._settings.periods_per_window, self.settled
         while archive.closed.rows.size:

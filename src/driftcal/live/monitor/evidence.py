@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.rows import SILENT
+from driftcal.live.monitor.steps import Evidence
 
 
 def early_evidence(
@@ -34,3 +35,20 @@ def early_evidence(
     total = own + others + 1e-100
     exposure = np.where(is_timed, 1.0, is_heard / total)
     return exposure * own * others / (total * q * (1 - q)), is_heard * (seen - own / total)
+
+
+def evidence_of(
+    steps: Ints,
+    times: Any,
+    sampling: Floats,
+    forecasts: Floats,
+    outcomes: Floats,
+    weights: Floats,
+    due: Floats,
+    is_negative: bool,
+) -> Evidence:
+    """Weighted rows as the tests take them. `forecasts` are the scores, and then those served."""
+    both = np.array([early_evidence(q, outcomes, due, is_negative) for q in forecasts])
+    exposure, surprise = (each * weights[:, None] for each in both.swapaxes(0, 1))
+    arrays = times, sampling, forecasts, exposure, surprise
+    return Evidence(steps, *(np.ascontiguousarray(each, float) for each in arrays))

@@ -1,17 +1,29 @@
-"""The latest judgement of the feed: which forecasts have lost reports, and whether it is behind."""
+"""The latest judgement of the feed: whose reports are in doubt, and whether it keeps its pace."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.feed import GAP, Exposure
+from driftcal.live.exposure.delays import bins_of
+from driftcal.live.exposure.feed import Exposure
+from driftcal.live.exposure.timing import Pace
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.rows import SILENT
-from driftcal.live.monitor.sources import Sources
+from driftcal.live.ledger.sample import Sample
+from driftcal.live.monitor.subgroups import Subgroups
+from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored, require_between
 from driftcal.live.table import Records
+
+GAP = np.dtype(
+    [(name, "i8") for name in ("column", "code", "first", "last", "since")]
+    + [("observed", "f8"), ("expected", "f8")]
+)
+"""An `OUTAGE_SPAN`, with the reports that its forecasts have had and should have had."""
+
+MAX_GAPS = 1000
 
 
 class FeedHealth(Stored):
@@ -20,67 +32,85 @@ class FeedHealth(Stored):
     Attributes:
         as_of: The time up to which the feed has been heard.
         stalled: When it surely stopped, or `NEVER`.
-        lag: By how long reports of every age are surely late, as first seen at `lagged`.
+        pace: How reports surely differ from their usual delays, if they do.
     """
 
-    _arrays = ("as_of", "stalled", "lag", "lagged")
+    _arrays = ("as_of", "stalled")
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources, self.gaps = sources, np.empty(0, GAP)
-        self.as_of, self.stalled, self.lag, self.lagged = UNSET, NEVER, 0, NEVER
+    def __init__(self, subgroups: Subgroups, settings: Settings) -> None:
+        self._subgroups, self._settings, self.gaps = subgroups, settings, np.empty(0, GAP)
+        self.as_of, self.stalled = UNSET, NEVER
+        self.pace: Pace | None = None
 
-    def update(self, exposure: Exposure, periods: range) -> None:
+    def update(self, sample: Sample, exposure: Exposure, periods: range, now: int) -> None:
         """Take a judgement of some periods."""
-        now, settings = self._sources.ledger.clock.now, self._sources.settings
-        is_latest = periods.stop > now // settings.period
+        length = self._settings.period
+        is_latest = periods.stop > now // length
         if self.gaps.size or exposure.gaps.size:
-            last = NEVER if is_latest else periods.stop - 1
-            older = _within(self.gaps, UNSET, periods.start - 1)
-            new = _within(exposure.gaps, periods.start, last)
-            self.gaps = np.concatenate([older, new])
+            start = max(periods.start, int(sample.rows[0]["period"]))
+            new = _within(exposure.gaps, start, NEVER if is_latest else periods.stop - 1)
+            older = _within(self.gaps, UNSET, start - 1)
+            cut = self.gaps[self.gaps["first"] < start]
+            for name in ("observed", "expected"):
+                older[name] *= (older["last"] - older["first"] + 1) / (
+                    cut["last"] - cut["first"] + 1
+                )
+            counted = np.array([_counted(gap, sample, exposure, now) for gap in new.tolist()], GAP)
+            self.gaps = np.concatenate([older, counted])[-MAX_GAPS:]
         if is_latest:
-            has_heard = exposure.as_of >= periods.start * settings.period
+            has_heard = exposure.as_of >= periods.start * length
             if has_heard and exposure.as_of > self.stalled and exposure.outcomes.max() > SILENT:
                 self.stalled = NEVER
             if has_heard:
                 self.as_of = exposure.as_of
             if exposure.is_stalled:
                 self.stalled = min(self.stalled, exposure.as_of)
-            self.lag = int(exposure.lag * settings.window)
-            self.lagged = min(self.lagged, now) if self.lag else NEVER
+            self.pace = exposure.pace
 
-    def behind(self, now: int) -> tuple[int, int] | None:
-        """By how long the feed or a part of it is behind, and since when."""
-        since = int(self.gaps["since"].min(initial=self.stalled))
-        if since < NEVER:
-            return now - since, since
-        return (self.lag, self.lagged) if self.lag else None
-
-    def is_unheard(self, times: Ints, context: Floats) -> NDArray[np.bool_]:
+    def is_in_doubt(self, times: Ints, context: Floats) -> NDArray[np.bool_]:
         """Which forecasts, issued at these times, may have lost their reports."""
-        is_unheard = np.zeros(times.size, bool)
-        periods = times // self._sources.settings.period if self.gaps.size else times
-        for column, code, first, last, _ in self.gaps.tolist():
-            is_own = (periods >= first) & (periods <= last)
-            is_unheard |= is_own if column < 0 else is_own & (context[:, column] == code)
-        return is_unheard
-
-    def forget_before(self, period: int) -> None:
-        """Drop what concerns only earlier periods."""
-        self.gaps = self.gaps[self.gaps["last"] >= period]
+        is_in_doubt = np.zeros(times.size, bool)
+        if self.gaps.size and times.size:
+            periods = times // self._settings.period
+            for gap in _within(self.gaps, periods.min(), periods.max()).tolist():
+                is_in_doubt |= _is_in(gap, periods, context)
+        return is_in_doubt
 
     def to_state(self) -> State:
         state = super().to_state()
-        state.arrays["gaps"] = self.gaps.copy()
+        state.arrays["gaps"], state.settings["pace"] = self.gaps.copy(), self.pace and [*self.pace]
         return state
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self.gaps = state.array("gaps", GAP, (None,))
-        require_between(self.gaps["column"], -2, len(self._sources.vocabulary.kinds) - 1, "a gap")
+        self.pace = state.settings["pace"] and Pace(*state.settings["pace"])
+        require_between(self.gaps["column"], -2, len(self._subgroups.vocabulary.kinds) - 1, "a gap")
 
 
 def _within(gaps: Records, first: int, last: int) -> Records:
     gaps = gaps[(gaps["first"] <= last) & (gaps["last"] >= first)]
     gaps["first"], gaps["last"] = gaps["first"].clip(first), gaps["last"].clip(None, last)
     return gaps
+
+
+def _is_in(gap: tuple[int, ...], periods: Ints, context: Floats) -> NDArray[np.bool_]:
+    column, code, first, last = gap[:4]
+    is_own = (periods >= first) & (periods <= last)
+    return is_own if column < 0 else is_own & (context[:, column] == code)
+
+
+def _counted(
+    gap: tuple[int, ...], sample: Sample, exposure: Exposure, now: int
+) -> tuple[float, ...]:
+    """Reports are expected as the forecasts that were served and the usual delays imply."""
+    sample = sample.take(np.flatnonzero(_is_in(gap, sample.rows["period"], sample.context)))
+    q, feed, channels = sample.served, exposure.feed, exposure.feed.delays.channels
+    ages, outcomes = bins_of(sample.rows, now, feed.delays.edges)[0], sample.rows["outcome"]
+    due = feed.due[feed.states_of(channels.places_of(sample.context), ages)][:, channels.slot_of]
+    expected = due * (np.column_stack([1 - q, q]) if q.shape[1] == 1 else q)
+    if gap[0] == -2:
+        counts = outcomes == gap[1], expected[:, gap[1]]
+    else:
+        counts = channels.slots_of(outcomes) >= 0, expected.sum(axis=1)
+    return *gap, *(float(sample.rows["weight"] @ each) for each in counts)

@@ -1,7 +1,8 @@
-"""A finding, and the words for each kind."""
+"""A finding, and the words that all findings share."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from driftcal.live.status import _Record
@@ -11,6 +12,8 @@ About = Literal["scores", "forecasts", "feed"]
 
 CLASS = "class"
 """The key of a class in `where`."""
+
+NO_RATIO = Estimate(math.nan)
 
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 
@@ -22,13 +25,17 @@ class Finding(_Record):
     Attributes:
         about: "scores" if the model is off, "forecasts" if what is served is off, or "feed".
         where: A value for some of "model", "class" and the columns of context. Empty for the whole.
-        ratio: Observed over expected since it began. NaN for the feed.
+        ratio: `observed` over `expected`. For scores that moved, the factor on their odds.
         since: When the first forecasts that it affects were issued, in seconds since 1970.
         until: When the last were; None while it lasts.
-        loss: The log loss that it has cost, summed over events, in nats. 0 for the feed.
-        text: One sentence that says what is wrong.
+        loss: The log loss that it has cost, summed over events, in nats. 0 if that is not known.
+        text: What is wrong.
         advice: What to do.
         kind: A few words that stay the same from release to release, such as "too low".
+        observed: How many events were seen, and `expected` how many should have been. They are
+            positives, or a class's cases; for the feed, reports; and for what moved, None.
+        cost: The difference between them in money, if the costs of errors are known.
+        from_start: Whether it has been so since the first forecast, with no change to look for.
     """
 
     about: About
@@ -40,11 +47,21 @@ class Finding(_Record):
     text: str
     advice: str
     kind: str
+    _: KW_ONLY
+    observed: float | None = None
+    expected: float | None = None
+    cost: float | None = None
+    from_start: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values that `json.dumps` takes. An unknown number is None."""
         ratio = {k: v if math.isfinite(v) else None for k, v in self.ratio._asdict().items()}
         return {**self, "where": dict(self.where), "ratio": ratio}
+
+
+def in_order(findings: list[Finding]) -> list[Finding]:
+    """Open ones first, and then the costliest, and then the latest."""
+    return sorted(findings, key=lambda each: (each.until is not None, -each.loss, -each.since))
 
 
 def in_words(seconds: float) -> str:
@@ -57,47 +74,24 @@ def in_words(seconds: float) -> str:
     return f"{seconds / size:,.0f} {unit}" if seconds >= 2 else f"{seconds:.2g} {unit}"
 
 
-def describe(
-    about: About, kind: str, where: dict[str, str], half: int, ratio: float, is_over: bool
-) -> str:
-    """The sentence for scores or forecasts that are off, or for the lower or higher half."""
-    subject = "The model's scores" if about == "scores" else "The forecasts served"
-    outcome = f"class {where[CLASS]}" if CLASS in where else "positives"
+def times_in_words(ratio: float) -> str:
+    """A ratio or its inverse, whichever is above 1."""
+    factor = max(ratio, 1 / ratio)
+    return f"{factor:,.{2 if factor < 1.995 else 1 if factor < 9.95 else 0}f} times"
+
+
+def off_by(ratio: float) -> str:
+    """Observed over expected, as the forecasts' error. Every error is worded by this.
+
+    >>> off_by(1.94), off_by(0.4)
+    ('1.94 times too low', '2.5 times too high')
+    """
+    size = times_in_words(ratio) if 1e-4 < ratio < 1e4 else "far"
+    return f"{size} too {'low' if ratio > 1 else 'high'}"
+
+
+def place_in_words(where: Mapping[str, str]) -> str:
+    """As in " for class 2 where country is FR". Empty for the whole."""
     values = [f"{name} is {value or 'missing'}" for name, value in where.items() if name != CLASS]
     place = f" where {' and '.join(values)}" if values else ""
-    subject += f" for {outcome}" * (CLASS in where)
-    verb, came = ("were", "came") if is_over else ("are", "have come")
-    came = "has come" if CLASS in where and not is_over else came
-    among = ("among the lower ones, ", "", "among the higher ones, ")[half + 1]
-    size = f"{ratio:.2f}" if 0.1 <= ratio < 10 else f"{ratio:.2g}" if ratio < 1 else f"{ratio:,.0f}"
-    return (
-        f"{subject} {verb} {kind}{place}: {among}{outcome} {came} at {size} times the rate given."
-    )
-
-
-def advise(
-    about: About, where: dict[str, str], is_over: bool, is_served_off: bool, is_late: bool
-) -> str:
-    """What to do about scores or forecasts that are off."""
-    if is_over:
-        return (
-            "It has passed. Review decisions made then, and give its cause as context if it recurs."
-        )
-    if is_late:
-        return "Many outcomes miss the window, which may be the whole cause. Lengthen it first."
-    if about == "forecasts":
-        return (
-            "Calibration has not caught up, so treat these forecasts with caution. If it lasts, "
-            "give whatever sets these events apart as context, or retrain the model."
-        )
-    if where.keys() - {CLASS, "model"}:
-        cause = (
-            "Check the model's inputs for these events, and retrain if they have really changed."
-        )
-    elif "model" in where:
-        cause = "Compare this version's training data and keep_rate with those of the one before."
-    else:
-        cause = "Look for a change in the model's inputs or in the labels, and retrain if it lasts."
-    if is_served_off:
-        return f"{cause} Calibration has not yet made up for it."
-    return f"{cause} Until then, decide on the calibrated forecasts and not on the raw scores."
+    return f" for class {where[CLASS]}{place}" if CLASS in where else place

@@ -1,20 +1,24 @@
 """Sums by period of issue, for the whole, the versions and the first values of each column.
 
-Rows are added once they have closed, in order. `outlook` adds the later ones. When the
-periods run out, old ones are merged in pairs, so the past is all there but grows coarser.
+Any other subgroup gets a series when it has a finding. Rows are added once they have closed, and
+`outlook` adds the later ones. When the periods run out, old ones are merged in pairs, so the past
+is all there but grows coarser.
 """
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from driftcal.core.jit import formula, kernel, loop_kernel
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import NO_CELL, CellsOfRows
 from driftcal.live.classes import share_of
+from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.rows import CLOSED, SILENT, SKIPPED, weight_of
-from driftcal.live.monitor.places import FIRST_VERSION, Places, class_of, row_of
-from driftcal.live.monitor.sources import Sources
+from driftcal.live.monitor.subgroups import Subgroups, by_serial
+from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored, require, require_between
 from driftcal.live.table import Records, Table
 from driftcal.live.times import SECOND
@@ -30,6 +34,8 @@ MAX_SERIES, MAX_VALUES = 256, 64  # In all, and of one column.
 NO_SERIES, OF_WHOLE, REFUSED = 0, 1, -1
 
 _MAX_NUMBERS = 2**18  # Series times periods times classes.
+_STRETCHES = 32
+_RECENT_PERIODS, _AMPLE = 96, 0.1
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _ROUND_SECONDS = (
     *(1, 2, 5, 15, 30),
@@ -53,52 +59,85 @@ class History(Stored):
     Attributes:
         spans: The start and end of each period that had forecasts, in order.
         sums: By series, period and class.
-        of_version: Each version's series. `of_cell` is the same for cells.
+        starts: By series, the time from which it is complete.
+        of_version: Each version's series, by serial. `of_cell` is the same for cells.
     """
 
-    _parts = ("table",)
-
-    def __init__(self, sources: Sources, places: Places, window: int) -> None:
-        self._sources, self._places, self.period = sources, places, period_for(window)
-        self._most_periods = min(max(_MAX_NUMBERS // (4 * sources.columns), 16), MAX_PERIODS)
-        room = _MAX_NUMBERS // (self._most_periods * sources.columns)
+    def __init__(self, ledger: Ledger, subgroups: Subgroups, settings: Settings) -> None:
+        self._ledger, self._subgroups, self._settings = ledger, subgroups, settings
+        self.period, columns = period_for(settings.window), subgroups.columns
+        self._most_periods = min(max(_MAX_NUMBERS // (4 * columns), 16), MAX_PERIODS)
+        room = _MAX_NUMBERS // (self._most_periods * columns)
         self._most_series = min(max(room, 4), MAX_SERIES)
         self.spans: Ints = np.empty((0, 2), np.int64)
         self.table = Table(OF_WHOLE + 1)
-        self.sums: Floats = self.table.column(
-            "sums", float, self._most_periods, sources.columns, N_SUMS
-        )
-        self.table.end = OF_WHOLE + 1
-        self.of_version: Ints = places.versions.column("series", np.int64)
-        self.of_cell: Ints = sources.cells.table.column("series", np.int64)
+        self.sums: Floats = self.table.column("sums", float, self._most_periods, columns, N_SUMS)
+        self.starts: Ints = self.table.column("starts", np.int64)
+        self.table.end, self.starts[:] = OF_WHOLE + 1, UNSET
+        self.of_version: dict[int, int] = {}
+        self.of_cell: Ints = subgroups.cells.table.optional("series", np.int64)
 
-    def add(self, rows: slice, is_unheard: NDArray[np.bool_]) -> None:
+    def add(self, rows: slice, is_in_doubt: NDArray[np.bool_]) -> None:
         """Take in closed rows, of which some closed while their feed was out."""
-        sources, ledger = self._sources, self._sources.ledger
-        self._make_periods_for(ledger.rows["time"][rows].copy())
-        if not self.of_version[FIRST_VERSION : self._places.versions.end].all():
-            self._admit_versions()
-        cells = np.empty((rows.stop - rows.start, 0), np.int32)
-        if len(sources.cells.groups):
-            cells = self._cells_of(rows)
-            facts = ledger.rows[rows]
-            has_outcome = (facts["outcome"] != SILENT) | sources.is_negative
-            sources.cells.count(
-                cells, facts["repeats"] * (has_outcome & (facts["propensity"] > 0)).astype(float)
-            )
-        _add_rows(
-            self.sums,
-            self.spans,
-            self._places.known_serials,
-            self.of_version,
-            cells,
-            self.of_cell,
-            ledger.rows[rows],
-            is_unheard,
-            sources.raw_of(rows),
-            ledger.served[rows],
-            sources.is_negative,
-        )
+        ledger, cells, is_negative = self._ledger, self._subgroups.cells, self._settings.is_negative
+        facts, versions = ledger.rows[rows], self._subgroups.versions.by_serial
+        self._make_periods_for(facts["time"].copy())
+        if self.of_version.keys() != versions.keys():
+            self.of_version = {s: n for s, n in self.of_version.items() if s in versions}
+            for serial in sorted(versions.keys() - self.of_version.keys()):
+                self.of_version[serial] = self._new_series(self._most_series)
+        found, serials = np.empty((facts.size, 0), np.int32), facts["version"].astype(np.int64)
+        if len(cells.groups):
+            found = self._cells_of(rows, serials)
+            counts = ((facts["outcome"] != SILENT) | is_negative) & (facts["propensity"] > 0)
+            singles = np.ascontiguousarray(found[:, : cells.is_single.sum()])
+            cells.count(singles, facts["repeats"] * counts.astype(float))
+        series = by_serial(self.of_version, serials), found, self.of_cell
+        forecasts = self._subgroups.raw_of(ledger.scores[rows]), ledger.served[rows]
+        _add_rows(self.sums, self.spans, *series, facts, is_in_doubt, *forecasts, is_negative)
+
+    def begin(self, cell: int, sums: Floats, start: int) -> None:
+        """Give a cell a series, if there is room, with these sums of its periods from a time on."""
+        if (series := self._new_series(self._most_series)) != REFUSED:
+            self.sums[series, : len(sums)], self.starts[series] = sums, start
+            self.of_cell[cell] = series
+
+    def recent_error(self) -> Floats:
+        """By class, the variance of recent periods' errors in log-odds, beyond chance."""
+        sums = self.sums[OF_WHOLE, : len(self.spans)][-_RECENT_PERIODS:].T
+        weight = sums[WEIGHT] + 1
+        seen, served = ((sums[each] + 0.5) / weight for each in (REPORTED, SERVED))
+        rate = (seen + served) / 2
+        chance = (sums[NOISE] + 1) / (weight**2 * rate * (1 - rate))
+        stakes = 1 / (chance + _AMPLE) ** 2  # Roughly each square's precision.
+        excess = (logit(seen) - logit(served)) ** 2 - chance
+        error: Floats = (stakes * excess).sum(axis=1) / (stakes.sum(axis=1) + 1 / _AMPLE**2)
+        return error.clip(0)
+
+    def long_run_error(self, serial: int) -> float | None:
+        """A binary version's error in log-odds over all its history, if its changes tend to pass.
+
+        They do if that has foretold the next quarter of the history better than the latest has.
+        """
+        sums = self.sums[max(self.of_version.get(serial, 0), 0), : len(self.spans), 0]
+        totals = np.vstack([np.zeros(N_SUMS), sums[sums[:, WEIGHT] > 0].cumsum(axis=0)])
+        if len(totals) <= (n := _STRETCHES):
+            return None
+        evenly = np.linspace(0, totals[-1, WEIGHT], n + 1)
+        totals = np.column_stack([np.interp(evenly, totals[:, WEIGHT], each) for each in totals.T])
+
+        def errors(starts: Ints, stops: Ints) -> Floats:
+            own = (totals[stops] - totals[starts]).T
+            seen, given = (logit((own[k] + 0.5) / (own[WEIGHT] + 1)) for k in (REPORTED, RAW))
+            differences: Floats = seen - given
+            return differences
+
+        cuts = np.arange(n // 8, n - n // 8)
+        coming = errors(cuts, np.minimum(cuts + n // 4, n))
+        by_all, by_latest = (errors(each, cuts) - coming for each in (0 * cuts, cuts - n // 16))
+        if by_latest @ by_latest < by_all @ by_all:
+            return None
+        return float(errors(np.array([0]), np.array([n]))[0])
 
     def spans_with(self, times: Ints) -> Ints:
         """The periods, with new ones for the times that none holds."""
@@ -120,26 +159,27 @@ class History(Stored):
             sums[:], sums[:, moves[firsts]] = 0.0, merged
         self.spans = spans
 
-    def _admit_versions(self) -> None:
-        for row in range(FIRST_VERSION, self._places.versions.end):
-            self.of_version[row] = self.of_version[row] or self._new_series(self._most_series)
+    def _cells_of(self, rows: slice, serials: Ints) -> CellsOfRows:
+        """The rows' cells of single columns, and then of the other groups that have any series.
 
-    def _cells_of(self, rows: slice) -> CellsOfRows:
-        """The rows' cells of single columns. New ones get a series, commonest first."""
-        cells, singles = self._sources.cells, self._sources.cells.groups.copy()
-        singles["is_on"] = is_single = (singles["second"] < 0) & ~singles["is_fine"]
-        found = cells.find(self._sources.ledger.context[rows], np.zeros(1, np.int64), True, singles)
-        found = np.ascontiguousarray(found[:, is_single])
+        New ones of the first kind get a series, commonest first.
+        """
+        cells, groups = self._subgroups.cells, self._subgroups.cells.groups.copy()
+        singles, context = np.flatnonzero(cells.is_single), self._ledger.context[rows]
+        others = np.setdiff1d(cells.parts_of(np.flatnonzero(self.of_cell > 0))[0], singles)
+        groups["is_on"], groups["is_on"][others] = cells.is_single, True
+        every = cells.find(context, serials, True, groups)
+        found = every.take(singles, axis=1)
         new = found[(self.of_cell[found] == NO_SERIES) & (found != NO_CELL)]
         if new.size:
             new, counts = np.unique(new, return_counts=True)
             new = new[np.argsort(-counts, kind="stable")]
-            self.of_cell[new], groups = REFUSED, cells.parts_of(new)[0]
+            self.of_cell[new], own = REFUSED, cells.parts_of(new)[0]
             kept = cells.parts_of(np.flatnonzero(self.of_cell[: cells.table.end] > 0))[0]
-            for group in np.unique(groups):
-                for cell in new[groups == group][: MAX_VALUES - np.count_nonzero(kept == group)]:
-                    self.of_cell[cell] = self._new_series(self._most_series * 7 // 8)
-        return found
+            for group in np.unique(own):
+                for cell in new[own == group][: MAX_VALUES - np.count_nonzero(kept == group)]:
+                    self.of_cell[cell] = self._new_series(self._most_series * 3 // 4)
+        return every.take(np.append(singles, others), axis=1)
 
     def _new_series(self, limit: int) -> int:
         """One whose place has gone, or else another if there is room."""
@@ -148,21 +188,23 @@ class History(Stored):
             is_used[series[series > 0]] = True
         if not is_used.all():
             table.clear(free := int(is_used.argmin()))
+            self.starts[free] = UNSET
             return free
         if table.end >= limit:
             return REFUSED
         if table.end == table.capacity:
             table.resize(table.end * 5 // 4 + 1)
-        table.end += 1
+        self.starts[table.end], table.end = UNSET, table.end + 1
         return table.end - 1
 
     def _indexes(self) -> tuple[Ints, Ints]:
-        n_versions, n_cells = self._places.versions.end, self._sources.cells.table.end
-        return self.of_version[:n_versions], self.of_cell[:n_cells]
+        return np.array(list(self.of_version.values()), np.int64), self.of_cell
 
     def to_state(self) -> State:
-        sums = self.sums[: self.table.end, : len(self.spans)].copy()
-        return State("part", {}, {"spans": self.spans.copy(), "sums": sums})
+        end, versions = self.table.end, list(map(list, self.of_version.items()))
+        arrays = {"sums": self.sums[:end, : len(self.spans)], "starts": self.starts[:end]}
+        arrays = {name: each.copy() for name, each in (arrays | {"spans": self.spans}).items()}
+        return State("part", {"versions": versions}, arrays)
 
     def restore(self, state: State) -> None:
         self.spans = state.array("spans", np.int64, (None, 2))
@@ -172,6 +214,8 @@ class History(Stored):
         require(is_in_order and fits, "the history is astray")
         self.table.resize(len(sums))
         self.table.end, self.sums[:, : len(self.spans)] = len(sums), sums
+        self.starts[:] = state.array("starts", np.int64, (len(sums),))
+        self.of_version = {int(serial): int(n) for serial, n in state.settings["versions"]}
         for series in self._indexes():
             require_between(series, REFUSED, len(sums) - 1, "a history")
 
@@ -215,10 +259,10 @@ def _starts_lacking(spans: Ints, times: Ints, length: int) -> Ints:
 
 @formula
 def sums_of_row(
-    row: np.void, is_unheard: bool, raw: float, served: float, k: int, negative: bool
+    row: np.void, is_in_doubt: bool, raw: float, served: float, k: int, negative: bool
 ) -> tuple[float, ...]:
     """What a row adds to the sums of class k, given its two forecasts of that class."""
-    is_lost = is_unheard or row["flags"] & SKIPPED
+    is_lost = is_in_doubt or row["flags"] & SKIPPED
     if row["flags"] & CLOSED and row["outcome"] == SILENT and not negative:
         is_lost = True
     w = 0.0 if is_lost else weight_of(row, row["propensity"])
@@ -238,12 +282,11 @@ def _add_to(sums: Floats, part: tuple[float, ...]) -> None:
 def _add_rows(
     sums: Floats,
     spans: Ints,
-    serials: Ints,
-    of_version: Ints,
+    of_versions: Ints,
     cells: CellsOfRows,
     of_cell: Ints,
     rows: Records,
-    is_unheard: NDArray[np.bool_],
+    is_in_doubt: NDArray[np.bool_],
     raw: Floats,
     served: Floats,
     is_negative: bool,
@@ -252,12 +295,12 @@ def _add_rows(
     period, columns = -1, raw.shape[1]
     for i in range(rows.size):
         row = rows[i]
-        period, version = _period_of(spans, row["time"], period), row_of(serials, row["version"])
+        period = _period_of(spans, row["time"], period)
         for k in range(columns):
             forecasts = raw[i, k], served[i, k]
-            part = sums_of_row(row, is_unheard[i], *forecasts, class_of(k, columns), is_negative)
-            if of_version[version] > NO_SERIES:
-                _add_to(sums[of_version[version], period, k], part)
+            part = sums_of_row(row, is_in_doubt[i], *forecasts, k + (columns == 1), is_negative)
+            if of_versions[i] > NO_SERIES:
+                _add_to(sums[of_versions[i], period, k], part)
             if not row["earlier"]:
                 _add_to(sums[OF_WHOLE, period, k], part)
                 for cell in cells[i]:

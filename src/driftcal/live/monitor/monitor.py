@@ -1,70 +1,174 @@
-"""Scores and alarms, for the raw model and for the issued forecasts."""
+"""One account of a stream's health. It reads the ledger and the exposure, and never the filter.
 
+A period's sample is tested once most of its reports are in and their exposure is sure, and again
+whenever the model judges it afresh. Every row is scored, and joins the history, once it has closed.
+"""
+
+import math
 from typing import Any
 
-from driftcal.core.checks import UNWEIGHTED
+import numpy as np
+
 from driftcal.core.types import Floats, Ints
+from driftcal.live.cells import FEWEST_TO_CUT, SAMPLE
+from driftcal.live.exposure.feed import Exposure
+from driftcal.live.ledger.archive import Archive
+from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import Ledger
-from driftcal.live.ledger.rows import SILENT
-from driftcal.live.monitor.alarm import Alarm
-from driftcal.live.monitor.outcomes import BlindSpot, Lateness, PositivesOnly
+from driftcal.live.ledger.rows import SILENT, SKIPPED
+from driftcal.live.ledger.sample import Sample
+from driftcal.live.monitor.evidence import evidence_of
+from driftcal.live.monitor.feed_findings import FeedFindings
+from driftcal.live.monitor.finding import Finding, in_order
+from driftcal.live.monitor.history import History
+from driftcal.live.monitor.outlook import Sources, keep_history
+from driftcal.live.monitor.score_drift import MOST_ROWS, Block, ScoreDrift, with_anchors
+from driftcal.live.monitor.search import SAMPLE_SIZE, Rows, Search
+from driftcal.live.monitor.subgroups import Subgroups
 from driftcal.live.settings import Settings
+from driftcal.live.status import AlarmStatus
 from driftcal.live.stored import Stored
+from driftcal.live.times import HOUR, SECOND
 from driftcal.metrics import RunningSummary
+
+STEPS_PER_WINDOW = 32
+_MANY_ROWS = 1000  # These also make a step.
+_MOST_IN, _ALL_IN = 0.7, 0.97  # The share of reports due; the second before any window has closed.
+_SURE = 0.1**2  # The most variance of the exposure.
+_LATE_SLACK = 3.0  # The share of outcomes that come too late is known only once they have come.
+_BLOCK_ROWS, _NEWEST_ROWS = 64, 128  # The fewest in which scores are looked at.
+_AT_ONCE = 2**18
 
 
 class Monitor(Stored):
-    """Judges events once they close, since the outcomes that happen to be in are a biased sample.
+    """Gathers evidence as the stream refreshes.
 
     Attributes:
-        heaviest: The most that one event has stood for, through sampling.
+        settled: The settled tests have had the forecasts before this time, and the current ones
+            those before `tested`. Those before `counted` have been tested at least once.
+        noted: The number of the first ledger row that has not been noted, and `pooled` of the first
+            that is in no block of scores. At `next_review`, the cells are reviewed.
         lacks_negatives: Set when the feed turns out to hold only positives, for the owner to clear.
     """
 
-    _arrays = ("heaviest",)
-    _parts = ("raw", "issued", "raw_alarm", "alarm", "lateness", "positives_only", "blind_spot")
+    _arrays = ("settled", "tested", "counted", "noted", "pooled", "next_review")
+    _parts = ("raw", "issued", "cells", "feed", "search", "drift", "history")
+    _optional = ("search", "drift", "history")
 
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self._settings, self._ledger, self.heaviest = settings, ledger, 1.0
-        self.raw, self.issued = RunningSummary(), RunningSummary()
-        self.raw_alarm = Alarm(settings.false_alarm_every, settings.tolerance)
-        self.alarm = Alarm(settings.false_alarm_every, settings.tolerance)
-        self.lateness = Lateness(max(ledger.scores.shape[1], 2))
-        self.positives_only, self.lacks_negatives = PositivesOnly(), False
-        self.blind_spot = BlindSpot()
+    def __init__(
+        self, settings: Settings, ledger: Ledger, archive: Archive, subgroups: Subgroups
+    ) -> None:
+        self._settings, self._ledger, self.subgroups = settings, ledger, subgroups
+        self.raw, self.issued, self.cells = RunningSummary(), RunningSummary(), subgroups.cells
+        self.feed, self.lacks_negatives = FeedFindings(ledger, subgroups, settings), False
+        self.search, self.drift = (
+            Search(subgroups, settings),
+            ScoreDrift(subgroups, settings.window),
+        )
+        self.history = History(ledger, subgroups, settings)
+        self.sources = Sources(ledger, archive, subgroups, settings, self.history, self.feed.health)
+        self.settled = self.tested = self.counted = UNSET
+        self.noted, self.pooled, self.next_review = 0, 0, FEWEST_TO_CUT
+        self._step = -(-settings.periods_per_window // STEPS_PER_WINDOW)
 
-    def watch_outcomes(self, rows: Ints, raw: Floats) -> None:
-        """See whether closed rows with these scores have had only positives reported."""
-        outcomes = self._ledger.rows["outcome"][rows]
-        if raw.shape[1] == 1 and self._settings.unreported == "ignore":
-            heard = outcomes != SILENT
-            n_silent = int(rows.size - heard.sum())
-            self.lacks_negatives |= self.positives_only.has_begun(
-                raw[heard], outcomes[heard], n_silent
+    def add_columns(self) -> None:
+        """The vocabulary has new columns."""
+        self.cells.add_columns()
+        self.next_review = min(self.next_review, self.noted + FEWEST_TO_CUT)
+
+    def note(self, n_reports: int) -> bool:
+        """Note new forecasts and reports. Returns whether the cells were reviewed."""
+        ledger, feed = self._ledger, self.feed
+        if n_reports:
+            feed.outcomes.note(ledger.clock.now)
+        if (start := self.noted - ledger.n_moved) < ledger.end:
+            feed.first = min(feed.first, int(ledger.rows[start]["time"]))
+            feed.forecasts.note(int(ledger.rows[ledger.end - 1]["time"]))
+            self.noted = ledger.n_moved + ledger.end
+        self._pool_scores()
+        if (n_versions := len(self.subgroups.versions.by_serial)) > 1 and len(self.cells.groups):
+            self.cells.choose_pairs(n_versions)
+        if self.noted < self.next_review or not len(self.cells.groups):
+            return False
+        remembered = max(ledger.end - ledger.table.start, SAMPLE)
+        self.next_review = self.noted + min(self.noted, remembered)
+        serials = list(self.subgroups.versions.by_serial)
+        self.cells.review(ledger.context[ledger.spread(SAMPLE)], serials)
+        return True
+
+    def observe(self, sample: Sample, exposure: Exposure, periods: range, flush: bool) -> None:
+        """Take a judgement of the periods up to the present, and test those that are ready."""
+        length, now = self._settings.period, self._ledger.clock.now
+        self.feed.health.update(sample, exposure, periods, now)
+        if is_afresh := periods.start == UNSET:
+            self.search.rewind()
+            self.tested = self.settled
+        present, untested = now // length, -(-self.tested // length)
+        start, stop = sample.start_of(untested), sample.start_of(present)
+        if periods.start > untested or start >= stop:
+            return
+        own, feed = sample.rows["period"][start:stop], exposure.feed
+        enough = _MOST_IN if feed.delays.is_complete else _ALL_IN
+        completeness = feed.completeness[exposure.states[start:stop]]
+        is_sure = exposure.variance[:, int(self._settings.is_negative) :].max(axis=1) <= _SURE
+        is_sure = is_sure[exposure.bands[start:stop]]
+        if (
+            self._settings.is_negative
+        ):  # No fault of the feed brings more reports than all there are.
+            excess = exposure.outcomes[start:stop].clip(0) - sample.served[start:stop, 0]
+            is_over = np.bincount(own - own[0], sample.rows["weight"][start:stop] * excess) > 0
+            is_sure |= is_over[own - own[0]] & (completeness >= _ALL_IN)
+        is_ready = (completeness >= enough) & is_sure
+        is_ready &= sample.rows["time"][start:stop] <= exposure.as_of
+        is_ready |= own < present - self._settings.periods_per_window
+        waiting = np.flatnonzero(np.bincount(own - own[0], 0.5 - is_ready) > 0)
+        until = int(own[0] + waiting[0]) if waiting.size else present
+        stop = sample.start_of(until)
+        if flush or is_afresh or until - own[0] >= self._step or stop - start >= _MANY_ROWS:
+            self._test(sample, exposure, start, stop)
+            self.tested = until * length
+
+    def settle(self, sample: Sample, exposure: Exposure, periods: range) -> None:
+        """Take the last judgement of some periods, before their rows are let go."""
+        length = self._settings.period
+        self.feed.health.update(sample, exposure, periods, self._ledger.clock.now)
+        for incident in self.search.incidents(self._sample()):
+            keep_history(self.sources, incident.where)
+        self.search.rewind()
+        start = sample.start_of(-(-self.settled // length))
+        self._test(sample, exposure, start, sample.start_of(periods.stop))
+        self.search.settle(self._rows_of(sample.thinned(SAMPLE_SIZE)))
+        self.tested = self.settled = max(self.settled, periods.stop * length)
+
+    def close(self) -> None:
+        """Score the rows that have closed, and add them to the history."""
+        ledger, health = self._ledger, self.feed.health
+        first, due = ledger.finished, ledger.take_due()
+        for start in range(0, due.size, _AT_ONCE):
+            self._score(due[start : start + _AT_ONCE])
+        for start in range(first, ledger.finished, _AT_ONCE):
+            rows = slice(start, min(start + _AT_ONCE, ledger.finished))
+            self.history.add(
+                rows, health.is_in_doubt(ledger.rows["time"][rows], ledger.context[rows])
             )
+        self.feed.step(ledger.clock.now)
 
-    def add(self, rows: Ints, raw: Floats) -> None:
-        """Take in closed rows whose outcomes count, and their scores after `keep_rate`.
+    def findings(self, now: int, has_news: bool, anchors: dict[int, float]) -> list[Finding]:
+        """All that is or was wrong. `anchors` are the shifts in log-odds given to new versions."""
+        return in_order([finding for finding, _ in self._raised(now, has_news, anchors)])
 
-        Multiclass alarms watch the top label.
-        """
-        facts, is_binary = self._ledger.rows.take(rows), raw.shape[1] == 1
-        times, outcomes = facts["time"].copy(), facts["outcome"].clip(0)
-        repeats: Any = facts["repeats"]
-        sampling: Any = facts["sampling_weight"].astype(float) / facts["propensity"]
-        self.heaviest = max(self.heaviest, float(sampling.max()))
-        if self.heaviest == 1 and (repeats == 1).all():
-            repeats = sampling = None
-        served = self._ledger.served.take(rows, axis=0)
-        self.raw.add(outcomes, raw, repeats, sampling_weight=sampling)
-        self.issued.add(outcomes, served, repeats, sampling_weight=sampling)
-        stakes = UNWEIGHTED if sampling is None else sampling / self.heaviest
-        for table, alarm in ((raw, self.raw_alarm), (served, self.alarm)):
-            if is_binary:
-                alarm.watch(table[:, 0], outcomes, times, stakes)
-            else:
-                is_right = (table.argmax(axis=1) == outcomes).astype(float)
-                alarm.watch(table.max(axis=1), is_right, times, stakes)
+    def alarms(self, anchors: dict[int, float]) -> list[AlarmStatus]:
+        """The findings about the scores, and those about the forecasts, each in a few fields."""
+        found, alarms = self._raised(self._ledger.clock.now, True, anchors), []
+        for about, n_dropped in zip(("scores", "forecasts"), self.search.n_dropped, strict=True):
+            own = [each for each in found if each[0].about == about]
+            if not own:
+                alarms.append(AlarmStatus(False, int(n_dropped)))
+                continue
+            lead, raised = max(own, key=lambda each: (each[0].until or math.inf, each[0].loss))
+            count = len(own) + int(n_dropped)
+            alarms.append(AlarmStatus(lead.until is None, count, lead.kind, lead.since, raised))
+        return alarms
 
     def summaries(self) -> dict[str, RunningSummary]:
         """Copies of the two summaries."""
@@ -78,3 +182,110 @@ class Monitor(Stored):
             for name, summary in (("raw", self.raw), ("issued", self.issued))
             if summary.n_rows
         }
+
+    def _raised(
+        self, now: int, has_news: bool, anchors: dict[int, float]
+    ) -> list[tuple[Finding, float]]:
+        """Each finding, and the time of the forecast that showed it."""
+        moved = self.drift.findings(self._newest_scores())
+        moved = with_anchors(moved, anchors, self.subgroups.versions, self._settings, now)
+        found = [
+            (each, each.since) for each in self.feed.findings(now, has_news, self.tested) + moved
+        ]
+        # A feed of positives alone, or of nothing, says nothing of the scores.
+        if self.feed.outcomes.last != UNSET and not self.feed.positives_only.is_plain:
+            incidents = self.search.incidents(self._sample()) + self.search.ended
+            current = [each for each in incidents if not each.is_over]
+            found += [(i.finding(self.feed.first, current), i.raised / SECOND) for i in incidents]
+        return found
+
+    def _test(self, sample: Sample, exposure: Exposure, start: int, stop: int) -> None:
+        """Late outcomes bias the counts, so the tolerance grows with their share."""
+        feed, lateness, length = exposure.feed, self.feed.lateness, self._settings.period
+        slack = -_LATE_SLACK * math.log1p(-min(lateness.worst[1], 0.99)) * lateness.too_late
+        # Rows that came before any report may have come before the feed was connected.
+        used = start + np.flatnonzero(exposure.weights[start:stop] * feed.delays.n_reports)
+        steps = sample.rows["period"][used] // self._step
+        firsts = steps.searchsorted(steps[:: max(_AT_ONCE // self.subgroups.columns, 1)])
+        for own in np.split(used, np.unique(firsts)[1:]) if used.size else ():
+            some = sample.take(own)
+            rows, facts, weights = self._rows_of(some), some.rows, exposure.weights[own]
+            due = feed.due[exposure.states[own]][:, feed.delays.channels.slot_of]
+            known = exposure.outcomes[own], weights, due, self._settings.is_negative
+            evidence = evidence_of(
+                facts["period"] // self._step,
+                facts["time"],
+                facts["sampling"],
+                rows.forecasts,
+                *known,
+            )
+            self.search.test(rows, evidence, weights * (facts["time"] >= self.counted), slack)
+            self.counted = max(self.counted, (int(facts["period"][-1]) + 1) * length)
+
+    def _rows_of(self, sample: Sample) -> Rows:
+        forecasts = np.array([self.subgroups.raw_of(sample.scores), sample.served])
+        serials = sample.rows["version"].astype(np.int64)
+        return Rows(serials, sample.rows["is_shadow"] > 0, sample.context, forecasts)
+
+    def _sample(self) -> Rows:
+        """Recent rows, if there is any incident to compare them with."""
+        ledger = self._ledger
+        rows = ledger.spread(SAMPLE_SIZE) if self.search.has_runs else np.empty(0, np.int64)
+        forecasts = np.array([self.subgroups.raw_of(ledger.scores[rows]), ledger.served[rows]])
+        serials = ledger.rows["version"][rows].astype(np.int64)
+        return Rows(serials, ledger.rows["earlier"][rows] > 0, ledger.context[rows], forecasts)
+
+    def _pool_scores(self) -> None:
+        """Make a block of the rows since the last, once their hour or their step is over."""
+        ledger, length = self._ledger, min(HOUR, self._step * self._settings.period)
+        start = max(self.pooled - ledger.n_moved, ledger.table.start)
+        is_enough = ledger.end - start >= _BLOCK_ROWS
+        if is_enough and ledger.rows[start]["time"] // length < ledger.clock.now // length:
+            self.drift.add(self._block_from(start))
+            self.pooled = self.noted
+
+    def _newest_scores(self) -> Block | None:
+        """The latest batch, or the latest rows if it is small, as far as they are in no block."""
+        ledger = self._ledger
+        start = max(self.pooled - ledger.n_moved, ledger.table.start)
+        if start >= ledger.end:
+            return None
+        times = ledger.rows["time"][start : ledger.end]
+        return self._block_from(start + int((times >= times[-_NEWEST_ROWS:].min()).argmax()))
+
+    def _block_from(self, start: int) -> Block:
+        ledger = self._ledger
+        rows = ledger.spread(MOST_ROWS, start, ledger.end)
+        facts, raw = ledger.rows.take(rows), self.subgroups.raw_of(ledger.scores[rows])
+        return Block(facts["time"], facts["version"], raw, ledger.context[rows])
+
+    def _score(self, rows: Ints) -> None:
+        ledger, is_negative = self._ledger, self._settings.is_negative
+        facts, raw = ledger.rows.take(rows), self.subgroups.raw_of(ledger.scores[rows])
+        is_skipped, is_heard = facts["flags"] & SKIPPED > 0, facts["outcome"] != SILENT
+        is_seen = ~is_skipped & (facts["propensity"] > 0)
+        if raw.shape[1] == 1 and not is_negative:
+            heard, n_silent = is_seen & is_heard, int((is_seen & ~is_heard).sum())
+            run = raw[heard], facts["outcome"][heard], n_silent
+            self.lacks_negatives |= self.feed.positives_only.has_begun(*run)
+        if self.feed.health.gaps.size:
+            is_skipped |= self.feed.health.is_in_doubt(facts["time"], ledger.context[rows])
+        ledger.count.skipped += int(is_skipped.sum())
+        counts = is_seen & ~is_skipped & (is_heard | is_negative)
+        serials = facts["version"][counts]
+        lowest = int(serials.min()) if serials.size else 0
+        for place, n in enumerate(np.bincount(serials - lowest).tolist()):
+            if version := self.subgroups.versions.by_serial.get(lowest + place):
+                version.n_learned += n
+        if (own := np.flatnonzero(counts & (facts["earlier"] == 0))).size:  # No shadows.
+            self._add_to_summaries(rows[own], raw[own])
+
+    def _add_to_summaries(self, rows: Ints, raw: Floats) -> None:
+        facts, served = self._ledger.rows.take(rows), self._ledger.served.take(rows, axis=0)
+        outcomes = facts["outcome"].clip(0)
+        repeats: Any = facts["repeats"]
+        sampling: Any = facts["sampling_weight"].astype(float) / facts["propensity"]
+        if (sampling == 1).all() and (repeats == 1).all():
+            repeats = sampling = None
+        self.raw.add(outcomes, raw, repeats, sampling_weight=sampling)
+        self.issued.add(outcomes, served, repeats, sampling_weight=sampling)

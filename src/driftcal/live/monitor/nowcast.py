@@ -1,96 +1,142 @@
-"""The rate that some forecasts will have, once all of their outcomes are in.
+"""What the open forecasts' outcomes will be, from the filter's posterior and the exposure.
 
-Each period has an error e, as a multiple of q·(1 - q), which its reports so far measure. The count
-to come is what the forecasts expect, plus e for the share that is still hidden, plus chance. The
-errors are a Gaussian process: a level, a random walk, noise of each period's own and perhaps one
-step. Its scales and the step's place are summed out, each by how well it fits the recent periods.
+A row that is still silent is of class k with a chance in proportion to q_k·(1 - F_k), where q is
+what the map now forecasts for it and F the share of reports that is due. An interval adds up three
+errors: in the log-odds of q, in F, and chance. Where the feed is in doubt, the first two grow.
 """
 
-import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, softmax
+from scipy.special import gammaincinv
 
 from driftcal.core.types import Floats
-from driftcal.live.monitor.history import NOISE, RAW, REPORTED, WEIGHT
-from driftcal.live.monitor.outlook import SILENCE, SURPRISE, TOLD, UNSURE, Outlook
-from driftcal.metrics import Estimate
+from driftcal.live.exposure.timing import WANDER
+from driftcal.live.ledger.rows import SILENT
+from driftcal.live.model.level import JUMP_VARIANCE, MOST_HAZARD
+from driftcal.live.monitor.evidence import early_evidence
+from driftcal.live.monitor.history import NOISE, REPORTED, WEIGHT
+from driftcal.live.monitor.outlook import SILENCE, Progress
+from driftcal.metrics.intervals import Estimate, Z
 
-_PERIODS = 64  # How many of the latest are fitted, if no more are open.
-_WALKS = (0.03, 0.15, 0.5)  # Standard deviations over a window.
-_NOISES = (0.0, 0.1, 0.3, 0.8)
-_STEP, _STEPS_A_WINDOW, _MOST_STEPS = 0.7, 0.2, 24
+_UNKNOWN_VARIANCE = 1.0  # In log-odds, while the delays are not known.
+_OFF_PACE = 0.4  # The further error in the log of the hazards, while the feed is off its pace.
+_ERRORS = np.linspace(-4, 4, 161)
 
 
-def nowcast(outlook: Outlook, k: int, window: int, known: float) -> Estimate:
-    """For the chosen forecasts. `known` is how many outcomes the delays were learned from."""
-    chosen = outlook.chosen[:, k].T
-    total = chosen.sum(axis=1)
-    weight, reported, silent = total[WEIGHT], total[REPORTED], total[SILENCE]
+class Pending(NamedTuple):
+    """Some open rows: their weights, the latest map's forecasts, and its variance for them."""
+
+    weights: Floats
+    forecasts: Floats
+    variance: Floats
+    progress: Progress
+
+
+class Chances(NamedTuple):
+    """Each row's chance of one class, and the same with each error at either end of its range."""
+
+    value: Floats
+    ends: Floats  # By error, low or high, and row.
+
+
+def chances_of(pending: Pending, k: int, is_negative: bool, is_off_pace: bool) -> Chances:
+    """For one column of forecasts."""
+    weights, forecasts, _, progress = pending
+    table = np.column_stack([1 - forecasts, forecasts]) if forecasts.shape[1] == 1 else forecasts
+    due, is_unsure, column = (
+        progress.due.clip(0, 1),
+        progress.is_unsure,
+        k + (forecasts.shape[1] == 1),
+    )
+    slip = np.sqrt(progress.variance / (1.1 - due) ** 2 + (WANDER + _OFF_PACE * is_off_pace) ** 2)
+    own = due[:, column]
+    error, variance = _own_error(pending, k, own, slip[:, column] * (1 - own), is_negative)
+    unknown = (JUMP_VARIANCE if progress.is_known else _UNKNOWN_VARIANCE) * is_unsure
+    width, is_own = Z * np.sqrt(variance + unknown), np.arange(table.shape[1]) == column
+    reported = weights[is_unsure] @ (
+        np.ceil(progress.outcomes[is_unsure, None]) == np.arange(is_own.size)
+    )
+    n_unsure = weights @ is_unsure + 1e-300
+    n_silent = max(n_unsure - reported.sum(), 0.0)
+
+    def chance(shift: Floats, pace: float) -> Floats:
+        """With the class's hazard of a report raised, and the others' lowered."""
+        q = table * np.exp(np.outer(error + shift, is_own))
+        q /= q.sum(axis=1, keepdims=True)
+        silent = (1 - due) ** np.exp(pace * slip * np.where(is_own, 1, -1))
+        # Where the delays say nothing, the silent rows lie between a random sample and all that the
+        # forecasts imply and has not come. The more of them there are, the nearer to the second.
+        implied = (1 - reported / (weights[is_unsure] @ q[is_unsure] + 1e-300)).clip(0)
+        silent[is_unsure] = (implied + 1e-9) ** (n_silent / n_unsure if pace == 0 else pace > 0)
+        q *= silent + 1e-9
+        result: Floats = q[:, column] / q.sum(axis=1)
+        return result
+
+    none = np.zeros(width.size)
+    ends = [[chance(-width, 0), chance(width, 0)], [chance(none, Z), chance(none, -Z)]]
+    return Chances(chance(none, 0), np.array(ends))
+
+
+def _own_error(
+    pending: Pending, k: int, due: Floats, slip: Floats, is_negative: bool
+) -> tuple[float, float]:
+    """The mean and the variance of how far these rows' log-odds are from the map's.
+
+    They may have met a change that the rest of the stream has not shown. Their reports count as far
+    as their outcomes are still to come, and their interval always holds the map's own figure.
+    """
+    weights, forecasts, variance, progress = pending
+    q = forecasts[:, k].clip(1e-9, 1 - 1e-9)
+    told, surprise = early_evidence(forecasts, progress.outcomes, progress.due, is_negative, True)
+    stakes, size = weights * ~progress.is_unsure * (1 - due), told[:, k] * q * (1 - q)
+    prior = float(np.average(variance[:, k], weights=weights * q * (1 - q)))
+    if (information := stakes @ size) <= 0:
+        return 0.0, prior
+    rate = np.average(q, weights=stakes * size)
+    odds = np.exp(_ERRORS)
+    means = (odds - 1) / (1 + rate * (odds - 1))  # Of the surprise over the information.
+    noise = (stakes * (1 - due) * progress.sampling) @ size / information**2 * (1 + means).clip(0.2)
+    noise += (stakes * size @ slip / information * (1 + means)) ** 2
+    densities = [_normal_density(_ERRORS, prior + jump) for jump in (0.0, JUMP_VARIANCE)]
+    chances = (1 - MOST_HAZARD) * densities[0] + MOST_HAZARD * densities[1]
+    chances *= _normal_density(stakes @ surprise[:, k] / information - means, noise) + 1e-300
+    mean = float(np.average(_ERRORS, weights=chances))
+    spread = float(np.average((_ERRORS - mean) ** 2, weights=chances))
+    return mean, max(spread, prior) + (mean / Z) ** 2
+
+
+def _normal_density(x: Floats, variance: Floats | float) -> Floats:
+    density: Floats = np.exp(-(x**2) / variance / 2) / np.sqrt(variance)
+    return density
+
+
+def nowcast(sums: Floats, pending: Pending | None, chances: Chances | None) -> Estimate:
+    """For forecasts with these sums in an outlook, of which some open ones are `pending`."""
+    weight, reported, silent = sums[WEIGHT], sums[REPORTED], sums[SILENCE]
     if weight <= 0:
         return Estimate(math.nan, 0.0, 1.0)
-    rate, hidden = min(reported / weight, 1.0), np.maximum(chosen[WEIGHT] - chosen[TOLD], 0.0)
-    coming, variance = total[RAW] + total[SURPRISE] - reported, 0.0
-    if silent > 0 and hidden.any():
-        more, variance = errors_of(outlook, k, hidden, window, known)
-        coming += more
-    coming = min(max(coming, 0.0), silent)
-    # Sampled or unheard outcomes leave doubt even about forecasts that are finished.
-    sampling = (total[NOISE] - weight) * (share := (reported + coming) / weight) * (1 - share)
-    margin = 1.96 * (math.sqrt(variance + max(sampling, 0.0)) - math.sqrt(variance))
-    low = high = coming
-    if variance:
-        mean = max(coming, math.sqrt(variance) / 2)  # A gamma has the skew of a count.
-        low, high = gammaincinv(mean**2 / variance, [0.025, 0.975]) * variance / mean
-        low, high = max(min(low - 0.5, coming), 0.0), min(max(high + 0.5, coming), silent)
-    if unsure := min(total[UNSURE], silent):
-        low, high = max(low - unsure, 0.0), min(high + unsure, silent)
-    ends = np.clip(rate + np.array([coming, low - margin, high + margin]) / weight, 0, 1)
-    return Estimate(*ends.tolist())
+    coming, margins = 0.0, np.zeros(2)
+    if silent > 0 and pending and chances:
+        shares = pending.weights * pending.progress.to_come * (pending.progress.outcomes == SILENT)
+        shares *= silent / shares.sum()
+        coming = float(shares @ chances.value)
+        moves = chances.ends @ shares - coming
+        margins = (np.array([moves.min(axis=1).clip(None, 0), moves.max(axis=1).clip(0)]) ** 2).sum(
+            1
+        )
+        margins += _by_chance(coming, silent, sums[NOISE] / weight) ** 2
+    # Sampled outcomes leave doubt even about forecasts that are finished.
+    rate = min((reported + coming) / weight, 1.0)
+    sampling = Z**2 * max(sums[NOISE] - weight, 0.0) * rate * (1 - rate)
+    below, above = np.sqrt(np.minimum(margins, np.array([coming, silent - coming]) ** 2) + sampling)
+    return Estimate(rate, max(rate - below / weight, 0.0), min(rate + above / weight, 1.0))
 
 
-def errors_of(
-    outlook: Outlook, k: int, hidden: Floats, window: int, known: float
-) -> tuple[float, float]:
-    """What the errors add to the count in these hidden events, and that count's variance."""
-    used = np.flatnonzero(outlook.sums[:, k, WEIGHT] > 0)
-    used = used[min(max(used.size - _PERIODS, 0), int((hidden[used] > 0).argmax())) :]
-    sums, hidden = outlook.sums[used, k].T, hidden[used]
-    times = (outlook.spans[used].mean(axis=1) - outlook.spans[used[0], 0]) / window
-    base = (sums[RAW] / sums[WEIGHT]).clip(1e-9, 1 - 1e-9)
-    unit, design = base * (1 - base), sums[NOISE] / sums[WEIGHT]
-    told = np.maximum(sums[TOLD], 1e-6 * sums[WEIGHT])
-    measured, stakes = sums[SURPRISE] / (told * unit), hidden * unit
-    priors, log_chances = _priors(times, int((hidden > 0).argmax()))
-    # An error in the delays moves all young periods together.
-    slip = np.sqrt((sums[WEIGHT] / told - 1).clip(0) / known)
-    rate = np.clip(base + unit * sums[SURPRISE].sum() / ((told * unit).sum() + 1), base / 8, None)
-    for _ in range(2):  # Chance depends on the rates, which the first pass finds.
-        spread = (rate * (1 - rate)).clip(unit / 8)
-        shared = slip * spread / unit
-        noise = np.diag(design * spread / (told * unit**2))
-        noise += np.outer(shared, shared) * np.exp(-4 * np.abs(times[:, None] - times))
-        covariances, leverage = priors + noise, priors @ stakes
-        solved = np.linalg.solve(covariances, np.stack(np.broadcast_arrays(measured, leverage), -1))
-        fits = solved[..., 0] @ measured + np.linalg.slogdet(covariances)[1]
-        chances = softmax(log_chances - fits / 2)
-        rate = (base + unit * np.einsum("h,hij,hj->i", chances, priors, solved[..., 0])).clip(0, 1)
-    means = (leverage * solved[..., 0]).sum(axis=1)
-    variances = (leverage * (stakes - solved[..., 1])).sum(axis=1)
-    mean, chance = chances @ means, hidden @ (design * (rate * (1 - rate)).clip(unit / 8))
-    return float(mean), float(chances @ (variances.clip(0) + (means - mean) ** 2) + chance)
-
-
-def _priors(times: Floats, first_open: int) -> tuple[Floats, Floats]:
-    """The covariance of the errors under each hypothesis, and its log chance."""
-    walk, own = np.minimum.outer(times, times), np.eye(times.size)
-    priors = [4.0 + w**2 * walk + n**2 * own for w, n in itertools.product(_WALKS, _NOISES)]
-    chances = [(4.0 if i == 0 else 1.0) / (len(priors) + 3) for i in range(len(priors))]
-    first = max(first_open, 1)
-    steps = np.unique(np.linspace(first, times.size - 1, _MOST_STEPS).astype(int))
-    for step in steps if first < times.size else ():
-        is_after = np.arange(times.size) >= step
-        priors.append(priors[0] + _STEP**2 * np.outer(is_after, is_after))
-        chances.append(_STEPS_A_WINDOW * min(times[-1] - times[first - 1], 2) / steps.size)
-    return np.array(priors), np.log(chances)
+def _by_chance(mean: float, most: float, design: float) -> Floats:
+    """How far below and above its mean a count may be. A gamma has the skew of a small one."""
+    rarer = max(min(mean, most - mean), 0.0) / design
+    ends = gammaincinv(rarer + np.array([1e-9, 1.0]), [0.025, 0.975])
+    margins: Floats = np.abs(ends - rarer) * design * math.sqrt(1 - rarer * design / most)
+    return margins if mean <= most / 2 else margins[::-1]

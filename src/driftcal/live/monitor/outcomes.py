@@ -58,6 +58,13 @@ class Lateness(Stored):
         self.recent = np.zeros((n_classes, 2))  # Late outcomes, and all outcomes.
         self.too_late = False
 
+    @property
+    def worst(self) -> tuple[int, float]:
+        """The class that is most often late, and how often."""
+        late, total = self.recent.T
+        shares = late * (late > _MIN_LATE) / (total + 1e-9)
+        return int(shares.argmax()), float(shares.max())
+
     def has_begun(
         self, outcomes: Floats, verdicts: NDArray[np.uint8], has_closed_any: bool
     ) -> bool:

@@ -4,27 +4,25 @@ This only reads. It joins the history to the later rows, whose early reports are
 exposure.
 """
 
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.context import MODEL, bins_of
 from driftcal.core.jit import loop_kernel
-from driftcal.core.names import name_of
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.feed import Feed
+from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.deadlines import NEVER
+from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.rows import CLOSED, SILENT
-from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.monitor.evidence import early_evidence
 from driftcal.live.monitor.feed import FeedHealth
-from driftcal.live.monitor.finding import CLASS
 from driftcal.live.monitor.history import (
     N_SUMS,
     NOISE,
-    OF_WHOLE,
     RAW,
     REPORTED,
     SERVED,
@@ -33,8 +31,9 @@ from driftcal.live.monitor.history import (
     History,
     sums_of_row,
 )
-from driftcal.live.monitor.places import Places, class_of
-from driftcal.live.monitor.sources import Sources
+from driftcal.live.monitor.selection import Selection, select
+from driftcal.live.monitor.subgroups import Subgroups
+from driftcal.live.settings import Settings
 from driftcal.live.table import Records
 from driftcal.live.times import SECOND
 from driftcal.metrics.intervals import wilson
@@ -48,13 +47,37 @@ _LEAST_COMPLETE = 0.02  # Below this, a period's observed rate is not given,
 _MOST_UNSURE = 0.1  # nor above this.
 
 
-class Selection(NamedTuple):
-    """A checked `where`."""
+class Sources(NamedTuple):
+    """What an outlook is made from."""
 
-    k: int | None
-    serial: int | None
-    codes: dict[int, tuple[int, int]]  # By column: an axis, and a code on it.
-    series: int  # Of the history, if above 0.
+    ledger: Ledger
+    archive: Archive
+    subgroups: Subgroups
+    settings: Settings
+    history: History
+    health: FeedHealth
+
+
+class Progress(NamedTuple):
+    """How far along some ledger rows' reports are.
+
+    Attributes:
+        outcomes: Those that count at the row's age.
+        due: By class, the share of reports that should have come, and `variance` that of its log.
+        to_come: For a silent row, the chance that its outcome will ever be reported.
+        is_in_doubt: Whether its feed is or was out.
+        is_known: Whether the delays are.
+        is_unsure: Whether it is open and its silence tells nothing, for either reason.
+    """
+
+    outcomes: Floats
+    sampling: Floats
+    due: Floats
+    variance: Floats
+    to_come: Floats
+    is_in_doubt: NDArray[np.bool_]
+    is_known: bool
+    is_unsure: NDArray[np.bool_]
 
 
 class Outlook(NamedTuple):
@@ -66,103 +89,112 @@ class Outlook(NamedTuple):
     kept_since: int  # Earlier forecasts are missing.
 
 
-def select(where: Any, sources: Sources, places: Places, history: History) -> Selection:
-    """Check a `where`, and look up its values."""
-    if not isinstance(where, Mapping | None):
-        raise TypeError(f'where is {where!r}: it must be a dict such as {{"model": "v2"}}')
-    k, serial, codes, series = None, None, {}, [OF_WHOLE]
-    cells, columns = sources.cells, list(sources.vocabulary.kinds)
-    for column, value in (where or {}).items():
-        name = name_of(value, f"where[{column!r}]")
-        if column == CLASS and sources.columns > 1:
-            k = _position(name, list(map(str, range(sources.columns))), column)
-        elif column == MODEL:
-            versions = sources.versions.by_name
-            serial = list(versions.values())[_position(name, list(versions), column)].serial
-            is_own = places.known_serials == serial
-            series.append(int(history.of_version[: is_own.size][is_own].sum()))
-        elif column in columns:
-            place, group = columns.index(column), cells.group_of(column)
-            axis, code = _code_of(column, name, sources)
-            codes[place] = axis, code
-            groups, firsts, _ = cells.parts_of(slice(1, cells.table.end))
-            is_own = (groups == group) & (firsts == code) & (cells.groups["first"][group] == axis)
-            series.append(int(history.of_cell[1 : cells.table.end][is_own].sum()))
-        else:
-            known = [MODEL, *[CLASS] * (sources.columns > 1), *columns]
-            raise ValueError(f"where names {column!r}: this stream has only {', '.join(known)}")
-    return Selection(k, serial, codes, series[-1] if len(series) <= 2 else 0)
-
-
-def _position(name: str, names: list[Any], column: str) -> int:
-    if name not in names:
-        some = ", ".join(repr(each) for each in names[:20] if each is not None) or "none yet"
-        raise ValueError(
-            f"{column} has no value {name!r}: it has {some}{', …' * (len(names) > 20)}"
-        )
-    return names.index(name)
-
-
-def _code_of(column: str, name: str, sources: Sources) -> tuple[int, int]:
-    cells = sources.cells
-    axis = int(cells.groups["first"][cells.group_of(column)])
-    if column in sources.vocabulary.categories:
-        return axis, _position(name, sources.vocabulary.categories[column].names, column)
-    ranges = [(a, code) for a in (axis, axis + 1) for code in range(cells.edges_of(a).size + 2)]
-    return ranges[_position(name, [sources.name_of(column, *each) for each in ranges], column)]
-
-
 def look(
     sources: Sources,
-    history: History,
-    health: FeedHealth,
     feed: Feed | None,
     chosen: Selection,
-    since: int,
-    until: int,
+    span: tuple[int, int] = (UNSET, NEVER),
+    has_finding: bool = False,
+    stop: int | None = None,
 ) -> Outlook:
-    """A finished period that lies partly between the times is chosen in proportion."""
-    ledger, is_kept = sources.ledger, chosen.series > 0
-    rows = _members(sources, chosen, ledger.finished if is_kept else ledger.table.start)
+    """A finished period that lies partly within the span is chosen in proportion.
+
+    A subgroup that has a finding but no series is traced back through the archive's sample.
+    """
+    ledger, history, (since, until) = sources.ledger, sources.history, span
+    is_kept, columns = chosen.series > 0, sources.subgroups.columns
+    rows = members(sources, chosen, ledger.finished if is_kept else ledger.table.start, stop)
+    kept_since = int(history.starts[chosen.series]) if is_kept else UNSET
+    kept = history.sums[max(chosen.series, 0), : len(history.spans)]
+    if not is_kept and ledger.count.issued > ledger.table.end - ledger.table.start:
+        kept_since = int(ledger.rows["time"][ledger.table.start]) + 1
+        if has_finding:
+            rows = rows[ledger.rows["time"][rows] >= kept_since]
+            kept, kept_since = _archived(sources, chosen, kept_since)
     times = ledger.rows["time"][rows]
     spans = history.spans_with(times)
-    sums = np.zeros((2, len(spans), sources.columns, UNSURE + 1))  # Outside the times, and within.
-    periods = spans[:, 0].searchsorted(times, "right") - 1
+    sums = np.zeros((2, len(spans), columns, UNSURE + 1))  # Outside the span, and within.
     is_within = (times >= since) & (times < until)
+    targets = is_within * len(spans) + spans[:, 0].searchsorted(times, "right") - 1
     flat = sums.reshape(-1, *sums.shape[2:])
-    targets = is_within * len(spans) + periods
-    for start in range(0, rows.size, step := max(_AT_ONCE // sources.columns, 1)):
-        _add(flat, targets[start : start + step], rows[start : start + step], sources, health, feed)
-    if is_kept:
-        starts, ends = history.spans.T
-        overlap = np.minimum(ends, until).astype(float) - np.maximum(starts, since)
-        share = (overlap / (ends - starts)).clip(0, 1)[:, None, None]
-        own, kept = spans[:, 0].searchsorted(starts), history.sums[chosen.series, : len(starts)]
-        sums[0, own, :, :N_SUMS] += (1 - share) * kept
-        sums[1, own, :, :N_SUMS] += share * kept
-        sums[0, own, :, TOLD:SILENCE] += (1 - share) * _in_full(kept)
-        sums[1, own, :, TOLD:SILENCE] += share * _in_full(kept)
+    for start in range(0, rows.size, step := max(_AT_ONCE // columns, 1)):
+        _add(flat, targets[start : start + step], rows[start : start + step], sources, feed)
+    starts, ends = history.spans.T
+    overlap = np.minimum(ends, until).astype(float) - np.maximum(starts, since)
+    share = (overlap / (ends - starts)).clip(0, 1)[:, None, None]
+    own, kept = spans[:, 0].searchsorted(starts), np.concatenate([kept, _in_full(kept)], axis=-1)
+    sums[0, own, :, :SILENCE] += (1 - share) * kept
+    sums[1, own, :, :SILENCE] += share * kept
     is_over = sums[..., SILENCE] == 0
     sums[is_over, TOLD:SILENCE] = _in_full(sums[is_over])
-    n_remembered = ledger.table.end - ledger.table.start
-    is_whole = is_kept or ledger.counts[0]["issued"] <= n_remembered
-    kept_since = UNSET if is_whole else int(ledger.rows["time"][ledger.table.start]) + 1
     return Outlook(spans, sums.sum(axis=0), sums[1], kept_since)
 
 
-def _members(sources: Sources, chosen: Selection, start: int) -> Ints:
+def keep_history(sources: Sources, where: dict[str, str]) -> None:
+    """Give a finding's subgroup a series, from as far back as its rows are known."""
+    with suppress(ValueError):  # Its value has been forgotten.
+        chosen = select(where, sources.subgroups, sources.history)
+        if chosen.cell and chosen.series <= 0:
+            known = look(sources, None, chosen, has_finding=True, stop=sources.ledger.finished)
+            sources.history.begin(chosen.cell, known.sums[..., :N_SUMS], known.kept_since)
+
+
+def members(sources: Sources, chosen: Selection, start: int, stop: int | None = None) -> Ints:
+    """The chosen rows of a stretch of the ledger."""
     ledger = sources.ledger
-    facts = ledger.rows[start : ledger.table.end]
-    is_own = facts["earlier"] == 0 if chosen.serial is None else facts["version"] == chosen.serial
-    for column, (axis, code) in chosen.codes.items():
-        values = ledger.context[start : ledger.table.end, column]
-        if sources.cells.axes["n_bins"][axis]:
-            is_own &= (bins_of(values, sources.cells.edges_of(axis)) == code) & (
-                values != NOT_GIVEN
-            )
-        else:
-            is_own &= values == code
-    return start + np.flatnonzero(is_own)
+    rows = slice(start, ledger.table.end if stop is None else stop)
+    facts, context = ledger.rows[rows], ledger.context[rows]
+    return start + np.flatnonzero(chosen.holds(facts["version"], facts["earlier"] > 0, context))
+
+
+def progress_of(sources: Sources, feed: Feed | None, rows: Ints) -> Progress:
+    """For some ledger rows."""
+    facts, context = sources.ledger.rows.take(rows), sources.ledger.context.take(rows, axis=0)
+    is_open, outcomes = facts["flags"] & CLOSED == 0, facts["outcome"]
+    is_in_doubt = sources.health.is_in_doubt(facts["time"], context)
+    due, to_come = np.ones((rows.size, max(sources.subgroups.columns, 2))), np.ones(rows.size)
+    variance, is_unsure, is_known = np.zeros(due.shape), is_open, False
+    if feed and feed.delays.is_complete:
+        delays, windows = feed.delays, (facts["deadline"] - facts["time"]).astype(float)
+        ages = (sources.health.as_of - facts["time"]) / windows
+        ages = delays.edges.searchsorted(ages + 1e-7, "right") - 1
+        states = feed.states_of(delays.channels.places_of(context), ages)
+        is_unsure, is_known = is_open & (is_in_doubt | (ages < 0)), True
+        is_timed, slots = is_open & ~is_unsure, delays.channels.slot_of
+        due[is_timed] = feed.due[states[is_timed]][:, slots] / delays.coverage
+        variance[is_timed] = delays.variance.T[ages[is_timed]][:, slots]
+        is_early = facts["delay"] * 1e6 / windows > delays.edges[ages] + 1e-6
+        outcomes = np.where(is_timed & is_early, SILENT, outcomes)
+        if not sources.settings.is_negative:  # Leave out the outcomes that will never be reported.
+            heard = due.mean(axis=1).clip(0, 1) * is_timed
+            to_come = (delays.coverage * (1 - heard) + 1e-9) / (1 - delays.coverage * heard + 1e-9)
+    if sources.settings.is_negative:
+        due[is_open, 0] = 0.0
+    sampling = facts["sampling_weight"] / np.maximum(facts["propensity"], 1e-9)
+    return Progress(outcomes, sampling, due, variance, to_come, is_in_doubt, is_known, is_unsure)
+
+
+def _archived(sources: Sources, chosen: Selection, before: int) -> tuple[Floats, int]:
+    """The history's sums of the archive's rows before a time, and when those begin."""
+    sample, spans, columns = (
+        sources.archive.closed,
+        sources.history.spans,
+        sources.subgroups.columns,
+    )
+    sums, rows = np.zeros((len(spans), columns, N_SUMS)), sample.rows
+    start = min(int(rows["time"].min(initial=NEVER)), before)
+    is_own = chosen.holds(rows["version"], rows["is_shadow"] > 0, sample.context)
+    sample = sample.take(np.flatnonzero(is_own & (rows["time"] < before)))
+    rows, outcomes = sample.rows, sample.rows["outcome"][:, None]
+    counts = ~sources.health.is_in_doubt(rows["time"], sample.context)
+    counts &= (rows["outcome"] != SILENT) | sources.settings.is_negative
+    seen = outcomes.clip(0) if columns == 1 else outcomes == np.arange(columns)
+    each = 1.0, 1.0, rows["sampling"][:, None], sources.subgroups.raw_of(sample.scores)
+    added = np.stack(np.broadcast_arrays(*each, sample.served, seen), axis=-1)
+    added[~counts, :, WEIGHT:] = 0.0
+    periods = spans[:, 0].searchsorted(rows["time"], "right") - 1
+    np.add.at(sums, periods, added * rows["weight"][:, None, None])
+    return sums, start
 
 
 def _in_full(sums: Floats) -> Floats:
@@ -170,36 +202,16 @@ def _in_full(sums: Floats) -> Floats:
     return np.stack([sums[..., WEIGHT], sums[..., REPORTED] - sums[..., RAW]], axis=-1)
 
 
-def _add(
-    sums: Floats, targets: Ints, rows: Ints, sources: Sources, health: FeedHealth, feed: Feed | None
-) -> None:
-    """Until the delays are known, or while its feed is out, a row's silence tells nothing."""
-    ledger, raw = sources.ledger, sources.raw_of(rows)
-    facts, context = ledger.rows.take(rows), ledger.context.take(rows, axis=0)
-    is_open, is_unheard = facts["flags"] & CLOSED == 0, health.is_unheard(facts["time"], context)
-    outcomes, to_come = facts["outcome"], np.ones(rows.size)
-    due = np.ones((rows.size, max(sources.columns, 2)))
-    is_unsure, is_timed = is_open.copy(), np.zeros(rows.size, bool)
-    if feed and feed.delays.is_complete:
-        delays, windows = feed.delays, (facts["deadline"] - facts["time"]).astype(float)
-        ages = (health.as_of - facts["time"]) / windows
-        ages = delays.edges.searchsorted(ages + 1e-7, "right") - 1
-        states = feed.states_of(delays.channels.places_of(context), ages)
-        is_unsure &= is_unheard | (ages < 0)
-        is_timed = is_open & ~is_unsure
-        due[is_timed] = feed.due[states[is_timed]][:, delays.channels.slot_of] / delays.coverage
-        is_early = facts["delay"] * 1e6 / windows > delays.edges[ages] + 1e-6
-        outcomes = np.where(is_timed & is_early, SILENT, outcomes)
-        if not sources.is_negative:  # Leave out the outcomes that will never be reported.
-            heard = due.mean(axis=1).clip(0, 1) * is_timed
-            to_come = (delays.coverage * (1 - heard) + 1e-9) / (1 - delays.coverage * heard + 1e-9)
-    told, surprise = early_evidence(raw, outcomes, due, sources.is_negative, is_timed[:, None])
-    if sources.is_negative:
-        told[is_unsure] = surprise[is_unsure] = 0.0
-    early = np.stack([told, surprise], axis=-1)
-    doubts = np.column_stack([is_unheard & ~is_open, is_unsure])
+def _add(sums: Floats, targets: Ints, rows: Ints, sources: Sources, feed: Feed | None) -> None:
+    ledger, is_negative = sources.ledger, sources.settings.is_negative
+    facts, raw = ledger.rows.take(rows), sources.subgroups.raw_of(ledger.scores[rows])
+    known, is_open = progress_of(sources, feed, rows), facts["flags"] & CLOSED == 0
+    is_timed = (is_open & ~known.is_unsure)[:, None]
+    early = np.stack(early_evidence(raw, known.outcomes, known.due, is_negative, is_timed), axis=-1)
+    early[known.is_unsure & is_negative] = 0.0
+    doubts = np.column_stack([known.is_in_doubt & ~is_open, known.is_unsure])
     forecasts = raw, ledger.served[rows]
-    _add_rows(sums, targets, facts, doubts, to_come, early, *forecasts, sources.is_negative)
+    _add_rows(sums, targets, facts, doubts, known.to_come, early, *forecasts, is_negative)
 
 
 @loop_kernel
@@ -219,9 +231,8 @@ def _add_rows(
         is_silent = row["outcome"] == SILENT and not row["flags"] & CLOSED
         share = to_come[i] if is_silent else 1.0
         for k in range(len(own)):
-            part = sums_of_row(
-                row, is_lost, raw[i, k], served[i, k], class_of(k, len(own)), is_negative
-            )
+            column = k + (len(own) == 1)
+            part = sums_of_row(row, is_lost, raw[i, k], served[i, k], column, is_negative)
             for column in range(N_SUMS):
                 own[k, column] += part[column] * (1.0 if column == VOLUME else share)
             own[k, TOLD] += share * part[WEIGHT] * early[i, k, 0]

@@ -1,177 +1,281 @@
-"""The search over all places: who has a watch, and how much evidence the search as a whole demands.
+"""The search for errors in scores and forecasts: which subgroups are tested, and what they found.
 
-A run may start at each step in each place. The chance of a false finding is shared out equally
-among the families (the whole, the versions, the halves and each group of cells), then among a
-family's places, classes and sides, and then over the steps in a series that sums to 1.
+Like the filter, the tests are run twice. Settled rows update the settled tests, once. A copy of
+those is run over the later rows as they stand, and is thrown away whenever they are judged afresh.
+
+The chance of a false finding is shared equally among the whole, the versions, the spread and the
+context; then among the groups of cells; and then among a family's subgroups, classes and charts.
 """
 
+import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from driftcal.core.context import MODEL
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.monitor import runs
-from driftcal.live.monitor.places import FIRST_VERSION, WHOLE, Places
-from driftcal.live.monitor.runs import MAIN, NOISE, QUIET, RUN
-from driftcal.live.monitor.sources import Sources
-from driftcal.live.settings import Settings
+from driftcal.live.cells import MAX_GROUPS, NO_CELL, VERSION
+from driftcal.live.monitor.attribution import attribute
+from driftcal.live.monitor.cusum import N_CHARTS, RUN, TEST
+from driftcal.live.monitor.finding import CLASS
+from driftcal.live.monitor.incidents import Incident
+from driftcal.live.monitor.steps import (
+    HIGHER,
+    NO_SLOT,
+    OF_CELLS,
+    OF_HIGHER,
+    OF_VERSIONS,
+    WHOLE,
+    Battery,
+    Evidence,
+    run_tests,
+)
+from driftcal.live.monitor.subgroups import Subgroups, by_serial
+from driftcal.live.settings import USUAL_ALARM_GAP, Settings
 from driftcal.live.stored import Stored, require, require_between
 from driftcal.live.table import Records, Table
 
 FALSE_FINDINGS = 0.05
-"""The most chance that a calibrated stream ever has a finding about scores or forecasts."""
+"""The most chance that a calibrated stream ever has a finding about its outcomes, by default."""
 
-NO_WATCH = 0
-OF_WHOLE, OF_VERSIONS, OF_HALVES, OF_CELLS = range(4)  # Families; then one a group of cells.
+MAX_TESTS = 2**14  # Subgroups times classes.
+MAX_ENDED = 200
+SAMPLE_SIZE = 2048  # Rows that show how subgroups overlap.
 
-_MAX_WATCHES = 2**14  # Times classes.
-_FIRST_STEP = 32
+SETTLED, CURRENT = range(2)
+
+_FEWEST_ROWS = 16  # For a cell to be tested.
+_IDLE = 2  # Windows with no forecast, after which a run is over.
+_MOST_RUNS = 4096  # That may end between two settlements.
+
+
+class Rows(NamedTuple):
+    """Whom some forecasts belong to. `forecasts` is by scores or forecasts, row and class."""
+
+    serials: Ints
+    is_shadow: NDArray[np.bool_]
+    context: Floats
+    forecasts: Floats
 
 
 class Search(Stored):
-    """A place gets a watch once it has enough for a step. If room runs out, the idlest lose theirs.
+    """Each subgroup that is tested has a slot.
 
     Attributes:
-        ids: For each watch, a number that is never used again.
-        runs: By watch, class, scores or forecasts, side (too low, too high), and main or worse.
-        first: When the first forecast was issued.
+        tests: By slot, settled or current, class, and scores or forecasts.
+        wheres: Each slot's subgroup, or None if the slot is free.
+        ended: The incidents that are settled.
+        n_dropped: How many more of those there were, about scores and about forecasts.
+        runs: The current tests' runs that have ended.
     """
 
-    _arrays = ("n_steps", "n_made", "first")
+    _arrays = ("dispersions", "design")
     _parts = ("table",)
 
-    def __init__(self, sources: Sources, places: Places, settings: Settings) -> None:
-        self._sources, self._places, self._window = sources, places, float(settings.window)
-        self.edge, columns = math.log1p(settings.tolerance), sources.columns
-        self._limit = max(_MAX_WATCHES // columns, 16)
-        self.table = Table(1)
-        self.ids: Ints = self.table.column("ids", np.int64)
+    def __init__(self, subgroups: Subgroups, settings: Settings) -> None:
+        self._subgroups, self._settings, self.table = subgroups, settings, Table(HIGHER + 1)
+        self._limit = max(MAX_TESTS // subgroups.columns, 16)
         self.families: Ints = self.table.column("families", np.int64)
-        self.noises: Records = self.table.column("noises", NOISE, columns, 2)
-        self.runs: Records = self.table.column("runs", RUN, columns, 2, 2, 2)
-        self.of_version: Ints = places.versions.column("watch", np.int64)
-        self.of_cell: Ints = sources.cells.table.column("watch", np.int64)
-        self.table.end, self.n_steps, self.n_made, self.first = NO_WATCH + 1, 0, 0, math.inf
-        self.pooled: Floats = np.zeros((OF_CELLS, 2, 2, 2))  # By family, as `NOISE` has `spread`.
-        self._sizes = self._log_sizes()
+        self.serials: Ints = self.table.column("serials", np.int64)
+        self.tests: Records = self.table.column("tests", TEST, 2, subgroups.columns, 2)
+        self.of_cell: Ints = subgroups.cells.table.optional("slot", np.int64)
+        self._n_rows: Floats = subgroups.cells.table.optional("rows", float)
+        self.table.end, self.families[HIGHER] = HIGHER + 1, OF_HIGHER
+        self.wheres: list[dict[str, str] | None] = [{}, {}, {}]
+        self.dispersions, self.design = (
+            np.zeros((2, OF_CELLS + MAX_GROUPS, 2, 2, 2)),
+            np.zeros((2, 2)),
+        )
+        self.ended: list[Incident] = []
+        self.runs, self.n_dropped = np.empty(0, RUN), np.zeros(2, np.int64)
 
     @property
-    def thresholds(self) -> Floats:
-        """The evidence that a run needs, by family."""
-        n = self.n_steps + _FIRST_STEP
-        share = math.log(_FIRST_STEP - 1) / (n * math.log(n) ** 2)
-        return self._sizes - math.log(FALSE_FINDINGS * share)
+    def has_runs(self) -> bool:
+        """Whether any run is open, or has ended and is not settled."""
+        return bool(self.runs.size or self.tests["sign"][:, CURRENT].any())
 
-    def step(self) -> bool:
-        """Test every place that has enough. Returns whether a run was raised or ended."""
-        places, n_changed = self._places, 0
-        n_versions, n_cells = places.versions.end, self._sources.cells.table.end
-        kinds = [(places.version_sums, np.arange(n_versions), self.of_version)]
-        if n_cells > 1:
-            paid = np.flatnonzero(places.is_paid[:n_cells])
-            kinds.append((places.cell_sums, paid, self.of_cell))
-        for sums, due, watch_of in kinds:
-            found = np.empty(due.size, np.int64)
-            if n_found := runs.find_unwatched(found, due, sums, watch_of):
-                self._admit(found[:n_found], watch_of)
-            if watch_of is self.of_cell:
-                places.is_paid[due], places.is_paid[found[:n_found]] = False, True
-            n_changed += runs.take_steps(
-                due,
-                sums,
-                watch_of,
-                self.families,
-                self.noises,
-                self.runs,
-                self.pooled,
-                self.thresholds,
-                self.edge,
-                self._window,
-            )
-        self.n_steps += 1
-        return n_changed > 0
+    def rewind(self) -> None:
+        """Make the current tests a copy of the settled ones."""
+        for state in (_as_bytes(self.tests).swapaxes(0, 1), self.dispersions, self.design):
+            state[CURRENT] = state[SETTLED]
+        self.runs = self.runs[:0]
 
-    def watch_with(self, watch_id: int) -> int:
-        """The watch that has an id, or `NO_WATCH`."""
-        watch = 1 + int(self.ids[1 : self.table.end].searchsorted(watch_id))
-        return watch if watch < self.table.end and self.ids[watch] == watch_id else NO_WATCH
+    def test(self, rows: Rows, evidence: Evidence, new: Floats, slack: float = 0.0) -> None:
+        """Run the current tests over the next rows.
 
-    def owners(self) -> Ints:
-        """Each watch's row of the versions or its cell, as its family says; -1 if that has gone."""
-        owners = np.full(self.table.end, -1)
-        for watch_of in self._indexes():
-            places = np.flatnonzero(watch_of)
-            owners[watch_of[places]] = places
-        return owners
+        Args:
+            new: Each row's weight if it has not been tested before, and otherwise 0.
+            slack: What is added to the tolerance, in log-odds.
+        """
+        slots, settings = self._slots_of(rows, new), self._settings
+        tests = Battery(self.tests[:, CURRENT], self.dispersions[CURRENT], self.design[CURRENT])
+        strata = rows.serials - rows.serials.min()
+        limits = self._thresholds(), math.log1p(settings.tolerance) + slack, float(settings.window)
+        room = np.empty(_MOST_RUNS + 1 - self.runs.size, RUN)
+        if (ended := run_tests(tests, evidence, slots, strata, self.families, *limits, room)).size:
+            self.runs = np.concatenate([self.runs, ended])
 
-    def _indexes(self) -> tuple[Ints, Ints]:
-        n_versions, n_cells = self._places.versions.end, self._sources.cells.table.end
-        return self.of_version[:n_versions], self.of_cell[:n_cells]
+    def settle(self, sample: Rows) -> None:
+        """Take the current tests as final, and free the slots that are no longer wanted."""
+        self.ended += [each for each in self.incidents(sample) if each.is_over]
+        while len(self.ended) > MAX_ENDED:
+            least = min(self.ended[: MAX_ENDED // 2], key=lambda each: each.loss)
+            self.ended.remove(least)
+            self.n_dropped[least.about] += 1
+        current = self.tests[:, CURRENT]
+        current["sign"][self._is_idle(current)] = 0
+        self._free_slots()
+        for state in (_as_bytes(self.tests).swapaxes(0, 1), self.dispersions, self.design):
+            state[SETTLED] = state[CURRENT]
+        self.runs = self.runs[:0]
 
-    def _admit(self, places: Ints, watch_of: Ints) -> None:
-        cells, table = self._sources.cells, self.table
-        if table.end + places.size > self._limit and self.n_steps % _FIRST_STEP == 0:
-            self._make_room()
-        if watch_of is self.of_cell:
-            busiest = np.argsort(-cells.events[places], kind="stable")
-            places = places[busiest[: max(self._limit - table.end, 0)]]
-            families = OF_CELLS + cells.parts_of(places)[0]
-        else:
-            families = np.select(
-                [places == WHOLE, places < FIRST_VERSION], [OF_WHOLE, OF_HALVES], OF_VERSIONS
-            )
-        new = np.arange(table.end, table.end + places.size)
-        if table.end + places.size > table.capacity:
-            table.resize(table.end * 5 // 4 + places.size)
-        watch_of[places], self.families[new] = new, families
-        self.ids[new] = self.n_made + np.arange(new.size)
-        table.end, self.n_made = table.end + new.size, self.n_made + new.size
-        # A place's first step began about a window before its mean, unless the stream is younger.
-        sums = self._places.cell_sums if watch_of is self.of_cell else self._places.version_sums
-        totals = sums[places].sum(axis=(1, 2))
-        means = totals[:, runs.TIME] / totals[:, runs.EVENTS]
-        began = np.where(means - self.first < self._window, self.first, means)
-        if watch_of is self.of_version:
-            versions = self._sources.versions.by_serial
-            born = [versions[s].born if s in versions else 0 for s in self._places.serials[places]]
-            began = np.maximum(np.where(places < FIRST_VERSION, self.first, born), self.first)
-        self.noises["time"][new] = began[:, None, None]
-        more = np.zeros((OF_CELLS + len(cells.groups) - len(self.pooled), 2, 2, 2))
-        self.pooled = np.concatenate([self.pooled, more])
-        self._sizes = self._log_sizes()
+    def incidents(self, sample: Rows) -> list[Incident]:
+        """Those that are not settled, and that no other explains."""
+        if not self.has_runs:
+            return []
+        tests = self.tests[:, CURRENT]
+        places = np.nonzero(tests["sign"])
+        own, opened = tests[places], np.empty(places[0].size, RUN)
+        opened["slot"], opened["k"], opened["about"], opened["until"] = *places, own["last"]
+        for name in ("sign", "first", "since", "raised", "dispersion", "sums"):
+            opened[name] = own[name]
+        is_over = [True] * self.runs.size + self._is_idle(own).tolist()
+        found = [
+            Incident(*run[:-1], run[-1].tolist(), self._where_of(*run[:2]), over)  # type: ignore[call-arg]
+            for run, over in zip(np.concatenate([self.runs, opened]).tolist(), is_over, strict=True)
+            if self._subgroups.versions.n_made > 1 or self.families[run[0]] != OF_VERSIONS
+        ]
+        earliest = min((each.since for each in found), default=math.inf)
+        known = [each for each in self.ended if each.until >= earliest]
+        slots, named = self._slots_of(sample, None), []
+        for about, forecasts in enumerate(sample.forecasts):
+            some = [each for each in found + known if each.about == about]
+            named += attribute(some, slots, forecasts, self._settings.window)
+        return [each for each in named if not any(each is old for old in known)]
 
-    def _make_room(self) -> None:
-        end = self.table.end
-        is_busy = (self.runs["state"][:end, ..., MAIN] != QUIET).any(axis=(1, 2, 3))
-        is_busy |= self.families[:end] < OF_CELLS
-        last = self.noises["time"][:end].max(axis=(1, 2))
-        wanted = is_busy | (last > np.quantile(last, 0.25))
-        wanted &= self.owners() >= 0
-        wanted[NO_WATCH] = True
-        renumbered = (wanted.cumsum() - 1) * wanted
-        for watch_of in self._indexes():
-            watch_of[:] = renumbered[watch_of]
-        self.table.keep(wanted)
-
-    def _log_sizes(self) -> Floats:
-        sizes = np.bincount(
-            self.families[NO_WATCH + 1 : self.table.end], minlength=len(self.pooled)
+    def _is_idle(self, tests: Records) -> NDArray[np.bool_]:
+        """A small subgroup's forecasts are far apart, so it may pause for as long as it was off."""
+        now, window = self.tests["last"][WHOLE, CURRENT].max(), self._settings.window
+        patience = np.maximum(
+            _IDLE * window, (tests["last"] - tests["first"]) / (tests["n_steps"] + 1)
         )
-        n_tests = 4 * self._sources.columns * max(int(np.count_nonzero(sizes)), 1)
-        logs: Floats = np.log(n_tests * np.maximum(sizes, 1))
-        return logs
+        is_idle: NDArray[np.bool_] = now - tests["last"] > patience
+        return is_idle
+
+    def _where_of(self, slot: int, k: int) -> dict[str, str]:
+        return (self.wheres[slot] or {}) | ({CLASS: str(k)} if self._subgroups.columns > 1 else {})
+
+    def _thresholds(self) -> Floats:
+        sizes = np.bincount(self.families[WHOLE:], minlength=OF_CELLS).clip(1)
+        sizes[0] = 1
+        sizes[OF_CELLS:] *= np.count_nonzero(self._subgroups.cells.groups["is_on"])
+        n_tests = (OF_CELLS + 1) * sizes * self._subgroups.columns * 2 * N_CHARTS
+        chance = FALSE_FINDINGS * USUAL_ALARM_GAP / self._settings.false_alarm_every
+        thresholds: Floats = np.log(n_tests / min(chance, 1.0))
+        return thresholds
+
+    def _slots_of(self, rows: Rows, new: Floats | None) -> Ints:
+        """Each row's slots. A shadow counts only for its own version. With `new`, some are made."""
+        cells, versions = self._subgroups.cells, self._subgroups.versions.by_serial
+        found = cells.find(rows.context, rows.serials, admit=new is not None)
+        if rows.is_shadow.any():
+            found[np.ix_(rows.is_shadow, cells.groups["second"] != VERSION)] = NO_CELL
+        own = np.flatnonzero(self.families == OF_VERSIONS)
+        of_version = dict(zip(self.serials[own].tolist(), own.tolist(), strict=True))
+        if new is not None:
+            for serial in versions.keys() - of_version.keys():
+                (slot,) = self._admit(OF_VERSIONS, [{MODEL: versions[serial].name}])
+                self.serials[slot], of_version[serial] = serial, slot
+            if found.size:
+                self._admit_cells(found, new)
+        slots = np.empty((len(found), 2 + found.shape[1]), np.int64)
+        slots[:, 0], slots[:, 1] = WHOLE * ~rows.is_shadow, by_serial(of_version, rows.serials)
+        slots[:, 2:] = self.of_cell.take(found)
+        return slots
+
+    def _admit_cells(self, found: NDArray[np.int32], new: Floats) -> None:
+        """Give slots to the cells that have had enough rows, busiest first, while there is room."""
+        cells = self._subgroups.cells
+        if new.any():
+            cells.count(found, new, self._n_rows)
+            cells.count(found * ~cells.is_single, new)  # The history counts the others.
+        wanted = np.flatnonzero((self._n_rows >= _FEWEST_ROWS) & (self.of_cell == NO_SLOT))
+        if wanted.size:
+            room = max(self._limit - self.table.end + self.wheres.count(None), 0)
+            wanted = wanted[np.argsort(-self._n_rows[wanted], kind="stable")[:room]]
+            wheres = list(map(self._subgroups.where_of, wanted.tolist()))
+            self.of_cell[wanted] = self._admit(OF_CELLS + cells.parts_of(wanted)[0], wheres)
+
+    def _admit(self, families: Ints | int, wheres: list[dict[str, str]]) -> list[int]:
+        free = [slot for slot, where in enumerate(self.wheres) if where is None][: len(wheres)]
+        end = self.table.end + len(wheres) - len(free)
+        slots = [*free, *range(self.table.end, end)]
+        self.table.resize(end)
+        self.wheres += [None] * (end - self.table.end)
+        self.table.end, self.families[slots] = end, families
+        for slot, where in zip(slots, wheres, strict=True):
+            self.wheres[slot] = where
+        return slots
+
+    def _free_slots(self) -> None:
+        """Those whose subgroup has gone, and if room is short, those that have waited longest."""
+        tests = self.tests[:, CURRENT]
+        is_kept = np.isin(self.serials, list(self._subgroups.versions.by_serial))
+        is_kept &= self.families == OF_VERSIONS
+        last = tests["last"].max(axis=(1, 2))
+        is_full = self.table.end - self.wheres.count(None) >= self._limit
+        is_kept[self.of_cell] = (last >= np.quantile(last, 0.25 * is_full))[self.of_cell]
+        is_kept |= tests["sign"].any(axis=(1, 2))
+        is_kept[: HIGHER + 1] = True
+        self._n_rows *= is_kept[self.of_cell]
+        self.of_cell *= is_kept[self.of_cell]
+        self.table.clear(~is_kept)
+        self.wheres = [w if kept else None for w, kept in zip(self.wheres, is_kept, strict=True)]
+        for incident in self.ended:
+            incident.slot *= bool(is_kept[incident.slot])
+
+    def _reopen(self, incident: Incident, cell: int, serial: int) -> None:
+        where = {column: value for column, value in incident.where.items() if column != CLASS}
+        slot = incident.slot or (
+            self.wheres.index(where, WHOLE) if where in self.wheres else NO_SLOT
+        )
+        if slot == NO_SLOT:
+            family = OF_CELLS + self._subgroups.cells.parts_of(cell)[0] if cell else OF_VERSIONS
+            (slot,) = self._admit(family, [where])
+            self.serials[slot], self.of_cell[cell] = serial, slot * (cell != NO_CELL)
+        tests = self.tests[slot, :, incident.k, incident.about]
+        for name in ("sign", "since", "raised", "dispersion", "sums"):
+            tests[name] = getattr(incident, name)
+        tests["first"], tests["last"] = incident.first, incident.until
 
     def to_state(self) -> State:
         state = super().to_state()
-        state.arrays["pooled"] = self.pooled.copy()
+        state.settings["wheres"] = list(self.wheres)
+        state.settings["ended"] = list(map(dataclasses.asdict, self.ended))
+        state.arrays["runs"], state.arrays["n_dropped"] = self.runs.copy(), self.n_dropped.copy()
         return state
 
     def restore(self, state: State) -> None:
-        super().restore(state)
-        self.pooled = state.array("pooled", float, (None, 2, 2, 2))
-        require(self.table.end and len(self.pooled) >= OF_CELLS, "the watches are astray")
-        require_between(self.families[: self.table.end], 0, len(self.pooled) - 1, "a watch")
-        for watch_of in self._indexes():
-            require_between(watch_of, 0, self.table.end - 1, "a watch")
-        self._sizes = self._log_sizes()
+        """A state with no tests lists its open incidents instead, each with a cell or a serial."""
+        self.ended = [Incident(**facts) for facts in state.settings["ended"]]
+        self.n_dropped = state.array("n_dropped", np.int64, (2,))
+        if "table" in state.parts:
+            super().restore(state)
+            self.wheres, self.runs = [*state.settings["wheres"]], state.array("runs", RUN, (None,))
+        for facts, cell, serial in state.settings.get("current", ()):
+            self._reopen(Incident(**facts), cell, serial)
+        end, slots = self.table.end, np.array([each.slot for each in self.ended], np.int64)
+        require(HIGHER < end == len(self.wheres), "the tests are astray")
+        require(self.runs.size <= _MOST_RUNS, "the tests are astray")
+        require_between(self.families, 0, OF_CELLS + MAX_GROUPS - 1, "a test")
+        require_between(
+            np.concatenate([self.of_cell, self.runs["slot"], slots]), 0, end - 1, "a test"
+        )
+
+
+def _as_bytes(records: Records) -> NDArray[np.uint8]:
+    """NumPy would copy records a field at a time."""
+    return records.view(np.uint8)

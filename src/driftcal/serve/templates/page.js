@@ -11,11 +11,24 @@ function showAddress() {
   }
 }
 
+// What is being typed survives, so that the page never has to hold still.
+function swap(main) {
+  const old = document.activeElement;
+  document.querySelector("main").replaceWith(main);
+  const box = old.matches("input") && [...main.querySelectorAll("input")].find((each) => each.name === old.name);
+  if (!box) return;
+  box.value = old.value;
+  box.focus({ preventScroll: true });
+  box.setSelectionRange(old.selectionStart, old.selectionEnd);
+}
+
 let shownAt = new Date();
+let timer;
 async function refresh() {
   const notice = document.getElementById("stale");
+  clearTimeout(timer);
   try {
-    if (document.hidden || document.activeElement.matches("input")) return;
+    if (document.hidden) return;
     const reply = await fetch(here, {
       headers: { Accept: "text/html" },
       cache: "no-store",
@@ -23,7 +36,7 @@ async function refresh() {
     });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     if (reply.status >= 500 || !page.documentElement.dataset.root) throw new Error(reply.status);
-    document.querySelector("main").replaceWith(page.querySelector("main"));
+    swap(page.querySelector("main"));
     document.title = page.title;
     shownAt = new Date();
     notice.hidden = true;
@@ -32,9 +45,13 @@ async function refresh() {
     notice.querySelector("time").textContent = shownAt.toLocaleString();
     notice.hidden = false;
   } finally {
-    setTimeout(refresh, 1000 * reload);
+    clearTimeout(timer);
+    timer = setTimeout(refresh, 1000 * reload);
   }
 }
 
 showAddress();
-if (reload) setTimeout(refresh, 1000 * reload);
+if (reload) {
+  timer = setTimeout(refresh, 1000 * reload);
+  document.addEventListener("visibilitychange", refresh);
+}

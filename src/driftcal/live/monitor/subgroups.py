@@ -1,38 +1,34 @@
-"""What the monitor reads, and the names of what it finds there."""
+"""The subgroups that the monitor knows: versions, classes and cells of context, and their names."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from driftcal.core.context import MODEL
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import VERSION, Cells
-from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.versions import Versions
 from driftcal.live.ledger.vocabulary import Vocabulary
-from driftcal.live.settings import Settings
 
 
-class Sources:
-    """The facts of a stream, and the monitor's own cells of context."""
+class Subgroups:
+    """The monitor's cells are its own, so that the model's layout can change freely.
+
+    Attributes:
+        raw_of: Turns a table of scores into probabilities, after `keep_rate`.
+    """
 
     def __init__(
         self,
-        settings: Settings,
-        ledger: Ledger,
         vocabulary: Vocabulary,
         versions: Versions,
-        probabilities: Callable[[Floats], Floats],
+        columns: int,
+        raw_of: Callable[[Floats], Floats],
     ) -> None:
-        self.settings, self.ledger, self.vocabulary = settings, ledger, vocabulary
-        self.versions, self.probabilities = versions, probabilities
-        self.columns = max(ledger.scores.shape[1], 1)
-        self.is_negative = settings.unreported == "negative"
+        self.vocabulary, self.versions, self.raw_of = vocabulary, versions, raw_of
+        self.columns = max(columns, 1)
         self.cells = Cells(vocabulary, self.columns)
-
-    def raw_of(self, rows: Any) -> Floats:
-        """Some ledger rows' scores as probabilities, after `keep_rate`."""
-        return self.probabilities(self.ledger.scores[rows])
 
     def where_of(self, cell: int) -> dict[str, str]:
         """A cell's values by name."""
@@ -56,6 +52,13 @@ class Sources:
         if code == 1:
             return f"under {edges[0]}"
         return f"{edges[-1]} or more" if code > len(edges) else " to ".join(edges[code - 2 : code])
+
+
+def by_serial(values: Mapping[int, int], serials: Ints) -> Ints:
+    """Each row's value for its version, or 0."""
+    lowest, highest = (int(serials.min()), int(serials.max())) if serials.size else (0, 0)
+    table = np.array([values.get(serial, 0) for serial in range(lowest, highest + 1)])
+    return table.take(serials - lowest)
 
 
 @functools.lru_cache(256)
