@@ -1,6 +1,6 @@
 """The figures of docs/findings.md: `python -m benchmarks.study_findings [NAME ...]`.
 
-The studies are `false_findings`, `detection`, `speed`, `nowcasts` and `intervals`. Every seed is fixed.
+The studies are `false_findings`, `detection`, `speed`, `nowcasts` and `intervals`. Seeds are fixed.
 """
 
 import sys
@@ -87,9 +87,9 @@ def detection(seeds=4):
 
 def speed():
     """Of `findings()`, with 10,000 values of which 100 are off."""
-    traffic = Traffic(steps=80, each=15_000, unreported="ignore", delay=1)
+    traffic = Traffic(steps=400, each=1000, window=100, unreported="ignore", delay=1)
     shop = traffic.rng.integers(10_000, size=traffic.at.size)
-    live = traffic.shift(0.5 + 2.5 * (shop < 100)).run(shop=shop)
+    live = traffic.shift(0.5 + 4 * (shop < 100)).run(shop=shop)
     seconds = min(timeit.repeat(live.findings, number=1, repeat=5))
     print(f"{len(live.findings())} findings in {1000 * seconds:.0f} ms")
 

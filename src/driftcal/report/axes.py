@@ -30,6 +30,7 @@ _LANE = 0.045  # Of the plot's height.
 _MOST_TICKS = 6
 _RARE = 0.05
 _CLOSEST = 1e-6
+_RATIO_STEPS = (1.05, 1.1, 1.2, 1.5, 2.0, 3.0, 10.0, 100.0)
 _WIDEST_RATIO = 1000.0
 _INTERVAL_ROOM = 1.3
 
@@ -137,14 +138,9 @@ def ratio_axis(axis: Axis, estimates: Floats) -> tuple[float, float]:
     low, high = shown.min(initial=0.95), shown.max(initial=1.05)
     margin = (high / low) ** 0.05
     low, high = low / margin, high * margin
-    ladders = [1.02, 1.05], [1.05, 1.1], [1.1, 1.25], [1.25, 1.5], [1.5, 2], [2, 4], [3, 10], [30]
-    ladders_both_ways = [np.r_[1, each, 1 / np.array(each)] for each in ladders]
-    reach = max(high, 1 / low)
-    ticks = next(
-        (each for each in ladders_both_ways if each.max() ** 1.6 > reach), np.r_[0.01, 1, 100]
-    )
-    ticks = ticks[(ticks >= low) & (ticks <= high)]
-    _set_ticks(axis, ticks, FuncFormatter(ratio_tick))
+    step = next((each for each in _RATIO_STEPS if each**4 > high / low), _WIDEST_RATIO)
+    ticks = step ** np.arange(-_MOST_TICKS, _MOST_TICKS + 1.0)
+    _set_ticks(axis, ticks[(ticks >= low) & (ticks <= high)], FuncFormatter(ratio_tick))
     return low, high
 
 
@@ -152,7 +148,7 @@ def ratio_tick(ratio: float, _: object = None) -> str:
     """An observed over expected as the forecasts' error."""
     if abs(ratio - 1) < 1e-9:
         return "right"
-    return f"{max(ratio, 1 / ratio):.3g}×\ntoo {'low' if ratio > 1 else 'high'}"
+    return f"{round(max(ratio, 1 / ratio), 2):,.10g}×\ntoo {'low' if ratio > 1 else 'high'}"
 
 
 def _finest(ladders: list[Floats], low: float, high: float) -> Floats:

@@ -25,7 +25,7 @@ _MOST_SHOWN, _RANGES = 16, 8
 _FEWEST_PERIODS, _MOST_PERIODS = 4, 30
 _EVENTS_A_PERIOD = 50
 _BY_CHANCE = 0.01  # That any value of a calibrated log is plainly off.
-_TRIVIAL = 1.05
+_TRIVIAL, _SWING = 1.05, 1.25  # Errors of a value, and of a period.
 
 
 class Group(NamedTuple):
@@ -77,6 +77,13 @@ def periods(record: ReplayRecord, method: str) -> Sums:
     return joined(record.timeline.blocks(method), period_cuts(record)[:-1])
 
 
+def plain_errors(record: ReplayRecord) -> list[float]:
+    """The raw scores' observed over expected, in each period where it is plainly not 1."""
+    found = ratios(periods(record, RAW))
+    is_plain = (_is_off(each, len(found)) and sure_error(each) > _SWING for each in found)
+    return [each.value for each in itertools.compress(found, is_plain)]
+
+
 def rankings(record: ReplayRecord) -> list[Ranking]:
     """One for the classes, and one for each column."""
     columns = ({CLASS: record.classes} if record.class_names else {}) | record.columns
@@ -90,17 +97,28 @@ def sure_error(ratio: Estimate) -> float:
     return max(ratio.low, 1 / max(ratio.high, 1e-300))
 
 
+def _stretch(n_tests: int) -> float:
+    """Bonferroni's factor on a 95% interval."""
+    return float(-ndtri(_BY_CHANCE / 2 / max(n_tests, 1)) / Z)
+
+
+def _is_off(ratio: Estimate, n_tests: int) -> bool:
+    margin = ratio.value - ratio.low if ratio.value > 1 else ratio.high - ratio.value
+    return abs(ratio.value - 1) > _stretch(n_tests) * margin
+
+
 def _ranked(record: ReplayRecord, column: str, breakdown: Breakdown, n_tests: int) -> Ranking:
     """Values that are off now come first, and then those whose raw scores were furthest off."""
     names, blocks = _values_of(breakdown)
     names = [name.removeprefix("class ") if column == CLASS else name for name in names]
     totals = blocks.sum(axis=0).T
     weight, expected = totals[WEIGHT] + 1e-300, totals[EXPECTED] + 1e-300
-    low, high = (end * weight / expected for end in wilson(totals[OBSERVED] / weight, weight))
+    groups = []
+    ends = wilson(totals[OBSERVED] / weight, weight / _stretch(n_tests) ** 2)
+    low, high = (end * weight / expected for end in ends)
     current = (each.where for each in record.findings if each.until is None)
     is_named = np.isin(names, [where[column] for where in current if column in where])
     order = np.lexsort((-np.maximum(low, 1 / (high + 1e-300)), ~is_named))
-    stretch, groups = -ndtri(_BY_CHANCE / 2 / max(n_tests, 1)) / Z, []
     for line in order[totals[WEIGHT, order] > 0][:_MOST_SHOWN]:
         own = blocks[:, line].T
         raw, calibrated = (
@@ -110,8 +128,7 @@ def _ranked(record: ReplayRecord, column: str, breakdown: Breakdown, n_tests: in
             for side in range(2)
         )
         counted = count_ratio(*totals[[WEIGHT, OBSERVED, EXPECTED, SQUARED_ERROR], line])
-        margin = counted.value - counted.low if counted.value > 1 else counted.high - counted.value
-        is_off = abs(counted.value - 1) > stretch * margin and sure_error(raw) > _TRIVIAL
+        is_off = _is_off(counted, n_tests) and sure_error(raw) > _TRIVIAL
         sums = totals[[WEIGHT, OBSERVED, EXPECTED], line].tolist()
         groups.append(
             Group(names[line], sums[0], sums[1], sums[2], raw, calibrated, bool(is_off), own)

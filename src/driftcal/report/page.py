@@ -89,7 +89,7 @@ def _methods(record: ReplayRecord) -> Table:
 
 
 def _ranked(record: ReplayRecord, ranking: breakdown.Ranking) -> dict[str, Any]:
-    height = 1.2 + 0.4 * len(ranking.groups)
+    height = 0.9 + 0.48 * len(ranking.groups)
     return {
         "column": ranking.column,
         "n_values": ranking.n_values,

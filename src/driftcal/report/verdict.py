@@ -8,7 +8,7 @@ from driftcal.live import Finding
 from driftcal.live.monitor.finding import off_by, place_in_words
 from driftcal.metrics import Estimate, RunningSummary, calibration_slope
 from driftcal.report import words
-from driftcal.report.breakdown import rankings, sure_error
+from driftcal.report.breakdown import plain_errors, rankings, sure_error
 from driftcal.report.decisions import saving
 from driftcal.report.findings import clock_of, when_of
 from driftcal.report.words import count, number, percent, points, span
@@ -113,7 +113,7 @@ def _fault(record: ReplayRecord) -> str:
     if found and found[0].where and found[0].kind in _LEVELS:
         return _in_places(record, found)
     passing = f"were at times {found[0].kind}" if found else ""
-    overall = _bias(record, RAW) or _at_times(found) or _shape(record, RAW) or passing
+    overall = _bias(record, RAW) or _at_times(record, found) or _shape(record, RAW) or passing
     return overall or "".join(f"were {error}" for error in _value_errors(record)[:1])
 
 
@@ -134,8 +134,7 @@ def _value_errors(record: ReplayRecord) -> list[str]:
     """The worst value of each column over the whole log, if it is plainly off. Worst first."""
     worst = []
     for column, groups, *_ in rankings(record):
-        if off := [group for group in groups if group.is_off]:
-            worst.append((max(off, key=lambda group: sure_error(group.raw)), column))
+        worst += [(group, column) for group in groups if group.is_off][:1]
     worst.sort(key=lambda each: -sure_error(each[0].raw))
     return [off_by(group.raw.value) + _place(record, {c: group.name}) for group, c in worst]
 
@@ -179,9 +178,10 @@ def _in_places(record: ReplayRecord, found: list[Finding]) -> str:
     return f"were {', and '.join(errors)}"
 
 
-def _at_times(found: list[Finding]) -> str:
+def _at_times(record: ReplayRecord, found: list[Finding]) -> str:
     """Errors that come and go can cancel over the whole log. It names the costliest."""
     ratios = [each.ratio.value for each in found if not each.where and each.kind in _LEVELS]
+    ratios = ratios or sorted(plain_errors(record), key=lambda r: min(r, 1 / (r + 1e-300)))
     too_low, too_high = [r for r in ratios if r > 1], [r for r in ratios if r < 1]
     if too_low and too_high:
         return f"swung between {off_by(too_low[0])} and {off_by(too_high[0])}"
