@@ -36,13 +36,14 @@ class Proxy(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.last_request = self.path, self.headers
         if proxy.is_down:
             return
         fault = proxy.faults.pop(0) if body and proxy.faults else None
         if body:
             proxy.posts.append((time.monotonic(), json.loads(body)))
         if not isinstance(reply := fault, httpx.Response):
-            url = proxy.upstream.url + self.path.removeprefix("/prefix")
+            url = proxy.upstream.url + self.path.partition("/prefix")[2]
             headers = {name: text for name, text in self.headers.items() if name != "Host"}
             request = httpx.Request(self.command, url, content=body, headers=headers)
             reply = proxy.upstream.http.send(request)

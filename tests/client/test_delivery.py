@@ -38,6 +38,63 @@ def test_lost_replies_and_refusals_count_nothing_twice(server, proxy, connect, n
     assert (proxy.faults, counts(server, name)) == ([], (5, 5, 0))
 
 
+@pytest.mark.parametrize("status", [200, 202, 304, 400, 404, 409, 413, 422, 429])
+def test_only_the_service_settles_a_batch(server, proxy, connect, name, status):
+    body = {"detail": "no", "event": "blocked", "accepted": True}
+    proxy.faults = [httpx.Response(status), httpx.Response(status, json=body)]
+    stream = connect().stream(name)
+    send(stream, "a")
+    stream.flush(60)
+    assert (counts(server, name), stream.status().dropped) == ((1, 1, 0), 0)
+
+
+def test_a_gateway_with_no_route_is_an_outage(proxy, connect, name, monkeypatch):
+    monkeypatch.setattr(proxy.upstream.http, "send", lambda _: httpx.Response(404, text="no route"))
+    stream = connect().stream(name, fallback=driftcal.AutoCalibrator().freeze())
+    assert stream.calibrate(0.5, with_map=True) == (0.5, None)
+    eventually(lambda: "no route" in (stream.status().error or ""))
+
+
+def test_it_goes_through_the_environments_proxy(server, proxy, connect, name, monkeypatch):
+    for variable in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(variable, f"http://me:p%40ss@127.0.0.1:{proxy.server_port}/")
+    monkeypatch.setenv("no_proxy", "inside.test")
+    with connect("http://driftcal.test/prefix") as client:
+        send(client.stream(name), "a")
+    target, headers = proxy.last_request
+    assert target.startswith("http://driftcal.test/prefix/v1/")
+    assert (headers["Proxy-Authorization"], counts(server, name)) == (
+        "Basic bWU6cEBzcw==",
+        (1, 1, 0),
+    )
+    for direct in ("http://inside.test", "http://localhost:8000", "https://[::1]"):
+        assert servers._proxy_for(servers.parse_address(direct)) is None
+    with pytest.raises(
+        ConnectionError, match=r"by way of 127.0.0.1.*Tunnel connection failed: 501"
+    ):
+        connect("https://driftcal.test", timeout=0.5).stream(name)
+
+
+def test_a_date_with_no_zone_is_in_utc(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5")
+        time.tzset()
+        seconds = servers._retry_after(time.asctime(time.gmtime(time.time() + 100)))
+    time.tzset()
+    assert seconds == pytest.approx(100, abs=20)
+
+
+def test_outcomes_and_decisions_that_have_no_effect_are_counted(server, connect, name):
+    stream = connect().stream(name)
+    stream.issue(["a", "b"], [0.5] * 2, window=["1h", "2s"])
+    stream.flush(60)
+    eventually(lambda: server.status(name)["unreported"])
+    stream.resolve("b", 1)
+    stream.decide("never issued", observed=False)
+    stream.flush(60)
+    assert stream.status().dropped == 2
+
+
 def test_it_fails_over(server, proxy, new_proxy, connect, name):
     spare = new_proxy()
     stream = connect([proxy.url, spare.url]).stream(name)

@@ -101,9 +101,16 @@ def test_a_wrong_set_up_is_named(connect, name):
         connect(token="wrong").stream(name)
     with pytest.raises(ValueError, match="not a stream's name"):
         connect().stream("../x")
-    for urls in ("localhost:8000", [], "http://me:secret@127.0.0.1"):
-        with pytest.raises(ValueError, match="address"):
+    for urls in (
+        "localhost:8000",
+        [],
+        "http://me:secret@127.0.0.1",
+        "http://me:secret/x@127.0.0.1",
+        "me:secret@x",
+    ):
+        with pytest.raises(ValueError, match="address") as caught:
             Client(urls)
+        assert "secret" not in str(caught.value)
     with connect() as client:
         stream = client.stream(name)
     with pytest.raises(RuntimeError, match="closed"):
@@ -158,3 +165,34 @@ def test_decisions_revisions_windows_and_shadows_arrive(server, connect, name):
     assert [status[count] for count in ("issued", "shadowed", "revised", "blocked")] == [3, 1, 1, 1]
     assert server.live(name).next_close == pytest.approx(status["clock"] + 600, abs=60)
     assert stream.status().dropped == 0
+
+
+def test_a_fraction_in_a_column_that_began_as_integers_is_served(server, connect, name, caplog):
+    stream = connect().stream(name)
+    stream.issue("a", 0.5, context={"amount": 12})
+    eventually(lambda: stream._courier.map.frozen.columns == {"amount": "category"})
+    assert stream.issue("b", 0.5, context={"amount": 12.5}) == pytest.approx(0.5, abs=0.01)
+    frame = pd.DataFrame({"amount": [3.0, 0.25]})
+    assert stream.issue(["c", "d"], [0.5] * 2, context=frame) == pytest.approx([0.5] * 2, abs=0.01)
+    stream.flush(60)
+    assert (server.status(name)["issued"], stream.status().dropped) == (4, 0)
+    assert caplog.text.count("fractions in context['amount']") == 1
+    with pytest.raises(TypeError, match="one value a row"):
+        stream.issue("e", 0.5, context={"amount": [{}]})
+
+
+def test_whole_amounts_may_come_before_the_map_knows_their_column(server, connect, name):
+    stream = connect(refresh=1000).stream(name)
+    stream.issue("a", 0.5, context={"amount": 12.5})
+    stream.issue("b", 0.5, context={"amount": 12})
+    stream.issue(["c", "d"], [0.5] * 2, context={"amount": [1, None]})
+    stream.flush(60)
+    assert (server.status(name)["issued"], stream.status().dropped) == (4, 0)
+    assert server.live(name).columns == {"amount": "number"}
+
+
+def test_a_call_with_no_model_goes_to_the_one_used_last(server, connect, name):
+    with connect() as client:
+        client.stream(name).issue("a", 0.5, model="v1")
+        client.stream(name).issue("b", 0.5)
+    assert (server.status(name)["issued"], list(server.status(name)["models"])) == (2, ["v1"])

@@ -43,8 +43,6 @@ def fetch_map(servers: Servers, known: KnownMap | None, spool: Spool | None) -> 
                 spool.confirm_map()
         return known._replace(confirmed=time.time())
     try:
-        if reply.status != 200:
-            raise ValueError(reply.json().get("detail", reply.status))
         frozen, map_id = FrozenMap.from_json(reply.body), int(reply.headers.get("Driftcal-Map", ""))
     except ValueError as error:
         raise Unanswered(f"the server's map is unusable: {error}", reply.status) from None
@@ -147,13 +145,13 @@ class Courier:
             body = json.dumps(request, ensure_ascii=False).encode()
             refused.append(reply.json()["detail"])
         answer = reply.json()
-        if reply.status == 200 and not answer:
-            raise Unanswered("the reply is not from a driftcal server")
-        if reply.status not in (200, 409):  # 409 says that a later batch is in, so this one is.
+        if reply.status not in (200, 409):
             refused = [answer.get("detail", f"status {reply.status}")] * batch.size
         if refused:
             self.outbox.count_dropped(len(refused), f"the server refused them: {refused[0]}")
-        if batch.kind == "served" and answer.get("expired"):
-            self.outbox.count_dropped(answer["expired"], "their window ended before they were sent")
+        if answer.get("expired"):
+            self.outbox.count_dropped(answer["expired"], "their window ended before they arrived")
+        if batch.kind == "decisions" and answer.get("unknown"):  # An unknown outcome is held.
+            self.outbox.count_dropped(answer["unknown"], "they decide on unknown forecasts")
         self.outbox.remove_first()
         return True

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -59,18 +60,52 @@ def add_names(events: list[Event], field: str, given: Any) -> None:
 
 def add_context(events: list[Event], context: Any, kinds: Mapping[str, Kind]) -> None:
     """Give the events their context, with each value as the map has read it."""
-    if len(events) == 1:
-        row = read_row(context, kinds).items()
-        events[0]["context"] = {name: None if v == MISSING_NUMBER else v for name, v in row}
+    if len(events) == 1 and (row := read_row(context, kinds)).keys() <= kinds.keys():
+        events[0]["context"] = {n: None if v == MISSING_NUMBER else v for n, v in row.items()}
         return
     columns = {}
-    for name, values in read_context(context, len(events), kinds).items():
-        if isinstance(values, np.ndarray):
-            values = [None if value == MISSING_NUMBER else value for value in values.tolist()]  # type: ignore[misc]
+    for name, read in read_context(context, len(events), kinds).items():
+        values: list[Any]
+        if isinstance(read, np.ndarray):
+            values = [None if value == MISSING_NUMBER else value for value in read.tolist()]
+        elif name not in kinds and not is_lone(context[name]):
+            values = list(map(_as_given, context[name], read))
+        else:
+            values = read
         columns[name] = _for_each(values, len(events))
     if columns:
         rows = zip(*columns.values(), strict=True)
         add_rows(events, "context", [dict(zip(columns, row, strict=True)) for row in rows])
+
+
+def _as_given(value: Any, label: str | int) -> str | int | None:
+    """Integers and gaps stay so, since the server may know by now that a column holds amounts."""
+    if isinstance(value, (int, np.integer)) and re.fullmatch(r"-?[0-9]{1,18}", str(label)):
+        return int(label)
+    return None if is_missing(value) else label
+
+
+def without_fractions(context: Any, kinds: Mapping[str, Kind]) -> tuple[Any, list[str]]:
+    """The context with each fraction in a category as a missing value, and those columns' names."""
+    if not isinstance(context, Mapping) and not hasattr(context, "columns"):
+        return context, []
+    names = context if isinstance(context, Mapping) else context.columns
+    columns, changed = {name: context[name] for name in names}, []
+    for name, given in columns.items():
+        if kinds.get(name) == "category":
+            values = [given] if is_lone(given) else _as_list(given)
+            if any(map(_is_fraction, values)):
+                values = [None if _is_fraction(value) else value for value in values]
+                columns[name] = values[0] if is_lone(given) else values
+                changed.append(name)
+    return columns, changed
+
+
+def _is_fraction(value: Any) -> bool:
+    number = _plain(value)
+    return (
+        isinstance(number, (float, Decimal)) and not is_missing(number) and float(number) % 1 != 0
+    )
 
 
 def _for_each(values: list[Any], rows: int) -> list[Any]:

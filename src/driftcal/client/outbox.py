@@ -164,11 +164,12 @@ def _new_sender() -> str:
 def _by_kind(kinds: list[Kind], events: list[Event]) -> Iterator[tuple[Kind, list[Event]]]:
     """A stretch at a time, so that in a backlog the outcomes keep up with their forecasts."""
     for start in range(0, len(events), BATCH_EVENTS):
-        stretch: dict[Kind, list[Event]] = {kind: [] for kind in get_args(Kind)}
+        stretch: dict[Kind, dict[bool, list[Event]]] = {kind: {} for kind in get_args(Kind)}
         own = slice(start, start + BATCH_EVENTS)
         for kind, event in zip(kinds[own], events[own], strict=True):
-            stretch[kind].append(event)
-        yield from ((kind, each) for kind, each in stretch.items() if each)
+            # No model means the one used last, which a server can only tell between requests.
+            stretch[kind].setdefault("model" in event, []).append(event)
+        yield from ((kind, each) for kind, groups in stretch.items() for each in groups.values())
 
 
 def _body(batch: Batch, events: list[Event]) -> bytes:

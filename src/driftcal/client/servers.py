@@ -1,16 +1,20 @@
 """One stream's HTTP requests: to whichever server answers, and no sooner than each has asked."""
 
+import base64
 import http.client
+import ipaddress
 import json
 import random
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-_FINAL = {200, 304, 400, 409, 413, 422}  # Sending the same again would get the same.
 _MISTAKES = {401, 403, 404}
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 2.0
 _LONGEST_RETRY_AFTER = 600.0
@@ -30,6 +34,42 @@ class Reply(NamedTuple):
             return dict(json.loads(self.body))
         return {}
 
+    @property
+    def is_verdict(self) -> bool:
+        """Whether the service itself has settled a batch. A proxy may answer with any status."""
+        fields = self.json()
+        match self.status:
+            case 200:
+                counts = fields.get("recorded", fields.get("accepted")), fields.get("expired")
+                return all(type(count) is int for count in counts)
+            case 409:  # A later batch is in, so this one is.
+                return type(fields.get("sequence")) is int
+            case 413 | 422:
+                return self.is_own_refusal or type(fields.get("event")) is int
+            case 429:  # A stream may stay full for days, and the outcomes behind cannot wait.
+                return fields.get("full") is True
+        return False
+
+    @property
+    def is_own_refusal(self) -> bool:
+        """Whether the service made this refusal, and not something in front of it."""
+        return self.headers.get("Driftcal-Refusal") == str(self.status)
+
+    def failure(self, place: str) -> "Unanswered":
+        """What to tell the caller about a reply that settles nothing."""
+        if self.is_own_refusal:
+            return Unanswered(f"{place}: {self.status} {self.json().get('detail')}", self.status)
+        if target := self.headers.get("Location"):
+            cause = f"redirects to {target.partition('?')[0]}: give the final address"
+        else:
+            text = " ".join(
+                re.sub("<[^>]*>", " ", self.body[:999].decode(errors="replace")).split()
+            )
+            cause = f"is not driftcal's reply, but perhaps a proxy's: {text[:200]}"
+        # A proxy's 404 does not mean that there is no such stream.
+        status = self.status if self.status in (401, 403) else None
+        return Unanswered(f"{place}: {self.status} {cause}", status)
+
 
 class Unanswered(ConnectionError):
     """No server has given a final reply. `status` is the last other one, if there was any."""
@@ -41,19 +81,44 @@ class Unanswered(ConnectionError):
 
 def parse_address(url: str) -> SplitResult:
     """A server's URL, which may have a path prefix."""
+    if "@" in url:  # Checked first, since the other errors quote the URL.
+        raise ValueError("an address cannot hold a user or a password: pass the token as token=")
     address = urlsplit(url.rstrip("/"))
     if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
         raise ValueError(f"{url!r} is not a server's address: write it like http://localhost:8000")
-    if address.username is not None:
-        raise ValueError("an address cannot hold a user or a password: pass the token as token=")
     return address
+
+
+def _proxy_for(address: SplitResult) -> tuple[str, dict[str, str]] | None:
+    """The host and the headers of the proxy that the environment names, except for loopback."""
+    with suppress(ValueError):
+        if (
+            address.hostname == "localhost"
+            or ipaddress.ip_address(address.hostname or "").is_loopback
+        ):
+            return None
+    if not (url := getproxies().get(address.scheme)) or proxy_bypass(address.netloc):
+        return None
+    user, _, host = url.removeprefix("http://").rpartition("@")
+    if "://" in url.removeprefix("http://"):
+        raise ValueError(
+            f"{address.scheme.upper()}_PROXY must be an http:// URL: see also NO_PROXY"
+        )
+    credentials = base64.b64encode(unquote(user).encode()).decode()
+    return host.rstrip("/"), {"Proxy-Authorization": f"Basic {credentials}"} if user else {}
 
 
 class _Server:
     def __init__(self, address: SplitResult, timeout: float) -> None:
-        is_secure = address.scheme == "https"
+        is_secure, proxy = address.scheme == "https", _proxy_for(address)
         kind = http.client.HTTPSConnection if is_secure else http.client.HTTPConnection
-        self.address, self.connection = address, kind(address.netloc, timeout=timeout)
+        self.connection = kind(proxy[0] if proxy else address.netloc, timeout=timeout)
+        self.place = address.geturl() + (f" by way of {proxy[0]}" if proxy else "")
+        self.prefix, self.headers = address.path, {}
+        if proxy and is_secure:
+            self.connection.set_tunnel(address.netloc, headers=proxy[1])
+        elif proxy:
+            self.prefix, self.headers = address.geturl(), proxy[1]
         self.not_before, self.wait = 0.0, _SHORTEST_WAIT
 
     def rest(self, asked: float) -> None:
@@ -90,18 +155,17 @@ class Servers:
         for server in list(self._servers):
             if time.monotonic() < server.not_before:
                 continue
-            place, asked = server.address.geturl(), 0.0
+            place, asked = server.place, 0.0
             try:
                 reply = self._exchange(server, route, body, tag)
             except (OSError, http.client.HTTPException) as error:
                 failures.append(Unanswered(f"{place}: {str(error) or type(error).__name__}"))
             else:
-                # A stream may stay full for days, and the outcomes behind this batch cannot wait.
-                if reply.status in _FINAL or (reply.status == 429 and reply.json().get("full")):
+                is_map = reply.status == 200 and "Driftcal-Map" in reply.headers
+                if reply.is_verdict if body else is_map or (tag and reply.status == 304):
                     server.wait = _SHORTEST_WAIT
                     return reply
-                detail = reply.json().get("detail", "")
-                failures.append(Unanswered(f"{place}: {reply.status} {detail}", reply.status))
+                failures.append(reply.failure(place))
                 asked = _retry_after(reply.headers.get("Retry-After", "0"))
             server.rest(asked)
             self._servers.remove(server)
@@ -116,8 +180,8 @@ class Servers:
             server.connection.close()
 
     def _exchange(self, server: _Server, route: str, body: bytes | None, tag: str) -> Reply:
-        headers = self._headers | ({"If-None-Match": tag} if tag else {})
-        path = f"{server.address.path}{self._path}/{route}"
+        headers = self._headers | server.headers | ({"If-None-Match": tag} if tag else {})
+        path = f"{server.prefix}{self._path}/{route}"
         server.connection.request("GET" if body is None else "POST", path, body, headers)
         with server.connection.getresponse() as response:
             return Reply(response.status, response.headers, response.read())
@@ -130,5 +194,6 @@ def _retry_after(header: str) -> float:
     except ValueError:
         seconds = 0.0
         with suppress(ValueError):
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+            date = parsedate_to_datetime(header)  # The asctime form names no zone, but is in UTC.
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER)

@@ -1,5 +1,6 @@
 """One stream, as a model server uses it."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -20,6 +21,8 @@ _MAX_CLASSES = 1000
 _MASKED = float(np.finfo(float).min)  # JSON has no -inf, the logit of a class that is ruled out.
 _AFTER_FORK: dict[int, threading.Lock] = {}  # By process, so that no child inherits one locked.
 
+_log = logging.getLogger("driftcal.client")
+
 
 @dataclass(frozen=True)
 class StreamStatus:
@@ -29,7 +32,7 @@ class StreamStatus:
         map_id: The map that forecasts come from. None for a fallback.
         map_age: Seconds since a server last said that this map was in force.
         buffered: Events that no server has acknowledged yet.
-        dropped: Events that no server will ever get.
+        dropped: Events that no server will ever get, or that came too late to count.
         error: Why events or maps are not getting through, if they are not.
     """
 
@@ -46,6 +49,7 @@ class Stream:
     def __init__(self, name: str, start: Callable[[KnownMap], Courier], known: KnownMap) -> None:
         self.name, self._start = name, start
         self._courier, self._is_closed = start(known), False
+        self._warned_of: set[str] = set()
 
     def issue(
         self,
@@ -70,7 +74,7 @@ class Stream:
         """
         courier = self._running()
         frozen, map_id, _, _ = courier.map
-        q = _forecast(frozen, p, context, segment, model)
+        q, context = self._forecast(frozen, p, context, segment, model)
         if type(q) is float and (type(ids) is str or type(ids) is int):
             events = [{"id": wire.as_id(ids), "p": float(p), "q": q}]  # type: ignore[arg-type]
         else:
@@ -103,7 +107,7 @@ class Stream:
     ) -> Any:
         """What `issue` would return. Nothing is queued."""
         frozen, map_id, _, _ = self._running().map
-        q = _forecast(frozen, p, context, segment, model)
+        q, _ = self._forecast(frozen, p, context, segment, model)
         return (q, map_id) if with_map else q
 
     def resolve(self, ids: Any, y: ArrayLike, *, time: Any = None, revise: bool = False) -> None:
@@ -147,6 +151,29 @@ class Stream:
     def __repr__(self) -> str:
         return f"<Stream {self.name!r}: map {self._courier.map.id}>"
 
+    def _forecast(
+        self, frozen: FrozenMap, p: ArrayLike, context: Any, segment: Any, model: Any
+    ) -> tuple[Any, Any]:
+        """The forecasts, and the context that they were made from."""
+        if type(frozen) is not ContextMap:  # A fallback may be a plain map.
+            return frozen.calibrate(p), context
+        try:
+            return frozen.calibrate(p, context=context, segment=segment, model=model), context
+        except TypeError:
+            # Any process may have made an amount a category, by sending a whole number first.
+            context, names = wire.without_fractions(context, frozen.columns)
+            if not names:
+                raise
+        for name in set(names) - self._warned_of:
+            self._warned_of.add(name)
+            _log.warning(
+                "stream %r takes fractions in context[%r] as missing: its first values made it a "
+                "category. If it is an amount, send it as a float under a new name",
+                self.name,
+                name,
+            )
+        return frozen.calibrate(p, context=context, segment=segment, model=model), context
+
     def _running(self) -> Courier:
         """This process's courier. A forked child leaves its parent's events to the parent."""
         if self._is_closed:
@@ -172,9 +199,3 @@ class Stream:
                 event["time"] = now
         else:
             wire.add(events, "time", time, wire.as_time)
-
-
-def _forecast(frozen: FrozenMap, p: ArrayLike, context: Any, segment: Any, model: Any) -> Any:
-    if type(frozen) is ContextMap:
-        return frozen.calibrate(p, context=context, segment=segment, model=model)
-    return frozen.calibrate(p)  # A fallback may be a plain map.

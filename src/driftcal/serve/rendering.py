@@ -16,6 +16,8 @@ from driftcal.report import words
 from driftcal.report.markup import TEMPLATES
 
 RELOAD_SECONDS = 15
+REFUSAL_HEADER = "Driftcal-Refusal"
+"""Tells a client that a refusal is the service's own, and not a proxy's."""
 
 _SCRIPT = (files("driftcal.serve") / "templates/page.js").read_text("utf-8")
 _SHARED = {
@@ -61,7 +63,7 @@ def refusal_reply(
 ) -> Response:
     """A page for a browser, and JSON for a program."""
     if not _is_browser(request):
-        return JSONResponse(reply, status, headers)
+        return JSONResponse(reply, status, {REFUSAL_HEADER: str(status), **(headers or {})})
     page = render(request, "refusal.html", status=HTTPStatus(status), detail=reply["detail"])
     return HTMLResponse(page, status, headers)
 
