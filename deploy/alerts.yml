@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: "No server answers for {{ $labels.stream }}."
 
+      - alert: DriftcalStreamUnloadable
+        expr: max by (job, stream) (driftcal_unloadable) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.stream }} cannot be loaded. Any request to it gets the cause."
+
   - name: driftcal-findings
     rules:
       - alert: DriftcalFeedAtFault

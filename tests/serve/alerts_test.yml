@@ -19,7 +19,13 @@ tests:
       - {series: 'driftcal_writable{job="driftcal", instance="a"}', values: 0x10}
       - {series: 'driftcal_up{job="driftcal", instance="a", stream="s"}', values: 0x10}
       - {series: 'driftcal_pinned{job="driftcal", instance="a", stream="s"}', values: 1x1500}
+      - {series: 'driftcal_unloadable{job="driftcal", instance="a", stream="s"}', values: 1x10}
     alert_rule_test:
+      - alertname: DriftcalStreamUnloadable
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: driftcal, stream: s}
+            exp_annotations: {summary: s cannot be loaded. Any request to it gets the cause.}
       - alertname: DriftcalDown
         eval_time: 15m
         exp_alerts:

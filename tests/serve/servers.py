@@ -122,7 +122,7 @@ class Api:
 
 
 class InProcess(Api):
-    def __init__(self, folder, now=START, token=None, **options):
+    def __init__(self, folder, now=START, token=None, waits=True, **options):
         self.folder, self.now, self._readings = folder, now, 0
         with ExitStack() as stack:
             self.store = stack.enter_context(closing(open_store(folder)))
@@ -131,7 +131,8 @@ class InProcess(Api):
             self.app = create_app(self.service, token)
             self.http = stack.enter_context(TestClient(self.app, base_url="http://127.0.0.1"))
             self.stop = stack.pop_all().close
-        self.wait(0)
+        if waits:
+            self.wait(0)
 
     def _is_loaded(self):
         return all(each.stream for each in list(self.service._writer.held.values()))

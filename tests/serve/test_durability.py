@@ -305,7 +305,7 @@ def test_a_request_that_breaks_half_way_is_undone(api, monkeypatch):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        ("PRAGMA user_version = 3", "format 3, which is newer"),
+        ("PRAGMA user_version = 99", "format 99, which is newer"),
         ("PRAGMA application_id = 0", "not driftcal's"),
         ("UPDATE pieces SET content = substr(content, 1, 999)", "stream 's' .* damaged"),
         ("DELETE FROM calls WHERE number = 1", "call 1 is missing"),

@@ -52,6 +52,31 @@ def test_maps_are_numbered_and_never_change(api, start):
     assert learn(api, "b") > latest
 
 
+@pytest.mark.parametrize("mishap", ["restore", "deletion"])
+def test_an_id_is_never_given_to_another_map(api, start, new_address, mishap):
+    def all_maps(server):
+        return {each["id"]: each["digest"] for each in listing(server)["maps"]}
+
+    backup = api.back_up(new_address())
+    lost = learn(api, "a")
+    logged = all_maps(api)
+    if mishap == "restore":
+        api = start(backup, now=api.now)
+    else:
+        api.http.delete("/v1/streams/s").raise_for_status()
+        api.create()
+    assert learn(api, "b") > lost
+    assert {n: digest for n, digest in all_maps(api).items() if n in logged} == {1: logged[1]}
+    assert api.http.get(f"/v1/streams/s/maps/{lost}").status_code == 404
+
+
+def test_a_name_that_starts_from_another_map_has_no_map_1(api):
+    api.http.delete("/v1/streams/s").raise_for_status()
+    api.create(keep_rate=0.1)
+    assert api.map()[0] == 1000 * START
+    assert api.http.get("/v1/streams/s/maps/1").status_code == 404
+
+
 def test_the_map_in_force_at_a_time(api):
     latest = learn(api, "a")
     since = listing(api)["in_force"]["since"]

@@ -185,15 +185,44 @@ def test_a_newer_database_is_refused(store, connect):
 
 
 @pytest.mark.system
-def test_no_message_shows_a_password(capsys, tmp_path):
-    for url, cause in [
-        (f"postgresql://me:sesame@/d?host={tmp_path}", "cannot open"),
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("postgresql://me:sesame@/d?host=FOLDER", "cannot open"),
+        ("postgresql://me:sesame%40%2F@/d?host=FOLDER&user=me@home", "cannot open"),
         ("postgresql://me:sesame%zz@127.0.0.1/d", "malformed"),
+        ("postgresql://me:sesame%ff@127.0.0.1/d", "malformed"),
+        ("postgresql://me:open@sesame@127.0.0.1/d", "malformed"),
+        ("postgresql://me:o?pen@sesame@127.0.0.1/d", "malformed"),
+        ("postgresql://me:12/sesame@127.0.0.1/d", "malformed"),
+        ("postgresql://me:sesame/d", "malformed"),
+        ("postgresql://127.0.0.1?password=open@sesame", "malformed"),
         ("mysql://me:sesame@127.0.0.1/d", "not a mysql:// URL"),
-    ]:
-        assert main(["serve", "--data", url]) == 1
+        ("host=127.0.0.1 password=sesame", "connection string"),
+        ("password = sesame://", "connection string"),
+        ("Server=127.0.0.1;Pwd=sesame", "connection string"),
+        ("me:sesame@127.0.0.1/d", "connection string"),
+        ("postgresql:/me:sesame@127.0.0.1/d", "connection string"),
+        ("jdbc:postgresql://127.0.0.1/d?password=sesame", "connection string"),
+    ],
+)
+def test_no_message_or_folder_shows_a_password(capsys, tmp_path, monkeypatch, address, cause):
+    monkeypatch.chdir(tmp_path)
+    if "FOLDER" not in address:
+        monkeypatch.setattr("psycopg.connect", lambda **_: pytest.fail("it was not refused"))
+    address = address.replace("FOLDER", str(tmp_path))
+    for command in (["serve", "--data", address], ["move", "--from", address, "--to", "new"]):
+        assert main(command) == 1
         error = capsys.readouterr().err
         assert (cause in error, "sesame" in error) == (True, False)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("folder", ["env=prod/streams", "me@work", "./user=me", "at 12:00"])
+def test_an_odd_folder_is_still_a_folder(connect, tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    connect(folder)
+    assert (tmp_path / folder / "driftcal.db").exists()
 
 
 @on_both_databases
@@ -236,3 +265,40 @@ def test_a_move_that_fails_leaves_the_original_and_no_copy(store, connect, tmp_p
     with pytest.raises(OSError, match="differs from the original"):
         moving.move("s", store, target)
     assert (contents(store), target.names(), contents(target)) == (before, [], [[]] * 4)
+
+
+@on_both_databases
+@pytest.mark.parametrize("grown", [None, "copy", "original"])
+def test_a_move_that_was_killed_before_its_delete_can_be_finished(
+    connect, address, tmp_path, monkeypatch, capsys, grown
+):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    stores = {"original": connect(tmp_path / "home"), "copy": connect()}
+    filled(stores["original"])
+    with monkeypatch.context() as patch:
+        patch.setattr(stores["original"], "delete", die)
+        with pytest.raises(KeyboardInterrupt):
+            moving.move("s", *stores.values())
+    if grown:
+        stores[grown].append([(stores[grown].holdings()["s"].lease, call(4))])
+    for store in stores.values():
+        store.close()
+    command = ["move", "s", "--from", str(tmp_path / "home"), "--to", str(address)]
+    if grown == "original":
+        assert main(command) == 1
+        assert "--replace" in capsys.readouterr().err
+        command.append("--replace")
+    assert main(command) == main(command) == 0
+    assert connect(tmp_path / "home").names() == []
+    assert len(list(connect().calls("s", 0))) == (4 if grown else 3)
+
+
+@on_postgres
+def test_a_stream_does_not_replace_itself(store, address, capsys):
+    filled(store)
+    before = contents(store)
+    assert main(["move", "--from", address, "--to", address, "--replace"]) == 1
+    assert "the same store" in capsys.readouterr().err
+    assert (store.names(), contents(store)) == (["s"], before)

@@ -106,9 +106,12 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
 
     @app.get("/healthz", responses=refusals(503))
     async def get_health() -> Health:
-        """Whether the service takes writes. It needs no token."""
+        """Whether this server takes writes, and can load its streams. It needs no token."""
         if service.trouble:
             raise Refusal(503, service.trouble)
+        if names := service.unloadable():
+            which = "see /metrics and the log" if token else ", ".join(names)
+            raise Refusal(503, f"a stream cannot be loaded: {which}")
         return {"status": "ok"}
 
     @app.get(
@@ -119,7 +122,7 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
     async def get_metrics(request: Request) -> Response:
         """Metrics for Prometheus."""
         overviews = await readers.read_all(request, overview)
-        text = metrics.exposition(overviews, is_writable=not service.trouble)
+        text = metrics.exposition(overviews, not service.trouble, service.unloadable())
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(Refusal)

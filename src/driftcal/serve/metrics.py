@@ -49,9 +49,10 @@ class Metrics:
             buckets=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
         )
 
-    def exposition(self, overviews: Overviews, is_writable: bool) -> bytes:
+    def exposition(self, overviews: Overviews, is_writable: bool, unloadable: list[str]) -> bytes:
         """The text that Prometheus scrapes."""
-        return generate_latest(_Scrape(overviews, is_writable)) + generate_latest(self._registry)
+        scrape = _Scrape(overviews, is_writable, unloadable)
+        return generate_latest(scrape) + generate_latest(self._registry)
 
 
 class Timer:
@@ -74,18 +75,20 @@ class Timer:
 
 
 class _Scrape(Collector):
-    def __init__(self, overviews: Overviews, is_writable: bool) -> None:
+    def __init__(self, overviews: Overviews, is_writable: bool, unloadable: list[str]) -> None:
         self._is_up = {name: each is not None for name, each in overviews.items()}
         self._overviews = {name: each for name, each in overviews.items() if each}
         self._statuses = [each["status"] for each in self._overviews.values()]
-        self._is_writable = is_writable
+        self._is_writable, self._unloadable = is_writable, unloadable
 
     def collect(self) -> Iterable[Metric]:
         yield GaugeMetricFamily("driftcal_writable", "0 while writes fail.", self._is_writable)
         up = _gauge("up", "0 while no server answers for it.", ["stream"])
+        unloadable = _gauge("unloadable", "1 while this server fails to load it.", ["stream"])
         for name, is_up in self._is_up.items():
             up.add_metric([name], is_up)
-        yield up
+            unloadable.add_metric([name], name in self._unloadable)
+        yield from (up, unloadable)
         yield from self._findings()
         yield from self._maps()
         yield from self._counts()

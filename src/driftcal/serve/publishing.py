@@ -41,11 +41,13 @@ class Publisher:
         self._store, self._writer, self._wall_clock = store, writer, wall_clock
         self._keep_seconds = keep_days * 86_400
         self._latest: WeakKeyDictionary[Stream, _Latest] = WeakKeyDictionary()
+        self._archives: WeakKeyDictionary[Stream, MapArchive] = WeakKeyDictionary()
         self._changing = asyncio.Lock()
 
-    def attach(self, stream: Stream, lease: Lease) -> None:
+    def attach(self, stream: Stream, lease: Lease, is_new: bool = False) -> None:
         """Give a stream its map in force, which is a first one if it has none. This blocks."""
-        if MapArchive(self._store, stream.name).term_at() is None:
+        archive = self._archives[stream] = MapArchive(self._store, stream.name, is_new)
+        if archive.term_at() is None:
             self._publish(stream, lease, stream.live.freeze(context=True), stream.n_calls)
         self._refresh(stream)
 
@@ -79,26 +81,28 @@ class Publisher:
         """Keep a map in force, or with None follow the latest again."""
         async with self._writer.borrow(held) as stream, self._changing:
             self._latest.pop(stream, None)  # If the store fails, the next map shows what it did.
-            archive, now = MapArchive(self._store, stream.name), self._wall_clock()
+            archive, now = self._archives[stream], self._wall_clock()
             if not await asyncio.to_thread(archive.pin, held.lease, map_id, now):
                 raise Refusal(404, f"stream {stream.name!r} has no map {map_id}")
             await asyncio.to_thread(self._refresh, stream)
         return stream
 
     def _publish(self, stream: Stream, lease: Lease, frozen: ContextMap, n_calls: int) -> float:
-        start, archive = time.thread_time(), MapArchive(self._store, stream.name)
+        start, archive = time.thread_time(), self._archives[stream]
         content, now = frozen.to_json().encode(), self._wall_clock()
         map_id = archive.publish(lease, content, now)
         self._refresh(stream, {map_id: frozen})
         if map_id % _MAPS_BETWEEN_SWEEPS == 0:
             archive.forget_before(now - self._keep_seconds)
-        gap = min(max(map_id * _GAP_PER_MAP, _SHORTEST_GAP), _LONGEST_GAP)
+        # With few maps kept, the number of terms still shows the stream's age.
+        n_maps = max(archive.count(), stream.in_force.term.number)
+        gap = min(max(n_maps * _GAP_PER_MAP, _SHORTEST_GAP), _LONGEST_GAP)
         gap *= max(len(content) / _LARGE_MAP_BYTES, 1)
         self._latest[stream] = _Latest(n_calls, now + gap)
         return time.thread_time() - start
 
     def _refresh(self, stream: Stream, at_hand: dict[int, ContextMap] | None = None) -> None:
-        archive, old = MapArchive(self._store, stream.name), getattr(stream, "in_force", None)
+        archive, old = self._archives[stream], getattr(stream, "in_force", None)
         if (term := archive.term_at()) is None:
             raise LeaseLost(stream.name)
         frozen = old.frozen if old and old.term.map == term.map else (at_hand or {}).get(term.map)

@@ -67,6 +67,7 @@ class Relay:
                 if reply and reply.head["status"] != MISDIRECTED:
                     return reply
             await asyncio.sleep(_POLL)
+        _log.warning("no server has answered for stream %r in %g s", name, PATIENCE)
         raise Refusal(503, f"no server has answered for stream {name!r}: retry")
 
     async def to_server(

@@ -83,6 +83,10 @@ class Service:
         """Why writes are being refused, if they are."""
         return self._writer.trouble or self.leases.trouble
 
+    def unloadable(self) -> list[str]:
+        """The streams that this server holds, and has failed to load."""
+        return sorted(name for name, held in self._writer.held.items() if held.fault)
+
     def names(self) -> list[str]:
         """The streams that this server holds."""
         return list(self._writer.held)
@@ -133,7 +137,7 @@ class Service:
                 if len(self.store.names()) > MAX_STREAMS:
                     raise Refusal(429, f"there are already {MAX_STREAMS:,} streams: delete one")
                 self.store.write_snapshot(lease, 0, file)
-                self._publisher.attach(stream, lease)
+                self._publisher.attach(stream, lease, is_new=True)
         return lease
 
     def _load(self, lease: Lease) -> Stream:

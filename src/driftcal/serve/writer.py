@@ -180,7 +180,7 @@ class Writer:
                 replies = await asyncio.wrap_future(work)
             else:
                 replies = _apply(group, ticking, changed)
-                if any(stream.unsaved for stream in changed.values()):
+                if changed:
                     await self._on_disk(self._save, changed)
         except Exception as error:
             replies = [self._failure(error, group)] * len(group)
@@ -215,6 +215,9 @@ class Writer:
         return replies
 
     def _save(self, changed: _Changed) -> None:
+        for held, stream in changed.items():
+            if not stream.unsaved:  # A retry is answered from memory, which a failover outdates.
+                self._store.require(held.lease)
         if calls := [(held.lease, call) for held, each in changed.items() for call in each.unsaved]:
             self._store.append(calls)
         for stream in changed.values():
@@ -291,9 +294,9 @@ def _apply(group: _Group, ticking: list[Held], changed: _Changed) -> list[Reply 
         held.is_tick_due = False
         # An outcome that is waiting beats the clock.
         if (stream := held.stream) and not held.is_lent and not held.waiting:
-            changed[held] = stream
+            had_request, changed[held] = held in changed, stream
             stream.tick()
-            if not stream.unsaved:
+            if not stream.unsaved and not had_request:
                 del changed[held]
     return replies
 

@@ -1,19 +1,37 @@
 """Where streams are kept: a folder with SQLite in it, or a PostgreSQL database."""
 
 import os
+import re
 from pathlib import Path
 
 from driftcal.serve.store.base import Store
-from driftcal.serve.store.sqlite import SqliteStore
+from driftcal.serve.store.sqlite import FILE_NAME, SqliteStore
+
+# Other ways to write a database's address. Any may hold a password, so none is ever quoted.
+_NOT_A_FOLDER = re.compile(
+    r"""
+    :// | ^\W*postgres(ql)?:                                                  # A mistyped URL.
+    | ^(?![a-z]:[\\/]) [^\\/]* : .* @                                         # user:password@host
+    | (^|[\s;'"]) (host|hostaddr|port|dbname|user|service|server|pwd) \s* =   # Keywords.
+    | password \s* =
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
-def open_store(address: str | os.PathLike[str]) -> Store:
+def open_store(address: str | os.PathLike[str], must_exist: bool = False) -> Store:
     """The store at a `postgresql://` URL or in a folder. It is set up if it is new."""
-    scheme, is_url, _ = str(address).partition("://")
-    if not is_url:
+    address = os.fspath(address)
+    if not _NOT_A_FOLDER.search(address):
+        if must_exist and not Path(address, FILE_NAME).exists():
+            raise ValueError(f"{address} is not a store: it has no {FILE_NAME}")
         return SqliteStore(Path(address))
-    if scheme not in ("postgresql", "postgres"):
-        raise ValueError(f"a store is a folder or a postgresql:// URL, not a {scheme}:// URL")
+    if not address.startswith(("postgresql://", "postgres://")):
+        scheme = re.match(r"[\w+]+://", address)
+        raise ValueError(
+            "a store is a folder or a URL like postgresql://USER@HOST/DATABASE, not "
+            + (f"a {scheme[0]} URL" if scheme else "a connection string of another form")
+        )
     try:
         from driftcal.serve.store.postgres import PostgresStore
     except ImportError as error:
@@ -21,4 +39,4 @@ def open_store(address: str | os.PathLike[str]) -> Store:
             f"PostgreSQL needs the extra driftcal[postgres] ({error}): "
             'in a checkout of driftcal, run pip install ".[serve,postgres]"'
         ) from error
-    return PostgresStore(str(address))
+    return PostgresStore(address)

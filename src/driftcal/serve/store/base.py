@@ -26,6 +26,12 @@ _SIZES = {
     "pieces": "length(content)",
 }
 _CURRENT = "(SELECT snapshot FROM streams WHERE name = :name)"
+_DELETION = (
+    "DELETE FROM streams WHERE name = :name",
+    "DELETE FROM arrivals WHERE stream = :name",
+    "INSERT INTO deleted VALUES (:name, (SELECT digest FROM maps WHERE stream = :name AND id = 1)) "
+    "ON CONFLICT DO NOTHING",
+)
 
 
 class StoreError(OSError):
@@ -33,7 +39,7 @@ class StoreError(OSError):
 
 
 class LeaseLost(Exception):
-    """The stream has another holder, or is deleted. Nothing was written."""
+    """The stream has another holder, is deleted, or has lost commits. Nothing was written."""
 
 
 class Holding(NamedTuple):
@@ -69,7 +75,7 @@ class Store(ABC):
     _ROW_LOCK: str  # Keeps a row that was read as it is, until the transaction ends.
 
     def __init__(self, place: str) -> None:
-        self.place, self.server = place, _unique()
+        self.place, self.server = place, unique()
 
     @abstractmethod
     def run(self, statement: str, **values: Any) -> list[Row]:
@@ -142,7 +148,7 @@ class Store(ABC):
         taken = []
         with self.transaction():
             for name, old in sorted(leases):
-                new = Lease(name, _unique())
+                new = Lease(name, unique())
                 if self.change(
                     "UPDATE streams SET holder = :server, fence = :fence "
                     "WHERE name = :name AND fence = :old",
@@ -155,7 +161,7 @@ class Store(ABC):
 
     def create(self, name: str, snapshot: int = 0, outage: Outage | None = None) -> Lease | None:
         """Add a stream, unless it exists. Write its snapshot in the same transaction."""
-        lease = Lease(name, _unique())
+        lease = Lease(name, unique())
         if not self.change(
             "INSERT INTO streams "
             "VALUES (:name, :snapshot, :server, :fence, :began, :ended, :catch_up) "
@@ -173,7 +179,8 @@ class Store(ABC):
     def delete(self, lease: Lease) -> None:
         """Drop a stream. `sweep` then frees its room."""
         with self.fenced(lease):
-            self.run("DELETE FROM streams WHERE name = :name", name=lease.name)
+            for statement in _DELETION:
+                self.run(statement, name=lease.name)
 
     def head(self, name: str) -> tuple[int, Outage]:
         """The number of a stream's snapshot, and its latest outage."""
@@ -280,6 +287,6 @@ class Store(ABC):
         self.run("DELETE FROM probe")
 
 
-def _unique() -> int:
+def unique() -> int:
     """Random, so that not even a stream that is deleted and made again repeats a fence."""
     return 1 + secrets.randbits(62)

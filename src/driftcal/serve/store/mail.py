@@ -1,17 +1,20 @@
 """Messages between the servers that share a PostgreSQL database, which need no other address.
 
-A message is a row of an unlogged table, announced by NOTIFY.
+A message is a row of an unlogged table, announced by NOTIFY. Threads do the waiting, since
+psycopg's asynchronous connections refuse the event loop that Windows has by default.
 """
 
 import asyncio
 import json
 import logging
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from typing import Any
 
-import psycopg
-
-from driftcal.serve.store.base import Receiver
+from driftcal.serve.store.base import Receiver, StoreError
+from driftcal.serve.store.pool import Pool
 
 _RECONNECT_SECONDS = 0.25
 _MOST_AT_ONCE = 64
@@ -21,7 +24,8 @@ WITH sent AS (
     FROM unnest(%b::bigint[], %b::text[], %b) AS new (recipient, head, body)
     RETURNING recipient
 )
-SELECT pg_notify('driftcal_' || recipient, '') FROM sent
+SELECT pg_notify('driftcal_' || recipient, ''), set_config('synchronous_commit', 'off', true)
+FROM sent
 """
 _RECEIVE = """
 DELETE FROM driftcal.mail WHERE recipient = %s
@@ -32,50 +36,64 @@ _log = logging.getLogger(__name__)
 
 
 class PostgresMailbox:
-    """One server's `Mailbox`, on two connections of its own."""
+    """One server's `Mailbox`. It keeps one of the pool's connections, to listen on."""
 
     def __init__(
-        self,
-        parameters: dict[str, Any],
-        server: int,
-        receive: Receiver,
-        on_loss: Callable[[], None],
+        self, pool: Pool, server: int, receive: Receiver, on_loss: Callable[[], None]
     ) -> None:
-        self._parameters, self._server = parameters, server
+        self._pool, self._server = pool, server
         self._receive, self._on_loss = receive, on_loss
         self._outgoing: asyncio.Queue[tuple[int, str, bytes]] = asyncio.Queue()
+        self._failing: set[str] = set()
+        self._is_over = threading.Event()
 
     def send(self, server: int, head: dict[str, Any], body: bytes) -> None:
         self._outgoing.put_nowait((server, json.dumps(head), body))
 
     async def run(self) -> None:
-        while True:
-            try:
-                async with asyncio.TaskGroup() as both:
-                    both.create_task(self._listen())
-                    both.create_task(self._post())
-            except* psycopg.Error as errors:
-                _log.debug("reconnecting the mailbox: %s", errors.exceptions[0])
-            while not self._outgoing.empty():
-                self._outgoing.get_nowait()
-            self._on_loss()
-            await asyncio.sleep(_RECONNECT_SECONDS)
-
-    async def _listen(self) -> None:
-        async with await psycopg.AsyncConnection.connect(**self._parameters) as db:
-            await db.execute(f"SET synchronous_commit = off; LISTEN driftcal_{self._server}")
-            while True:
-                mail = await db.execute(_RECEIVE, [self._server], binary=True)
-                for age, head, body in await mail.fetchall():
-                    self._receive(age, json.loads(head), body)
-                async for _ in db.notifies(timeout=1, stop_after=1):
-                    pass
-
-    async def _post(self) -> None:
-        async with await psycopg.AsyncConnection.connect(**self._parameters) as db:
-            await db.execute("SET synchronous_commit = off")
+        loop, poster = asyncio.get_running_loop(), ThreadPoolExecutor(1, "mail")
+        threading.Thread(target=self._listen, args=[loop], name="mailbox", daemon=True).start()
+        try:
             while True:
                 messages = [await self._outgoing.get()]
                 while len(messages) < _MOST_AT_ONCE and not self._outgoing.empty():
                     messages.append(self._outgoing.get_nowait())
-                await db.execute(_SEND, list(map(list, zip(*messages, strict=True))))
+                try:
+                    await loop.run_in_executor(poster, self._post, messages)
+                except StoreError as error:
+                    while not self._outgoing.empty():
+                        self._outgoing.get_nowait()
+                    self._report("send to", error)
+        finally:
+            self._is_over.set()
+            poster.shutdown(wait=False)
+
+    def _post(self, messages: list[tuple[int, str, bytes]]) -> None:
+        with self._pool.connection() as db:
+            db.execute(_SEND, list(map(list, zip(*messages, strict=True))))
+        self._failing.discard("send to")
+
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            while not self._is_over.is_set():
+                try:
+                    self._deliver(loop)
+                except StoreError as error:
+                    loop.call_soon_threadsafe(self._report, "hear from", error)
+                    self._is_over.wait(_RECONNECT_SECONDS)
+
+    def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self._pool.connection() as db, closing(db):  # Its settings suit no other use.
+            db.execute(f"SET synchronous_commit = off; LISTEN driftcal_{self._server}")
+            while not self._is_over.is_set():
+                for age, head, body in db.execute(_RECEIVE, [self._server], binary=True):
+                    loop.call_soon_threadsafe(self._receive, age, json.loads(head), body)
+                self._failing.discard("hear from")
+                for _ in db.notifies(timeout=1, stop_after=1):
+                    pass
+
+    def _report(self, action: str, error: StoreError) -> None:
+        if action not in self._failing:
+            _log.error("cannot %s other servers: %s", action, error)
+        self._failing.add(action)
+        self._on_loss()

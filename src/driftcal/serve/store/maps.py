@@ -20,10 +20,15 @@ def digest_of(content: bytes) -> str:
 
 
 class MapArchive:
-    """The maps of one stream. A map never changes, and its id is never used again."""
+    """The maps of one stream. A map never changes, and its id is never used again.
 
-    def __init__(self, store: Store, name: str) -> None:
+    Attributes:
+        last_published: The id of the last map added through this object, or 0 for a new stream.
+    """
+
+    def __init__(self, store: Store, name: str, is_new: bool = False) -> None:
         self._store, self._name = store, name
+        self.last_published = 0 if is_new else None
 
     def content(self, map_id: int) -> bytes | None:
         """A map's JSON, if it is still kept."""
@@ -51,6 +56,11 @@ class MapArchive:
         """The newest map as in `listing`, or one with the id 0."""
         return next(iter(self.listing(2**62, 1)), (0, 0.0, ""))
 
+    def count(self) -> int:
+        """How many maps are kept."""
+        query = "SELECT count(*) FROM maps WHERE stream = :name"
+        return int(self._store.run(query, name=self._name)[0][0])
+
     def publish(self, lease: Lease, content: bytes, now: float) -> int:
         """Add a map, unless it is the latest again, and return its id. A pin keeps it waiting."""
         digest, packed = digest_of(content), zlib.compress(content, 1)
@@ -58,11 +68,26 @@ class MapArchive:
             latest, _, latest_digest = self.latest()
             if digest == latest_digest:
                 return latest
-            self._store.insert("maps", self._name, latest + 1, now, digest, packed)
+            map_id = self._next_id(latest, digest, now)
+            self._store.insert("maps", self._name, map_id, now, digest, packed)
             term = self.term_at()
             if not (term and term.pinned):
-                self._begin_term(latest + 1, False, now)
+                self._begin_term(map_id, False, now)
+        self.last_published = map_id
+        return map_id
+
+    def _next_id(self, latest: int, digest: str, now: float) -> int:
+        """One more than the latest, if that is surely unused, or else the time in milliseconds.
+
+        A store cannot tell that it is a backup or a replica, and has forgotten ids that clients
+        have logged. But maps come at most once a second, so the clock is past all of those.
+        """
+        query = "SELECT first_map FROM deleted WHERE stream = :name"
+        namesake = self._store.run(query, name=self._name) if latest <= 1 else []
+        is_same_start = latest == 0 and namesake == [(digest,)]
+        if latest == self.last_published and (is_same_start or not namesake):
             return latest + 1
+        return max(latest + 1, int(1000 * now))
 
     def pin(self, lease: Lease, map_id: int | None, now: float) -> bool:
         """Keep a map in force, or with None follow the latest. False if there is no such map."""

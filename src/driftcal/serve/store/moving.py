@@ -7,53 +7,89 @@ from contextlib import contextmanager, suppress
 
 from driftcal.serve.limits import MAX_STREAMS
 from driftcal.serve.store.base import LeaseLost, Row, Store, StoreError
+from driftcal.serve.store.schema import Lease
 
 
-def require_movable(names: Iterable[str], source: Store, target: Store) -> None:
+def require_movable(names: Iterable[str], source: Store, target: Store, replace: bool) -> None:
     """Refuse a list that could be moved only in part."""
     here, there = set(source.names()), set(target.names())
     for name in names:
-        if name in there:
-            raise ValueError(f"{target.place} already has a stream {name!r}")
-        if name not in here:
+        if name not in here and not _original_of(name, target):
             raise ValueError(f"{source.place} has no stream {name!r}")
+        if name in here and name in there and not replace and not _is_copied(name, source, target):
+            raise _name_taken(name, target)
         there.add(name)
     if len(there) > MAX_STREAMS:
         raise ValueError(f"{target.place} would have over {MAX_STREAMS:,} streams")
 
 
-def move(name: str, source: Store, target: Store, keep: bool = False) -> None:
+def move(
+    name: str, source: Store, target: Store, keep: bool = False, replace: bool = False
+) -> None:
     """Copy a stream, check the copy, and unless told to `keep` it, delete the original.
 
     The stream's lease is taken first, so no server can acknowledge an event that the copy lacks.
+    A move that was cut short goes on from where it stopped.
     """
+    if not source.has(name) and _original_of(name, target):
+        return
     with _renewing(source), _renewing(target):
-        if (holding := source.holdings().get(name)) is None:
-            raise ValueError(f"{source.place} has no stream {name!r}")
-        if not (taken := source.take_over([holding.lease])):
-            raise OSError(f"stream {name!r} is changing hands: try again")
-        [lease] = taken
-        with target.transaction():
-            if not target.create(name, *source.head(name)):
-                raise ValueError(f"{target.place} already has a stream {name!r}")
-            original = hashlib.sha256()
-            for table, row in _rows(source, name):
-                target.insert(table, name, *row)
-                original.update(_as_bytes(row))
-            copy = hashlib.sha256()
-            for _, row in _rows(target, name):
-                copy.update(_as_bytes(row))
-            if copy.digest() != original.digest():
-                raise OSError(f"the copy of {name!r} differs from the original, so none was kept")
-            if source.holdings().get(name, holding).lease != lease:
-                raise OSError(f"a server took stream {name!r} back during the move: try again")
+        lease = _take(name, source)
+        if any(each.lease == lease for each in target.holdings().values()):
+            raise ValueError("--from and --to are the same store")
+        if replace or not _is_copied(name, source, target):
+            with target.transaction():
+                if replace and target.has(name):
+                    target.delete(_take(name, target))
+                digest = _copy(name, source, target)
+                if not keep:
+                    target.insert("arrivals", name, digest)
+                if lease not in (each.lease for each in source.holdings().values()):
+                    raise OSError(f"a server took stream {name!r} back during the move: try again")
         if not keep:
             try:
                 source.delete(lease)
             except LeaseLost:
-                advice = f"delete the copy in {target.place}, which may lack events, and try again"
+                advice = f"the copy in {target.place} may lack events, so try again with --replace"
                 raise OSError(f"a server took stream {name!r} back at the end: {advice}") from None
             source.sweep(name)
+
+
+def _take(name: str, store: Store) -> Lease:
+    if (holding := store.holdings().get(name)) is None:
+        raise ValueError(f"{store.place} has no stream {name!r}")
+    if not (taken := store.take_over([holding.lease])):
+        raise OSError(f"stream {name!r} is changing hands: try again")
+    return taken[0]
+
+
+def _copy(name: str, source: Store, target: Store) -> str:
+    """Returns the digest of the original, which the copy has too."""
+    if not target.create(name, *source.head(name)):
+        raise _name_taken(name, target)
+    for table, row in _rows(source, name):
+        target.insert(table, name, *row)
+    if (digest := _digest(name, source)) != _digest(name, target):
+        raise OSError(f"the copy of {name!r} differs from the original, so none was kept")
+    return digest
+
+
+def _original_of(name: str, target: Store) -> str | None:
+    rows = target.run("SELECT original FROM arrivals WHERE stream = :name", name=name)
+    return rows[0][0] if rows else None
+
+
+def _is_copied(name: str, source: Store, target: Store) -> bool:
+    """Whether an earlier move copied all that the source has. The copy may have grown since."""
+    original = _original_of(name, target)
+    return original is not None and original == _digest(name, source)
+
+
+def _name_taken(name: str, target: Store) -> ValueError:
+    return ValueError(
+        f"{target.place} already has a stream {name!r}, which may differ from this one. Add "
+        "--replace to overwrite it, or keep it and delete the other with DELETE /v1/streams/NAME"
+    )
 
 
 def _rows(store: Store, name: str) -> Iterator[tuple[str, Row]]:
@@ -68,8 +104,12 @@ def _rows(store: Store, name: str) -> Iterator[tuple[str, Row]]:
         yield "terms", (*term, bool(pinned))
 
 
-def _as_bytes(row: Row) -> bytes:
-    return b"".join(value if isinstance(value, bytes) else repr(value).encode() for value in row)
+def _digest(name: str, store: Store) -> str:
+    digest = hashlib.sha256()
+    for _, row in _rows(store, name):
+        for value in row:
+            digest.update(value if isinstance(value, bytes) else repr(value).encode())
+    return digest.hexdigest()
 
 
 @contextmanager

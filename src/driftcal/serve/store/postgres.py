@@ -2,7 +2,6 @@
 
 import functools
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,12 +9,17 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from driftcal.serve.store.base import LeaseLost, Mailbox, Receiver, Row, Store, StoreError
+from driftcal.serve.store.base import LeaseLost, Mailbox, Receiver, Row, Store, StoreError, unique
 from driftcal.serve.store.mail import PostgresMailbox
+from driftcal.serve.store.pool import Connection, Pool
 from driftcal.serve.store.schema import FORMAT, TABLES, Call, Lease, creation, require_readable
 
-# The URL may override these. Without them, a dead network holds a connection for minutes.
+# An @ may end the user and password, or be in the query. Anywhere else, libpq has taken part of a
+# password for a host or a database, and its errors would quote that.
+_UNAMBIGUOUS = re.compile(r"\w+://(?![^@/]*\?\w+=[^@/]*@)([^@/]*@)?+[^@?]*(\?.*)?")
+# The URL may override these. Without the timeouts, a dead network holds a connection for minutes.
 _DEFAULTS = {
+    "target_session_attrs": "read-write",
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
     "keepalives_idle": 5,
@@ -27,7 +31,10 @@ SET default_transaction_isolation = 'read committed';
 SET lock_timeout = '5s';
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off';
+SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout';
 """
+# A table with no key refuses updates and deletes once it is in a publication.
+_KEYLESS = [f"ALTER TABLE {table} REPLICA IDENTITY FULL" for table in ("probe", "format")]
 _NEW = [
     *(creation(table, "BYTEA") for table in TABLES),
     # Compressing what is about to be deleted would cost more than all the rest of a request.
@@ -38,6 +45,12 @@ _NEW = [
     "ALTER TABLE mail ALTER body SET STORAGE EXTERNAL",
     "CREATE INDEX ON mail (recipient)",
     f"CREATE TABLE format AS SELECT {FORMAT} AS number",
+    *_KEYLESS,
+]
+_FROM_FORMAT_2 = [
+    *(creation(table, "BYTEA") for table in ("deleted", "arrivals")),
+    *_KEYLESS,
+    "UPDATE format SET number = 3",
 ]
 # A server that was paused in a transaction would keep its row locks, and so its streams, for ever.
 _END_LAPSED_TRANSACTIONS = """
@@ -46,13 +59,18 @@ WHERE datname = current_database() AND usename = current_user AND xact_start IS 
 AND application_name IN (SELECT 'driftcal ' || id FROM servers WHERE expires <= now())
 """
 _SETUP_LOCK = int.from_bytes(b"driftcal") >> 1
-# One statement, so that no lock outlasts it. A lost lease gives a NULL name, which is refused.
+# One statement, so that no lock outlasts it. A lost lease gives a NULL name, which is refused, and
+# so does a log that ends before the call that these follow.
 _APPEND = """
 INSERT INTO calls
-SELECT (SELECT name FROM streams WHERE name = new.name AND fence = new.fence FOR SHARE),
-    number, verb, time, body, forecasts
-FROM unnest(%b::text[], %b::bigint[], %b::bigint[], %b::text[], %b::float[], %b, %b)
-    AS new (name, fence, number, verb, time, body, forecasts)
+SELECT (
+    SELECT name FROM streams WHERE name = new.name AND fence = new.fence AND (
+        snapshot >= new.follows
+        OR (SELECT true FROM calls WHERE stream = new.name AND number = new.follows)
+    ) FOR SHARE
+), number, verb, time, body, forecasts
+FROM unnest(%b::bigint[], %b::text[], %b::bigint[], %b::bigint[], %b::text[], %b::float[], %b, %b)
+    AS new (follows, name, fence, number, verb, time, body, forecasts)
 """
 
 
@@ -63,23 +81,17 @@ class PostgresStore(Store):
     _ROW_LOCK = "FOR SHARE"
 
     def __init__(self, url: str) -> None:
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:  # Its message may quote the password.
-            raise ValueError(
-                "the PostgreSQL URL is malformed: write postgresql://USER:PASSWORD@HOST/DATABASE, "
-                "with special characters percent-encoded"
-            ) from None
+        given = _parameters_of(url)
         super().__init__(f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}")
-        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True}
+        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
         self._parameters["application_name"] = f"driftcal {self.server}"
-        self._idle: list[psycopg.Connection[Row]] = []
-        self._thread = threading.local()
+        self._pool = Pool(self._connect)
+        self._database_start: list[Row] | None = None
         try:
             self._prepare()
             self.renew()
         except BaseException as error:
-            self._disconnect()
+            self._pool.close_idle()
             if isinstance(error, StoreError):
                 raise OSError(f"cannot open {self.place}: {error}") from None
             raise
@@ -96,8 +108,11 @@ class PostgresStore(Store):
                     self.run(statement)
             elif ("format",) not in tables:
                 raise ValueError(f"{self.place} has a schema named driftcal, but not driftcal's")
-            require_readable(self.run("SELECT number FROM format")[0][0], self.place)
-        with self._connection() as db:
+            [(version,)] = self.run("SELECT number FROM format")
+            require_readable(version, self.place)
+            for statement in _FROM_FORMAT_2 if version == 2 else ():
+                self.run(statement)
+        with self._pool.connection() as db:
             db.execute(
                 "DELETE FROM servers WHERE expires < now() - interval '1 day';"
                 "DELETE FROM mail WHERE ctid IN (SELECT ctid FROM mail "
@@ -105,22 +120,23 @@ class PostgresStore(Store):
             )
 
     def run(self, statement: str, **values: Any) -> list[Row]:
-        with self._connection() as db:
+        with self._pool.connection() as db:
             cursor = db.execute(_in_psycopg_style(statement), values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
     def change(self, statement: str, **values: Any) -> int:
-        with self._connection() as db:
+        with self._pool.connection() as db:
             return db.execute(_in_psycopg_style(statement), values).rowcount
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._connection() as db, db.transaction():
+        with self._pool.connection() as db, db.transaction():
             yield
 
     def append(self, calls: Sequence[tuple[Lease, Call]]) -> None:
-        columns = zip(*((*lease, *call) for lease, call in calls), strict=True)
-        with self._connection() as db:
+        follows = {lease: call.number - 1 for lease, call in reversed(calls)}
+        columns = zip(*((follows[lease], *lease, *call) for lease, call in calls), strict=True)
+        with self._pool.connection() as db:
             try:
                 db.execute(_APPEND, list(map(list, columns)))
             except psycopg.errors.NotNullViolation:
@@ -142,43 +158,45 @@ class PostgresStore(Store):
         return {server for (server,) in self.run("SELECT id FROM servers WHERE expires > now()")}
 
     def mailbox(self, receive: Receiver, on_loss: Callable[[], None]) -> Mailbox:
-        return PostgresMailbox(self._parameters, self.server, receive, on_loss)
+        return PostgresMailbox(self._pool, self.server, receive, on_loss)
 
     def close(self) -> None:
         with suppress(StoreError):  # Then the leases lapse by themselves.
             self.run("DELETE FROM servers WHERE id = :server", server=self.server)
-        self._disconnect()
+        self._pool.close_idle()
 
-    @contextmanager
-    def _connection(self) -> Iterator[psycopg.Connection[Row]]:
-        """The one that this thread is using, or else an idle or a new one."""
-        db = outer = getattr(self._thread, "db", None)
+    def _connect(self) -> Connection:
+        db = psycopg.connect(**self._parameters, autocommit=True)
         try:
-            db = self._thread.db = outer or self._take_idle() or self._connect()
-            yield db
-        except psycopg.Error as error:
-            raise StoreError(str(error).partition("\n")[0]) from error
-        finally:
-            if db and not outer:
-                self._thread.db = None
-                if db.closed:
-                    self._disconnect()  # What broke this one has probably broken them all.
-                else:
-                    self._idle.append(db)
-
-    def _connect(self) -> psycopg.Connection[Row]:
-        db = psycopg.connect(**self._parameters)
-        db.execute(_SESSION)
+            db.execute(_SESSION)
+            self._void_leases_after_failover(db)
+        except psycopg.Error:
+            db.close()
+            raise
         return db
 
-    def _take_idle(self) -> psycopg.Connection[Row] | None:
-        with suppress(IndexError):
-            return self._idle.pop()
-        return None
+    def _void_leases_after_failover(self, db: Connection) -> None:
+        """A promoted replica or a restored copy may lack commits that this server has in memory.
 
-    def _disconnect(self) -> None:
-        while db := self._take_idle():
-            db.close()
+        Either shows as another start time. With new fences, nothing that follows from those
+        commits can be written, and each stream is loaded again as the database has it.
+        """
+        start = db.execute("SELECT pg_postmaster_start_time()", binary=True).fetchall()
+        if self._database_start not in (None, start):
+            self._pool.close_idle()
+            db.execute("UPDATE streams SET fence = %s WHERE holder = %s", [unique(), self.server])
+        self._database_start = start
+
+
+def _parameters_of(url: str) -> dict[str, Any]:
+    with suppress(psycopg.Error, UnicodeError):  # Their messages may quote the password.
+        given = conninfo_to_dict(url)
+        if _UNAMBIGUOUS.fullmatch(url) and re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+            return given
+    raise ValueError(
+        "the PostgreSQL URL is malformed: write postgresql://USER:PASSWORD@HOST/DATABASE, with "
+        "special characters percent-encoded (%40 for @, %2F for /), or set PGPASSWORD"
+    )
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-FORMAT = 2
+FORMAT = 3
 """Covers the tables and the bodies of logged calls. Snapshots and maps carry their own numbers."""
 
 TABLES = {
@@ -34,6 +34,10 @@ TABLES = {
         pinned BOOLEAN NOT NULL,
         PRIMARY KEY (stream, number)
     """,
+    # The names that have been used before, and the digest of the map that had the id 1.
+    "deleted": "stream TEXT PRIMARY KEY, first_map TEXT",
+    # The streams that were moved here, and the digest of each original when it was copied.
+    "arrivals": "stream TEXT PRIMARY KEY, original TEXT NOT NULL",
     "probe": "padding {bytes}",
 }
 

@@ -34,6 +34,8 @@ _FROM_FORMAT_1 = [
     "DROP TABLE old_streams",
     "DROP TABLE outage",
 ]
+_FROM_FORMAT_2 = [creation(table, "BLOB") for table in ("deleted", "arrivals")]
+_MIGRATIONS = [_FROM_FORMAT_1, _FROM_FORMAT_2]
 # A lost lease finds no stream, which makes the verb NULL, and that is refused.
 _FENCED_CALL = "(?, ?, (SELECT ? FROM streams WHERE name = ? AND fence = ?), ?, ?, ?)"
 
@@ -72,7 +74,7 @@ class SqliteStore(Store):
         self._db.executescript(_SETTINGS)
         if version < FORMAT:
             with self.transaction():
-                for statement in _FROM_FORMAT_1 if n_tables else _NEW:
+                for statement in chain(*_MIGRATIONS[version - 1 :]) if n_tables else _NEW:
                     self.run(statement)
                 self.run(f"PRAGMA application_id = {_APPLICATION_ID}")
                 self.run(f"PRAGMA user_version = {FORMAT}")
