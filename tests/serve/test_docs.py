@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from driftcal.serve.examples import routes_of
 from tests.serve.servers import forecasts
 from tests.test_docs import BLOCK, assert_printed, promised_by
 
@@ -45,3 +46,13 @@ def test_the_fleet_recipe_runs_and_prints_what_it_shows(launch, tmp_path, monkey
         exec(re.sub(r"http://localhost:800\d", server.url, code), names)
         assert_printed(promised_by(code) or "...", capsys.readouterr().out)
     assert server.status("fraud")["resolved"] == 1
+
+
+@pytest.mark.system  # It needs curl.
+def test_the_commands_of_the_docs_page_can_be_pasted_twice_and_leave_nothing(launch, tmp_path):
+    server = launch()
+    routes = routes_of(server.http.get("/openapi.json").json(), server.url)
+    script = " && ".join(f"{route.curl} -sS --fail-with-body --noproxy '*'" for route in routes)
+    for _ in range(2):
+        subprocess.run(script, shell=True, cwd=tmp_path, check=True)
+        assert server.http.get("/v1/streams").json() == {"streams": []}

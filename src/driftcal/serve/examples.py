@@ -42,8 +42,10 @@ def _curl(api: dict[str, Any], url: str, method: str, path: str, operation: dict
     }
     values["name"] = _COPY if operation["operationId"] == "put_state" else _STREAM
     verb = "" if method == "GET" else f"-X {method} "
-    start = f"curl {verb}{shlex.quote(url + path.format(**values))}"
-    return " \\\n  ".join([start, *_options(api, operation)])
+    lines = [f"curl {verb}{shlex.quote(url + path.format(**values))}"]
+    if operation["operationId"] == "delete_stream":
+        lines.append(shlex.quote(url + path.format(name=_COPY)))
+    return " \\\n  ".join([*lines, *_options(api, operation)])
 
 
 def _options(api: dict[str, Any], operation: dict[str, Any]) -> Iterator[str]:

@@ -88,11 +88,9 @@ async def get_map(
     return Response(content, 200, headers, "application/json")
 
 
-@router.put(
-    "/{name}/pin", responses=refusals(413), openapi_extra=json_body(schemas.Pin, {"map": 1})
-)
+@router.put("/{name}/pin", responses=refusals(413), openapi_extra=json_body(schemas.Pin, {}))
 async def put_pin(name: Name, request: Request) -> schemas.InForce:
-    """Keep a map in force while learning goes on. To roll back, pin an earlier one."""
+    """Keep a map in force while learning goes on: the present one, or to roll back an earlier."""
     pin = parse(_PIN, await body_of(request) or b"{}")
     if len(pin) > 1:
         raise Refusal(422, "give map or at, not both")
