@@ -1,8 +1,11 @@
 """Kill servers and the database under clients, then check each event: `python -m benchmarks.soak`.
 
-Three servers share a PostgreSQL on loopback. Clients send forecasts and outcomes to two streams
+Three servers share a PostgreSQL and its replica. Clients send forecasts and outcomes to two streams
 without a break, while one fault follows another. At the end each event must be in its stream once,
 with the forecast that was served, and the map that the client named must give that forecast again.
+
+Before each failover the replica is cut off, so that it lacks commits. Only a batch that was
+acknowledged between the cut and the primary's end may be missing, and only a map from that time.
 
 Leases last 0.5 s, and servers are forked from a warm process, so that kills come quickly. The
 kills come in rounds, each on a new database: a stream that took longer to load than the time
@@ -12,6 +15,7 @@ between faults would acknowledge nothing, and so prove nothing.
 import argparse
 import functools
 import itertools
+import json
 import logging
 import operator
 import os
@@ -22,7 +26,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -32,15 +36,18 @@ import httpx
 import numpy as np
 
 from driftcal import FrozenMap, LiveCalibrator
-from driftcal.client import Client
+from driftcal.client import Client, Stream
 from driftcal.core.state import restore
 from driftcal.core.storage import read_state
-from tests.postgres import Postgres, free_port, running_postgres
+from tests.postgres import Cluster, free_port, replicated_postgres
 
 STREAMS = ("a", "b")
-FAULTS = ("server killed", "database killed", "all servers killed", "server paused")
+FAULTS = ("server killed", "database killed", "all servers killed", "server paused", "failover")
 LEASE_SECONDS = 0.5
 KILLS_A_ROUND = 50
+TIMEOUT = 2.0
+
+Period = tuple[float, float]
 
 
 class Sent(NamedTuple):
@@ -49,6 +56,7 @@ class Sent(NamedTuple):
     q: float
     map_id: int
     y: int
+    time: float = 0.0
 
 
 class Report(NamedTuple):
@@ -56,6 +64,8 @@ class Report(NamedTuple):
     events: int
     unsent: int  # At the last fault. The rest were acknowledged amid the faults.
     after_news: int  # Faults since whose predecessor some event had been acknowledged.
+    in_doubt: int  # Forecasts of which a lost primary may have acknowledged some event.
+    forgone: int  # Those of them that are missing.
     wrong: Counter[str]
 
 
@@ -104,10 +114,12 @@ class Fleet:
             os.kill(pid, signal.SIGKILL)
 
     def get(self, path: str, url: str | None = None) -> httpx.Response:
+        """A success, or a 404."""
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline:
             with suppress(httpx.HTTPError):
-                return self.http.get((url or self.urls[0]) + path).raise_for_status()
+                reply = self.http.get((url or self.urls[0]) + path)
+                return reply if reply.status_code == 404 else reply.raise_for_status()
             time.sleep(0.05)
         raise TimeoutError(f"{path} has had no answer for a minute")
 
@@ -134,43 +146,71 @@ def send(client: Client, name: str, seed: int, is_done: threading.Event) -> list
         while not is_done.wait(0.01):
             event, p = f"{seed}-{len(sent)}", draw.random()
             q, map_id = stream.issue(event, p, context=context_of(event), with_map=True)
-            sent.append(Sent(event, p, q, map_id, int(draw.random() < p / 2)))
+            sent.append(Sent(event, p, q, map_id, int(draw.random() < p / 2), time.time()))
             stream.resolve(event, sent[-1].y)
     return sent
 
 
+def record_acknowledgements(stream: Stream, log: list[tuple[Period, bytes]]) -> None:
+    """Note each batch that is acknowledged, with the start and the end of its request."""
+    servers = stream._courier._servers
+    request = servers.request
+
+    def recorded(route: str, body: bytes | None = None, tag: str = "") -> object:
+        start, reply = time.time(), request(route, body, tag)
+        if body:
+            log.append(((start, time.time()), body))
+        return reply
+
+    servers.request = recorded
+
+
+def overlaps(period: Period, others: Sequence[Period]) -> bool:
+    return any(period[0] <= end and start <= period[1] for start, end in others)
+
+
 def audit(
-    live: LiveCalibrator, sent: list[Sent], map_of: Callable[[int], FrozenMap], now: float
+    live: LiveCalibrator,
+    sent: list[Sent],
+    map_of: Callable[[int], FrozenMap | None],
+    now: float,
+    in_doubt: Container[str] = (),
+    unreplicated: Sequence[Period] = (),
 ) -> Counter[str]:
     """How many events a stream has wrong, by the way in which they are."""
-    ids, p, q, _, y = map(list, zip(*sent, strict=True))
-    before = live.status()
-    remembered = live.issue(ids, p, time=now)
-    lost = (
-        live.status().issued - before.issued + len(sent) - live.resolve(ids, y, time=now).duplicate
-    )
-    extra = max(before.issued - len(sent), 0) + max(before.resolved - len(sent), 0)
-    wrong = {
-        "lost": lost,
-        "repeated": extra + before.reissued + before.duplicates,
-        "not as served": int(np.sum(remembered != q)),
-        "not reproduced": sum(
-            map_of(each.map_id).calibrate(each.p, context=context_of(each.id)) != each.q
-            for each in sent
-        ),
-    }
-    return +Counter(wrong)
+    before, wrong = live.status(), Counter[str]()
+    sure = [each for each in sent if each.id not in in_doubt]
+    ids, p, q, _, y, _ = map(list, zip(*sure, strict=True))
+    wrong["not as served"] = int(np.sum(live.issue(ids, p, time=now) != q))
+    wrong["lost"] = live.status().issued - before.issued
+    wrong["lost"] += len(sure) - live.resolve(ids, y, time=now).duplicate
+    live.issue([each.id for each in sent], [each.p for each in sent], time=now)
+    live.resolve([each.id for each in sent], [each.y for each in sent], time=now)
+    # Now that nothing is missing, any excess was counted twice.
+    after = live.status()
+    wrong["repeated"] = after.issued + after.resolved - 2 * len(sent)
+    wrong["repeated"] += before.reissued + before.duplicates
+    first_use: dict[int, float] = {}
+    for each in sorted(sent, key=lambda each: each.time):
+        seen = first_use.setdefault(each.map_id, each.time)
+        if frozen := map_of(each.map_id):
+            again = frozen.calibrate(each.p, context=context_of(each.id))
+            wrong["not reproduced"] += again != each.q
+        else:
+            wrong["map lost"] += not overlaps((seen - TIMEOUT, seen), unreplicated)
+    return +wrong
 
 
-def soak(database: Postgres, kills: int, seed: int = 0) -> Report:
+def soak(database: Cluster, kills: int, seed: int = 0) -> Report:
     draw, done, is_done = random.Random(seed), Counter[str](), threading.Event()
     with running_fleet(database.new_database()) as fleet, ThreadPoolExecutor(4) as pool:
         for name, url in zip(STREAMS, fleet.urls, strict=False):
             fleet.http.put(f"{url}/v1/streams/{name}", json={"window": "1d"}).raise_for_status()
-        senders, streams = [], []
+        senders, streams, acknowledgements, unreplicated = [], [], [], []
         for number, name in enumerate(2 * STREAMS):
-            client = Client(draw.sample(fleet.urls, 3), timeout=2, refresh=0.5)
+            client = Client(draw.sample(fleet.urls, 3), timeout=TIMEOUT, refresh=0.5)
             streams.append(client.stream(name))
+            record_acknowledgements(streams[-1], acknowledgements)
             senders.append((name, pool.submit(send, client, name, number, is_done)))
         try:
             acknowledged = after_news = 0
@@ -179,11 +219,18 @@ def soak(database: Postgres, kills: int, seed: int = 0) -> Report:
                     break
                 time.sleep(draw.uniform(0, 1.5 * LEASE_SECONDS))
                 port, before = draw.choice(list(fleet.pids)), acknowledged
-                acknowledged = sum(stream._courier.outbox._n_gone for stream in streams)
+                acknowledged = len(acknowledgements)
                 after_news += acknowledged > before
                 if fault == "database killed":
                     database.crash()
                     database.start()
+                elif fault == "failover":
+                    for url in fleet.urls:  # So that there are commits to lose.
+                        fleet.get("/healthz", url)
+                    cut = time.time()
+                    database.stop_replication()
+                    time.sleep(draw.uniform(0, 3 * LEASE_SECONDS))
+                    unreplicated.append((cut, database.fail_over()))
                 elif fault == "server paused":
                     os.kill(fleet.pids[port], signal.SIGSTOP)
                     time.sleep(1.5 * LEASE_SECONDS)
@@ -194,19 +241,23 @@ def soak(database: Postgres, kills: int, seed: int = 0) -> Report:
         finally:
             unsent = sum(stream.status().buffered for stream in streams)
             is_done.set()
-        wrong, events = Counter[str](), 0
+        wrong, events, forgone = Counter[str](), 0, 0
+        everything = [(name, each) for name, sender in senders for each in sender.result()]
+        doubtful = (body for period, body in acknowledgements if overlaps(period, unreplicated))
+        in_doubt = {event["id"] for body in doubtful for event in json.loads(body)["events"]}
         for name in STREAMS:
-            sent = [each for own, sender in senders if own == name for each in sender.result()]
-            path = f"/v1/streams/{name}"
+            sent, path = [each for own, each in everything if own == name], f"/v1/streams/{name}"
+
+            @functools.cache
+            def map_of(map_id: int, path: str = path) -> FrozenMap | None:
+                reply = fleet.get(f"{path}/maps/{map_id}")
+                return FrozenMap.from_json(reply.content) if reply.is_success else None
+
             live = restore(read_state(BytesIO(fleet.get(f"{path}/state").content)))
-            map_of = functools.cache(
-                lambda map_id, path=path: FrozenMap.from_json(
-                    fleet.get(f"{path}/maps/{map_id}").content
-                )
-            )
-            wrong += audit(live, sent, map_of, time.time())
+            forgone += len(sent) - live.status().issued
+            wrong += audit(live, sent, map_of, time.time(), in_doubt, unreplicated)
             events += 2 * len(sent)
-    return Report(done, events, unsent, after_news, wrong)
+    return Report(done, events, unsent, after_news, len(in_doubt), forgone, wrong)
 
 
 def main() -> int:
@@ -221,7 +272,7 @@ def main() -> int:
     logging.basicConfig(level=logging.ERROR)
     rounds = []
     for done in range(0, options.kills, KILLS_A_ROUND):
-        with running_postgres() as database:
+        with replicated_postgres() as database:
             kills = min(KILLS_A_ROUND, options.kills - done)
             rounds.append(soak(database, kills, options.seed + done))
         print(f"{done + kills:,} kills; wrong: {dict(rounds[-1].wrong) or 'none'}", flush=True)
@@ -229,6 +280,7 @@ def main() -> int:
     print(", ".join(f"{fault}: {count:,}" for fault, count in report.kills.items()))
     print(f"{report.after_news:,} of these came after a fresh acknowledgement")
     print(f"{report.events:,} events, all but {report.unsent:,} acknowledged amid the faults")
+    print(f"{report.in_doubt:,} forecasts were in doubt at a failover; {report.forgone:,} are gone")
     print(f"wrong: {dict(report.wrong) or 'none'}")
     return int(bool(report.wrong))
 
