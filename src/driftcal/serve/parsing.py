@@ -48,7 +48,10 @@ class Batch:
         return options, columns
 
     def _read_by_column(self, body: bytes) -> tuple[dict[str, Any], Columns]:
-        """Up to twice as quick, but it raises unless all events are sound and have like fields."""
+        """Raises unless all events are sound and have like fields.
+
+        It is up to twice as quick. Without it, large requests miss their throughput target.
+        """
         request = from_json(body, allow_inf_nan=False, cache_strings="keys")
         rows = request["events"]
         options = self._whole.validate_python({**request, "events": rows[:1]})
