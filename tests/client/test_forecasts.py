@@ -191,6 +191,14 @@ def test_whole_amounts_may_come_before_the_map_knows_their_column(server, connec
     assert server.live(name).columns == {"amount": "number"}
 
 
+def test_a_fraction_may_come_before_the_map_knows_its_category(server, connect, name):
+    stream = connect(refresh=1000).stream(name)
+    for each, amount in enumerate([12, 12.5]):
+        stream.issue(each, 0.5, context={"amount": amount})
+        stream.flush(60)
+    assert (server.status(name)["issued"], stream.status().dropped) == (2, 0)
+
+
 def test_a_call_with_no_model_goes_to_the_one_used_last(server, connect, name):
     with connect() as client:
         client.stream(name).issue("a", 0.5, model="v1")

@@ -1,7 +1,7 @@
 """From a request's bytes to the columns that a live calibrator takes."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
@@ -84,7 +84,7 @@ class Events:
             self, ids=[self.ids[row] for row in rows], columns=columns, places=rows.tolist()
         )
 
-    def setting(self, known: Collection[str]) -> dict[str, Any]:
+    def setting(self, known: Mapping[str, str]) -> dict[str, Any]:
         """What a forecast depends on besides its score, given the stream's columns of context."""
         segments, models = self.columns.get(SEGMENT), self.columns.get(MODEL)
         rows = [each or {} for each in self.columns.get("context", ())]
@@ -94,6 +94,9 @@ class Events:
         context = {name: [row.get(name) for row in rows] for name in names}
         for name in context.keys() & self.options.get("numbers", ()):
             context[name] = [float(v) if type(v) is int else v for v in context[name]]
+        if "sender" in self.options:  # Its map may not have told it yet that this is a category.
+            for name in (name for name in names if known.get(name) == "category"):
+                context[name] = [None if type(v) is float and v % 1 else v for v in context[name]]
         if segments and SEGMENT in context:  # Some events give it in one way, some in the other.
             both = zip(segments, context.pop(SEGMENT), strict=True)
             segments = [other if own is None else own for own, other in both]
