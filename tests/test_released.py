@@ -8,6 +8,7 @@ from tests import released
 
 RECORDS = [json.loads(path.read_text()) for path in released.RECORDS.glob("released-*.json")]
 every_release = pytest.mark.parametrize("record", RECORDS)
+REMOVED = {"LiveCalibrator.honour"}  # The changelog gives the upgrade step of each.
 
 
 def takes_the_same_calls(old, new):
@@ -31,6 +32,7 @@ def test_names_and_signatures(record, module):
     if module.endswith("spark"):
         pytest.importorskip("pyspark")
     old = record["modules"].get(f"driftcal{module}", {})  # It may be newer than the release.
+    old = {name: each for name, each in old.items() if name not in REMOVED}
     new = released.names_of(f"driftcal{module}")
     assert sorted(old.keys() - new.keys()) == []
     assert [n for n in old if old[n] and not takes_the_same_calls(old[n], new[n] or [])] == []

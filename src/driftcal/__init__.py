@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         observed_over_expected,
         reliability_curve,
         smooth_ece,
+        threshold,
         top_label_ece,
     )
 
@@ -87,6 +88,7 @@ __all__ = [
     "replay",
     "save",
     "smooth_ece",
+    "threshold",
     "top_label_ece",
 ]
 

@@ -118,10 +118,9 @@ def test_a_late_revision_or_decision_is_as_if_made_at_once(amendment):
     assert play(0)[0] == pytest.approx(0.3, abs=0.015)
 
 
-def test_honoured_forecasts_that_are_then_blocked_leave_the_history():
+def test_served_forecasts_that_are_then_blocked_leave_the_history():
     live = LiveCalibrator(10)
-    live.issue(range(100), np.full(100, 0.1), time=0)
-    live.honour(range(100), np.full(100, 0.9))
+    live.issue(range(100), np.full(100, 0.1), time=0, served=np.full(100, 0.9))
     live.decide(range(50), observed=False)
     live.resolve(range(50, 100), np.arange(50) < 45, time=1)
     assert live.history()["served"][0] == pytest.approx(0.9)

@@ -114,11 +114,10 @@ def test_every_byte_of_an_id_counts():
     assert len(np.unique(digests([one.encode() for one in ids]))) == 2 * len(ids)
 
 
-def test_an_honoured_forecast_is_what_a_retry_gets():
+def test_a_served_forecast_is_what_a_retry_gets():
     live = LiveCalibrator(10)
     assert (live.remembered, live.next_close) == (0, None)
-    live.issue(["a", "b"], [0.1, 0.2], time=[3, 4])
-    live.honour(["a", "never issued"], [0.7, 0.8])
+    live.issue(["a", "b"], [0.1, 0.2], time=[3, 4], served=[0.7, 0.2])
     assert (live.remembered, live.next_close) == (2, 13)
     assert live.issue(["a", "b"], [0.5, 0.5], time=5).tolist() == [0.7, 0.2]
 

@@ -75,7 +75,6 @@ def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
             live.resolve(ids, _ROWS % 3 == 0, time=4 * step + 1)
         live.issue([-1], scores[:1], time=46)
         live.resolve("0-0", 0, time=46)
-        live.honour([-1], live.calibrate(scores[:1], segment=0))
         live.findings(ended=True)
         live.history({"segment": 0})
         live.nowcast(where=None if inputs == "binary" else {"class": 0})

@@ -8,14 +8,14 @@ For a binary score p, with c the version's curve at p, once its odds are multipl
 
 The sums are over the terms in which the row's values have an entry. A multiclass map has no slopes,
 and adds the level and the shifts to the log of each class's probability. What is added to logit(c),
-or to a class, is kept within ±MAX_SHIFT.
+or to a class, is kept within ±MAX_SHIFT. Last, the odds are kept within any `limits`.
 """
 
 import json
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, get_args
@@ -100,7 +100,7 @@ class _OneRow:
     """The formula for one binary score, in plain Python: arrays would cost ten times as much."""
 
     def __init__(self, whole: "ContextMap") -> None:
-        self._centre = whole.centre
+        self._centre, self._limits = whole.centre, whole.limits
         curves = list(map(_for_one_score, whole.curves))
         self._versions = {
             name: (curves[v.curve], v.level[0], v.odds) for name, v in whole.versions.items()
@@ -137,7 +137,7 @@ class _OneRow:
             span = math.log(clipped / (1 - clipped)) + level - self._centre
             shift += max(slope, LEAST_SLOPE) * _within(span, -MAX_SPAN, MAX_SPAN)
         q: float = folding.scaled(c, math.exp(_within(shift, -MAX_SHIFT, MAX_SHIFT)))
-        return q
+        return folding.within(q, p, self._limits) if self._limits else q
 
 
 def _within(value: float, low: float, high: float) -> float:
@@ -168,6 +168,8 @@ class ContextMap(FrozenMap, kind="context_map"):
         versions: By name, least recently used first. An unknown version is forecast as a new one
             would be: with the curve and level of the last.
         columns: The kind of each column of context, "category" or "number".
+        limits: The least and the most that a score's odds are multiplied by, if there are any.
+        thresholds: By goal, the forecast from which to act. It is infinite if none will do.
     """
 
     curves: Sequence[FrozenMap]
@@ -175,6 +177,8 @@ class ContextMap(FrozenMap, kind="context_map"):
     columns: Mapping[str, Kind]
     terms: Sequence[Term]
     centre: float
+    limits: tuple[float, float] | None = None
+    thresholds: Mapping[str, float] = field(default_factory=dict)
     _one_row: _OneRow | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -244,8 +248,30 @@ class ContextMap(FrozenMap, kind="context_map"):
         if self.inputs != "binary":
             total = np.clip(shifts[0] + version.level, -MAX_SHIFT, MAX_SHIFT)
             return folding.with_class_weights(curve, total)
-        shift = None if slopes[0] else float(version.level[0] + shifts[0, 0])
+        shift = None if slopes[0] or self.limits else float(version.level[0] + shifts[0, 0])
         return folding.folded(curve, version.odds, shift, lambda p: self._forecast_rows(p, row))
+
+    def explain(
+        self, scores: Any, /, *, context: Any = None, segment: Any = None, model: Any = None
+    ) -> dict[str, Any]:
+        """As `FrozenMap.explain`, with factors for the level, the version and the context too."""
+        from driftcal.core.explanation import explain
+
+        return explain(self, scores, context, segment, model)
+
+    def without(self, column: str, name: str) -> "ContextMap":
+        """The same map, with no entry for one value of a category."""
+        terms = []
+        for term in self.terms:
+            keys = term.keys[term.columns.index(column)] if column in term.columns else ()
+            if name not in keys:
+                terms.append(term)
+            elif kept := [entry for entry, key in enumerate(keys) if key != name]:
+                own = [[each[entry] for entry in kept] for each in term.keys]
+                terms.append(
+                    Term(term.columns, term.edges, own, term.shifts[kept], term.slopes[kept])
+                )
+        return replace(self, terms=terms)
 
     def _read(self, context: Any, segment: Any, model: Any, rows: int) -> dict[str, Values]:
         columns = with_segment(read_context(context, rows, self.columns), segment, rows)
@@ -288,7 +314,7 @@ class ContextMap(FrozenMap, kind="context_map"):
         spans = np.log(clipped / (1 - clipped)) + levels[:, 0] - self.centre
         shift = shifts[:, 0] + np.maximum(slopes, LEAST_SLOPE) * np.clip(spans, -MAX_SPAN, MAX_SPAN)
         result: Floats = folding.scaled(forecasts, np.exp(np.clip(shift, -MAX_SHIFT, MAX_SHIFT)))
-        return result
+        return folding.within(result, scores, self.limits) if self.limits else result
 
     def _sum_terms(self, context: Mapping[str, Values], rows: int) -> tuple[Floats, Floats]:
         shifts, slopes = np.zeros((rows, len(self.version(None).level))), np.zeros(rows)
@@ -312,6 +338,11 @@ class ContextMap(FrozenMap, kind="context_map"):
             "terms": terms,
             "centre": self.centre,
         }
+        if self.limits:
+            settings["limits"] = list(self.limits)
+        if self.thresholds:
+            cuts = self.thresholds.items()
+            settings["thresholds"] = {name: c if c < math.inf else None for name, c in cuts}
         return State(self._kind, settings)
 
     @classmethod
@@ -333,7 +364,26 @@ class ContextMap(FrozenMap, kind="context_map"):
         for kind in kinds.values():
             checks.check_choice(kind, "a column's kind", get_args(Kind))
         terms = [_checked_term(term, kinds, max(widths)) for term in saved["terms"]]
-        return cls(curves, versions, kinds, terms, float(_finite(saved["centre"], 0)))
+        limits = None
+        if "limits" in saved:
+            low, high = _finite(saved["limits"], 1).tolist()
+            if not (0 < low <= high and widths == {1}):
+                raise ValueError("its limits are out of order, or it is not binary")
+            limits = low, high
+        thresholds = {
+            str(name): math.inf if cut is None else checks.check_real(cut, "a threshold", 0, 1)
+            for name, cut in dict(saved.get("thresholds", {})).items()
+        }
+        centre = float(_finite(saved["centre"], 0))
+        return cls(curves, versions, kinds, terms, centre, limits, thresholds)
+
+
+def threshold_in(frozen: FrozenMap, goal: str) -> float:
+    """The cut-off that a map holds for a goal."""
+    thresholds = frozen.thresholds if isinstance(frozen, ContextMap) else {}
+    if goal not in thresholds:
+        raise ValueError(f"the map has no goal {goal!r}: it has {', '.join(thresholds) or 'none'}")
+    return thresholds[goal]
 
 
 def with_segment(context: dict[str, Values], segment: Any, rows: int) -> dict[str, Values]:

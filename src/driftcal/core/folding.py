@@ -54,6 +54,12 @@ def scaled(p: Any, factor: Any) -> Any:
     return np.where(factor == 1, p, result)
 
 
+def within(q: Any, p: Any, limits: tuple[float, float]) -> Any:
+    """Forecasts, with their odds kept between two factors on their scores'."""
+    low, high = (scaled(p, factor) for factor in limits)
+    return min(max(q, low), high) if isinstance(q, float) else np.clip(q, low, high)
+
+
 def _traced(exact: Callable[[Floats], Floats], first_knots: Floats) -> maps.LinearMap:
     """Straight lines through a map, each halved until it is close enough."""
     knots = np.union1d(first_knots, _ENDS)

@@ -47,6 +47,16 @@ class FrozenMap(Saveable):
 
         return inverse(self, q)
 
+    def explain(self, scores: Any, /) -> dict[str, Any]:
+        """The factors on a score's odds whose product is the whole correction, by what makes each.
+
+        A number gives floats, and an array arrays. With many classes, they are factors on each
+        class's probability.
+        """
+        from driftcal.core.explanation import explain
+
+        return explain(self, scores, None, None, None)
+
     def to_json(self) -> str:
         """The map as JSON that any language can evaluate. Equal maps give equal text."""
         return json.dumps({"format": JSON_FORMAT, **self._to_document()})

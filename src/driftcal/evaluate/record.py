@@ -14,7 +14,7 @@ from driftcal.core.types import Floats
 from driftcal.evaluate.decisions import Costs, Decisions, DecisionSums
 from driftcal.evaluate.groups import Breakdown, Timeline
 from driftcal.live import Finding
-from driftcal.live.monitor.finding import CLASS, place_in_words
+from driftcal.live.monitor.finding import CLASS, with_place
 from driftcal.metrics.rows import check_rows
 from driftcal.metrics.scores import score_rows
 from driftcal.metrics.summary import RunningSummary
@@ -93,10 +93,9 @@ class ReplayRecord:
             if CLASS in where and self.class_names:
                 where[CLASS] = self.class_names[int(where[CLASS])].removeprefix("class ")
             shown = {self.label_of(column): value for column, value in where.items()}
-            text = each.text.replace(place_in_words(each.where), place_in_words(shown), bool(where))
             if self.costs and each.about != "feed" and each.observed is not None and each.expected:
                 cost = (each.observed - each.expected) * self.costs.false_negative
-            self.findings.append(replace(each, where=where, text=text, cost=cost))
+            self.findings.append(replace(with_place(each, where, shown), cost=cost))
 
     @property
     def decisions(self) -> Decisions | None:

@@ -3,13 +3,13 @@
 import copy
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from time import time as wall_clock
 from typing import Any, ClassVar, Literal, Self, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.core import checks
@@ -19,24 +19,28 @@ from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.names import UNNAMED, as_names
 from driftcal.core.state import Saveable, State, restore, state_of
-from driftcal.core.types import Floats, Inputs
+from driftcal.core.types import Floats
 from driftcal.live import arguments, recording
+from driftcal.live.decisions import chances_to_label, drawn
 from driftcal.live.formats import version_1, version_2
 from driftcal.live.ids import as_keys
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts
+from driftcal.live.ledger.rows import SILENT
 from driftcal.live.ledger.versions import Version
 from driftcal.live.locking import fork_safe_lock
-from driftcal.live.monitor.questions import Questions
+from driftcal.live.questions import Questions
 from driftcal.live.settings import Settings, Unreported
 from driftcal.live.signs import Sign, warn_of
 from driftcal.live.single import Single
 from driftcal.live.status import (
     VERDICTS,
+    Change,
     LiveStatus,
     Resolution,
     SegmentStatus,
 )
+from driftcal.live.steering import Steering
 from driftcal.live.stream import Stream
 from driftcal.live.times import (
     MICROSECOND,
@@ -55,7 +59,7 @@ _UNKNOWN_COLUMNS = 0
 _MAX_CLASSES = 10_000
 
 
-class LiveCalibrator(Questions, Saveable, kind="live", version=3):
+class LiveCalibrator(Questions, Steering, Saveable, kind="live", version=3):
     """Calibrates a deployed model whose outcomes come late, or never.
 
     It remembers each forecast until its window closes, and is safe to call from several threads.
@@ -81,6 +85,9 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         max_segments: How many values each column of context may have. Further ones have no effect.
         max_models: Beyond this many versions, those idle for two windows are retired.
         expect_late: The window defines the outcome, so reports that come after it are no fault.
+        watch: Columns of context that get findings and history, and never change a forecast.
+        odds_within: The least and the most factor on a score's odds, after `keep_rate`.
+        goals: By name, arguments of `threshold`. Each map of all context holds their cut-offs.
     """
 
     _migrations: ClassVar[dict[int, Callable[[State], State]]] = {
@@ -101,7 +108,15 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         max_segments: int = 100_000,
         max_models: int = 8,
         expect_late: bool = False,
+        watch: Sequence[str] = (),
+        odds_within: tuple[float, float] | None = None,
+        goals: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
+        steering: dict[str, Any] = {
+            "watch": watch,
+            "odds_within": odds_within,
+            "goals": goals or {},
+        }
         settings = Settings(
             as_duration(window) // MICROSECOND,
             unreported,
@@ -112,6 +127,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             max_segments,
             max_models,
             expect_late,
+            **steering,
         )
         self._set_up(AutoCalibrator() if calibrator is None else calibrator, settings, None)
 
@@ -124,7 +140,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         if columns is not None and (columns != known if known else columns == 1):
             raise ValueError(f"{start!r} does not take scores with {columns} columns")
         self._stream = Stream(self._start, settings, known or columns or _UNKNOWN_COLUMNS)
-        self._lock, self._single = fork_safe_lock(), Single()
+        self._lock, self._single, self._changes = fork_safe_lock(), Single(), []
 
     @property
     def window(self) -> timedelta:
@@ -160,11 +176,6 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         return None if deadline == NEVER else in_seconds(deadline)
 
     @property
-    def inputs(self) -> Inputs:
-        """What scores it takes: "binary", "logits" or "probabilities"."""
-        return self._start.inputs
-
-    @property
     def n_classes(self) -> int | None:
         """How many classes a multiclass stream has, once that is known."""
         return self._stream.columns if self._stream.columns > 1 else None
@@ -173,7 +184,8 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
     def columns(self) -> dict[str, Kind]:
         """The columns of context so far, each a "category" or a "number"."""
         with self._lock:
-            return dict(self._stream.vocabulary.kinds)
+            kinds, dropped = self._stream.vocabulary.kinds, self._stream.settings.drop
+            return {name: kind for name, kind in kinds.items() if name not in dropped}
 
     def issue(
         self,
@@ -231,9 +243,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             if not rows:
                 return self._shaped(scores.copy(), lone)
             windows = as_windows(window, rows, self._stream.settings.window)
-            given = (
-                None if served is None else self._check_forecasts(served, "served", rows, scores)
-            )
+            given = None if served is None else self._check_served(served, scores)
             stream, signs = self._stream_for(scores), []
             if stream.ledger.clock.began_wild(times.earliest):
                 stream, signs = recording.begun_again(stream, times.earliest), [Sign.WILD_START]
@@ -334,18 +344,32 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         warn_of(signs, self._stream)
         return Resolution.of(verdicts)
 
-    def honour(self, ids: Any, forecasts: ArrayLike) -> None:
-        """Replace the remembered forecasts of those ids that are open.
+    def select(self, ids: Any, budget: int) -> NDArray[Any]:
+        """Draw the ids of some open forecasts to be labelled, most likely where a label tells most.
 
-        A retry then gets the forecast that was really served. For an id that has shadow forecasts,
-        this replaces the first. `issue(served=)` does the same for new ids, in one step.
+        It records each one's propensity, as `decide` does, so that rates stay unbiased. Forecasts
+        that have an outcome, or whose outcome cannot be seen, are never drawn.
         """
-        keys, _ = as_keys(ids)
+        (keys, _), budget = as_keys(ids), checks.check_count(budget, "budget", 1)
         with self._lock:
-            table = self._check_forecasts(forecasts, "forecasts", len(keys), None)
-            if (ledger := self._stream.ledger).n_open:
-                rows = ledger.find(keys, ANY_VERSION)
-                ledger.served[rows[rows >= 0]] = table[rows >= 0]
+            ledger = self._stream.ledger
+            rows = ledger.find(keys, ANY_VERSION)
+            if (rows < 0).any():
+                row = int(rows.argmin())
+                raise ValueError(
+                    f"ids[{row}] has no open forecast: issue it first, within the window"
+                )
+            facts = ledger.rows[rows]
+            own = np.unique(rows, return_index=True)[1]
+            own = own[(facts["outcome"][own] == SILENT) & (facts["propensity"][own] > 0)]
+            if own.size:
+                chances = chances_to_label(ledger.served[rows[own]], budget)
+                is_drawn = drawn(chances, [ledger.count.issued, *keys[own[0]].view(np.uint64)])
+                ledger.decide(keys[own], facts["propensity"][own] * chances * is_drawn)
+                own = np.sort(own[is_drawn])
+        listed = np.array(ids, object) if isinstance(ids, list | tuple) else np.asarray(ids)
+        chosen: NDArray[Any] = listed.reshape(-1)[own]
+        return chosen
 
     def advance(self, time: Any = None, *, learn: bool = True) -> None:
         """Move the clock to `time`, or now, and learn all that is ready. Any leap is believed.
@@ -381,8 +405,16 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
                 unreported=self.unreported if unreported is None else unreported,
             )
             settings.require_suits(self.inputs)
+            is_noted = self._stream.ledger.clock.time is not None
             self._stream.catch_up()
-            self._stream = self._stream.restarted(settings)
+            entry, self._stream = self._entry(None, None), self._stream.restarted(settings)
+            if is_noted:
+                self._note(
+                    entry,
+                    "restart",
+                    window=settings.window / SECOND,
+                    unreported=settings.unreported,
+                )
 
     def calibrate(
         self, p: ArrayLike, *, segment: Any = None, model: Any = None, context: Any = None
@@ -435,9 +467,15 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             stream = self._stream
             name = stream.versions.meant_by(str(as_names(model, MODEL, 1)[0]))
             only = None if context else (str(as_names(segment, SEGMENT, 1)[0]), name)
-            whole = (stream.lasting_map() if lasting else stream.model.map).freeze(only)
+            whole = stream.freeze(only, lasting)
         self._warn_if_retired([name])
         return whole if context else whole.select(segment=segment, model=name)
+
+    def explain(
+        self, p: ArrayLike, *, segment: Any = None, model: Any = None, context: Any = None
+    ) -> dict[str, Any]:
+        """The factors on the odds that make up a correction. See `FrozenMap.explain`."""
+        return self.freeze(context=True).explain(p, context=context, segment=segment, model=model)
 
     def status(self) -> LiveStatus:
         """Counts, scores and alarms, as of the latest time seen."""
@@ -466,16 +504,13 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         checks.check_count(shape[1], "the number of classes in p", 2, _MAX_CLASSES)
         return checks.as_floats(p, "p").reshape(shape)
 
-    def _check_forecasts(
-        self, given: ArrayLike, name: str, rows: int, like: Floats | None
-    ) -> Floats:
+    def _check_served(self, given: ArrayLike, like: Floats) -> Floats:
         if self._binary:
-            table = checks.check_scores(given, name).reshape(-1, 1)
+            table = checks.check_scores(given, "served").reshape(-1, 1)
         else:
-            n_classes = self.n_classes if like is None else like.shape[1]
-            table = checks.check_class_probabilities(given, name, n_classes)
-        if len(table) != rows:
-            raise ValueError(f"{name} has {len(table)} rows for {rows} ids")
+            table = checks.check_class_probabilities(given, "served", like.shape[1])
+        if len(table) != len(like):
+            raise ValueError(f"served has {len(table)} rows for {len(like)} ids")
         return table.copy()
 
     def _check_times(self, time: Any, rows: int) -> Times:
@@ -525,6 +560,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         stream = Stream(self._start, self._stream.settings, scores.shape[1])
         old = self._stream.ledger
         stream.ledger.clock.now, stream.ledger.counts[:] = old.clock.now, old.counts
+        stream.archive.exclusions.restore(self._stream.archive.exclusions.to_state())
         held = old.overtaking.held.items()
         stream.ledger.overtaking.held.update(each for each in held if each[1][0] < stream.columns)
         return stream
@@ -539,6 +575,7 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
             stream = self._stream
             settings = {**dataclasses.asdict(stream.settings), "columns": stream.columns}
             parts = {"calibrator": state_of(self._start), "stream": stream.to_state()}
+            parts["changes"] = State("part", {"changes": [c.to_dict() for c in self._changes]})
         return State(self._kind, settings, {}, parts)
 
     @classmethod
@@ -547,4 +584,6 @@ class LiveCalibrator(Questions, Saveable, kind="live", version=3):
         columns = checks.check_count(settings.pop("columns"), "columns", 0, _MAX_CLASSES)
         live._set_up(restore(state.parts["calibrator"]), Settings(**settings), columns)
         live._stream.restore(state.parts["stream"])
+        if trail := state.parts.get("changes"):
+            live._changes = [Change(**facts) for facts in trail.settings["changes"]]
         return live

@@ -4,6 +4,7 @@ A row falls in one cell of each group. A group is one axis or two, and an axis i
 category, or a number cut into fine or coarse bins at its quantiles.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ VERSION = 0
 
 MAX_PAIRED_COLUMNS = 8
 MAX_PAIRED_VALUES = 1000
-MAX_GROUPS = 3 * MAX_COLUMNS + MAX_PAIRED_COLUMNS * (MAX_PAIRED_COLUMNS - 1) // 2
+MAX_GROUPS = (2 + MAX_PAIRED_COLUMNS) * MAX_COLUMNS
 _MAX_NUMBERS = 2**18  # Cells times classes.
 
 _FINE, _COARSE = 16, 4
@@ -47,7 +48,7 @@ CellsOfRows = NDArray[np.int32]
 
 
 class Cells(Stored):
-    """Numbers the cells. Its owner may keep sums in columns of `table`.
+    """Numbers the cells. Its owner may keep sums in columns of `table`, and hide some of context.
 
     Attributes:
         events: How many outcomes each cell has had.
@@ -56,8 +57,8 @@ class Cells(Stored):
     _arrays = ("axes",)
     _parts = ("group_table", "table")
 
-    def __init__(self, vocabulary: Vocabulary, columns: int) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, vocabulary: Vocabulary, columns: int, hidden: Collection[str]) -> None:
+        self._vocabulary, self._hidden = vocabulary, hidden
         self._limit = max(_MAX_NUMBERS // columns, 256)
         self.axes: Records = np.array([(-1, 0, 0, 0)], AXIS)
         self.group_table, self.table = Table(0), Table(2)
@@ -70,12 +71,13 @@ class Cells(Stored):
     def add_columns(self) -> None:
         """Give the vocabulary's new columns their axes and groups."""
         for column, kind in list(enumerate(self._vocabulary.kinds.values()))[self.n_columns :]:
-            earlier = [g["first"] for g in self.groups if g["second"] < 0 and not g["is_fine"]]
+            singles, is_shown = self.groups["first"][self.is_single], self._shown()
+            earlier = singles[is_shown[self.axes["column"][singles]]].tolist()
             sizes = (_COARSE, _FINE) if kind == "number" else (0,)
             axis, new_axes = len(self.axes), [(column, n, -1 if n else 0, 0) for n in sizes]
             groups = [(axis, -1, True, False), (axis, VERSION, False, False)]
             groups += [(axis + 1, -1, True, True)] * (kind == "number")
-            if column < MAX_PAIRED_COLUMNS:
+            if is_shown[column] and len(earlier) < MAX_PAIRED_COLUMNS:
                 groups += [(other, axis, True, False) for other in earlier]
             start = self.group_table.end
             self.group_table.resize(start + len(groups))
@@ -191,6 +193,12 @@ class Cells(Stored):
         )
         first, second = self.groups["first"], self.groups["second"]
         self.groups["is_on"] = (second < 0) | (is_small[first] & is_small[second])
+        is_shown = self._shown()[self.axes["column"]]
+        self.groups["is_on"] &= is_shown[first] & ((second < 0) | is_shown[second])
+
+    def _shown(self) -> NDArray[np.bool_]:
+        """By column, and then for the version."""
+        return np.array([name not in self._hidden for name in self._vocabulary.kinds] + [True])
 
     def _holds(self, axis: int, codes: Ints) -> NDArray[np.bool_]:
         group, *own = self.parts_of(slice(self.table.end))

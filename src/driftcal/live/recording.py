@@ -131,7 +131,7 @@ def record_outcomes(
     if counts[UNKNOWN]:
         heard = max(clock.now, clock.latest_believed(times.each))
         ledger.overtaking.hold(keys[is_unknown], outcomes[is_unknown], heard, revise)
-    is_watched = not stream.settings.expect_late
+    is_watched = not stream.settings.expect_late and clock.now >= stream.monitor.feed.late_until
     if is_watched and stream.monitor.feed.lateness.has_begun(
         outcomes, verdicts, ledger.has_closed_any
     ):

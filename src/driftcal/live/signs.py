@@ -70,11 +70,12 @@ def _message(sign: Sign, stream: Stream, times: Times | None) -> str:
             return (
                 f"over {LATE_SHARE:.0%} of recent outcomes of one class came too late for the "
                 f"window of {window}, or with unknown ids. Unless they are the backlog of a "
-                "feed that was down, that biases forecasts: lengthen the window"
+                "feed that was down, that biases forecasts: lengthen the window, with "
+                "configure(window=...)"
             )
         case Sign.POSITIVES_ONLY:
             return (
                 "many windows close with no outcome and every reported outcome is positive, so "
                 "nothing true can be learned. If silence means a negative, use "
-                'unreported="negative"'
+                'configure(unreported="negative")'
             )

@@ -81,6 +81,22 @@ class AlarmStatus(_Record):
 
 
 @dataclass(frozen=True, eq=False)
+class Change(_Record):
+    """An entry in the audit trail.
+
+    Attributes:
+        time: In seconds since 1970.
+        action: "exclude", "withdraw", "configure", "erase" or "restart"; in a service, also "pin"
+            and "unpin".
+    """
+
+    time: float
+    action: str
+    details: dict[str, Any]
+    reason: str | None
+
+
+@dataclass(frozen=True, eq=False)
 class SegmentStatus(_Record):
     """How many outcomes a segment has had, and the factor on its odds (or on each class)."""
 

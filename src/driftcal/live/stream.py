@@ -9,18 +9,25 @@ reports, whenever many have come, and now and then without any.
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import logit
 
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT, Values
+from driftcal.core.context_map import ContextMap
+from driftcal.core.folding import within
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import SAMPLE
+from driftcal.live.decisions import performance_of, threshold_of
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
-from driftcal.live.ledger.ledger import Ledger
+from driftcal.live.ledger.deadlines import NEVER
+from driftcal.live.ledger.exclusions import Exclusions
+from driftcal.live.ledger.ledger import Ledger, spread_over
+from driftcal.live.ledger.rows import CLOSED, SILENT
 from driftcal.live.ledger.versions import Version, Versions
 from driftcal.live.ledger.vocabulary import NOT_GIVEN, Vocabulary
 from driftcal.live.model.fingerprint import fingerprint
@@ -30,14 +37,21 @@ from driftcal.live.model.map import Map
 from driftcal.live.model.model import Model
 from driftcal.live.monitor.finding import Finding
 from driftcal.live.monitor.monitor import STEPS_PER_WINDOW, Monitor
+from driftcal.live.monitor.nowcast import Pending
+from driftcal.live.monitor.outlook import progress_of
+from driftcal.live.monitor.promises import goal_missed, limit_binding
+from driftcal.live.monitor.selection import select
 from driftcal.live.monitor.subgroups import Subgroups
 from driftcal.live.settings import Settings
 from driftcal.live.status import LiveStatus, SegmentStatus
 from driftcal.live.stored import Stored
 from driftcal.live.times import SECOND, in_seconds
+from driftcal.metrics.thresholds import Goal
 
 _MANY_REPORTS = 1 / 16  # New ones, as a share of those in open windows.
 _UNSEEN_CHANGE = 1 / 8  # In log-odds: too recent or too slight for any report to show yet.
+_MOST_PENDING = 2**13  # Silent rows, and as many reported, that stand for the open ones.
+_STEPS_PER_GOAL = 4  # Between two judgements of whether it is met.
 _STALE = 8.0  # A window of silence adds this many times its variance.
 
 
@@ -56,17 +70,17 @@ class Stream(Stored):
 
     def __init__(self, start: Calibrator, settings: Settings, columns: int) -> None:
         self.start, self.settings, self.columns = start, settings, columns
-        self.vocabulary = Vocabulary(min(settings.max_segments, 2**26))
+        self.vocabulary = Vocabulary(min(settings.max_segments, 2**26), settings.drop)
         self.versions = Versions(settings, start.n_seen)
         self.ledger = ledger = Ledger(settings.window, columns, settings.max_pending)
-        self.archive = Archive(ledger, settings)
+        self.archive = Archive(ledger, settings, Exclusions(self.vocabulary, self.versions))
         self._setting = Setting(start, settings, columns, self.vocabulary, self.versions)
         self.model = Model(self._setting, ledger, self.archive)
         subgroups = Subgroups(self.vocabulary, self.versions, columns, self._setting.raw_of)
         self.monitor = Monitor(settings, ledger, self.archive, subgroups)
         self.refreshed = self.exact = self.scored = UNSET
         self.longest_window = np.array([settings.window])
-        self.n_reports, self.enough_reports = 0, 1
+        self.n_reports, self.enough_reports, self._limits = 0, 1, settings.limits
         self._period, self._step = settings.period, settings.window // STEPS_PER_WINDOW
 
     def encode(self, context: Mapping[str, Values], rows: int) -> Floats:
@@ -78,8 +92,16 @@ class Stream(Stored):
 
     def forecast(self, version: Version, scores: Floats, context: Floats) -> Floats:
         """A new table of one version's forecasts."""
+        return self.limited(scores, self.unlimited(version, scores, context))
+
+    def unlimited(self, version: Version, scores: Floats, context: Floats) -> Floats:
+        """The same as the model has them, whatever the limits on their odds."""
         served = self.model.map
         return served.forecast(served.curve_for(version), version.serials, scores, context)
+
+    def limited(self, scores: Floats, forecasts: Floats) -> Floats:
+        """Those of these scores, kept within the limits."""
+        return within(forecasts, scores, self._limits) if self._limits else forecasts
 
     def lasting_map(self) -> Map:
         """A map to serve for long with no more learning. A season can pass for a lasting change."""
@@ -117,9 +139,75 @@ class Stream(Stored):
         for serial, own in by_source(serials):
             version = self.versions.by_serial.get(serial) or self.versions.peek("")
             scores, context = ledger.scores[rows[own]], ledger.context[rows[own]]
-            forecasts[own] = self.forecast(version, scores, context)
+            forecasts[own] = self.unlimited(version, scores, context)
             variance[own] = self.variance(version, scores, context if is_one_cell else None)
         return forecasts, variance
+
+    def pending(self, rows: Ints, is_one_cell: bool) -> Pending | None:
+        """The open ones among some ledger rows, if any is silent. Of many, a stratified sample."""
+        facts = self.ledger.rows.take(rows)
+        weights = facts["repeats"].astype(float) * facts["sampling_weight"]
+        weights *= (facts["propensity"] > 0) / np.maximum(facts["propensity"], 1e-9)
+        is_open, kept = (facts["flags"] & CLOSED == 0) & (weights > 0), list[Ints]()
+        for is_silent in (True, False):
+            own = np.flatnonzero(is_open & ((facts["outcome"] == SILENT) == is_silent))
+            kept.append(own[spread_over(own.size, _MOST_PENDING)])
+            weights[kept[-1]] *= weights[own].sum() / max(weights[kept[-1]].sum(), 1e-300)
+        if not kept[0].size:
+            return None
+        own = np.concatenate(kept)
+        progress = progress_of(self.monitor.sources, self.model.feed, rows[own])
+        return Pending(
+            rows[own], weights[own], *self.in_hindsight(rows[own], is_one_cell), progress
+        )
+
+    def freeze(self, only: tuple[str, str] | None, is_lasting: bool) -> ContextMap:
+        """See `Map.freeze`. The whole map holds the goals' cut-offs for its own forecasts."""
+        present = self.model.map
+        try:
+            self.model.map = self.lasting_map() if is_lasting else present
+            whole = self.model.map.freeze(only)
+            return (
+                whole
+                if only or not self.settings.goals
+                else replace(whole, thresholds=self.thresholds())
+            )
+        finally:
+            self.model.map = present
+
+    def thresholds(self) -> dict[str, float]:
+        """Each goal's cut-off for the present map."""
+        return {n: threshold_of(self, Goal.of(g)).value for n, g in self.settings.goals.items()}
+
+    def review_promises(self, is_changed: bool = False) -> None:
+        """Note the goals' cut-offs, and whether the goals and the limits are being kept."""
+        settings, ledger, promises = self.settings, self.ledger, self.monitor.promises
+        if (now := ledger.clock.time) is None:
+            return
+        faults: dict[str, Finding | None] = dict.fromkeys(promises.current if is_changed else ())
+        if self._limits:
+            rows = ledger.spread(SAMPLE // 4, ledger.table.end - SAMPLE)
+            free = self.in_hindsight(rows, False)[0].clip(1e-12, 1 - 1e-12)
+            gaps = logit(free) - logit(
+                self.limited(ledger.scores[rows], free).clip(1e-12, 1 - 1e-12)
+            )
+            faults[""] = limit_binding(now, gaps, settings.tolerance)
+        if is_changed:
+            promises.cuts.clear()
+        if now // (_STEPS_PER_GOAL * self._step + 1) > self.scored // (
+            _STEPS_PER_GOAL * self._step + 1
+        ):
+            everyone = select(None, self.monitor.subgroups, self.monitor.history)
+            for name, cuts in promises.cuts.items():
+                goal, since = (
+                    Goal.of(settings.goals[name]),
+                    max(int(cuts[0, 0]), now - settings.window),
+                )
+                cut = functools.partial(promises.cuts_at, name)
+                reached = getattr(performance_of(self, cut, everyone, (since, NEVER)), goal.measure)
+                faults[name] = goal_missed(name, goal, reached, since, settings.tolerance)
+        promises.note_cuts(now, self.thresholds())
+        promises.step(now, faults)
 
     def advance(self, time: int, n_reports: int = 0, flush: bool = False) -> None:
         """Move the clock, and do what falls due. With `flush`, leave nothing waiting."""
@@ -139,6 +227,11 @@ class Stream(Stored):
         if self.ledger.clock.time is not None:
             self.refresh(flush=True, is_exact=True)
 
+    def relearn(self) -> None:
+        """The rows that are not settled have changed."""
+        self.monitor.rewind()
+        self.catch_up()
+
     def skip(self, time: int) -> None:
         """Move the clock, and learn nothing from the windows that this closes."""
         clock = self.ledger.clock
@@ -157,6 +250,8 @@ class Stream(Stored):
         if flush or now - self.scored >= self._step:
             self.monitor.close()
             ledger.forget(self.archive.first)
+            if self._limits or self.settings.goals:
+                self.review_promises()
             self.scored = now
         heard = ledger.count.resolved / max(ledger.count.issued, 1) * ledger.n_open
         self.enough_reports = max(int(heard * _MANY_REPORTS), 1)
@@ -168,6 +263,7 @@ class Stream(Stored):
         stream.vocabulary.restore(self.vocabulary.to_state())
         stream.versions.restore(self.versions.to_state())
         stream._add_columns()
+        stream.archive.exclusions.restore(self.archive.exclusions.to_state())
         for version in stream.versions.by_name.values():
             version.born = version.last_used = UNSET
         stream.model.take_over(self.model.map)
@@ -218,6 +314,16 @@ class Stream(Stored):
             if name is not None
         }
 
+    def forget(self, name: str, codes: Ints) -> None:
+        """Give up some codes of a category, which no row of the ledger has."""
+        vocabulary, health = self.vocabulary, self.monitor.feed.health
+        vocabulary.categories[name] = vocabulary.categories[name].without(codes)
+        column = list(vocabulary.kinds).index(name)
+        for part in (self.monitor.cells, self.archive, self.model):
+            part.forget(column, codes)
+        is_gone = (health.gaps["column"] == column) & np.isin(health.gaps["code"], codes)
+        health.gaps = health.gaps[~is_gone]
+
     def _add_columns(self) -> None:
         self.ledger.widen(len(self.vocabulary.kinds))
         self.archive.widen()
@@ -233,9 +339,7 @@ class Stream(Stored):
             events[remembered[remembered != NOT_GIVEN].astype(np.int64)] = np.inf
             rarest = events.argsort(kind="stable")[: len(events) // 4]
             if (codes := rarest[np.isfinite(events[rarest])]).size:
-                vocabulary.categories[name] = vocabulary.categories[name].without(codes)
-                for part in (cells, self.archive, self.model):
-                    part.forget(column, codes)
+                self.forget(name, codes)
 
     def to_state(self) -> State:
         state, estimates = super().to_state(), self.model.to_state()

@@ -55,7 +55,10 @@ def with_context(
         return is_valid, c
     odds = op("Exp", graph.clip(shift, -MAX_SHIFT, MAX_SHIFT))
     if is_binary:
-        return is_valid, curves.scaled_odds(graph, c, odds)
+        q = curves.scaled_odds(graph, c, odds)
+        for bound, factor in zip(("Max", "Min"), frozen.limits or (), strict=False):
+            q = op(bound, q, curves.scaled_odds(graph, scores, graph.constant(factor)))
+        return is_valid, q
     return is_valid, curves.normalised(graph, op("Mul", c, odds))
 
 

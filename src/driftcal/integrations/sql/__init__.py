@@ -1,7 +1,9 @@
 """A frozen binary map as SQL: one expression, or a query that joins look-up tables."""
 
 from driftcal.core import checks
+from driftcal.core.context_map import threshold_in
 from driftcal.core.frozen import FrozenMap
+from driftcal.core.margins import MarginMap
 from driftcal.integrations.pieces import Renames, check_frozen, sources_of
 from driftcal.integrations.sql.dialects import DIALECTS, Dialect
 from driftcal.integrations.sql.forecast import Forecast
@@ -11,7 +13,12 @@ __all__ = ["SqlTables", "to_sql", "to_sql_tables"]
 
 
 def to_sql(
-    frozen: FrozenMap, column: str, dialect: str = "duckdb", *, columns: Renames | None = None
+    frozen: FrozenMap,
+    column: str,
+    dialect: str = "duckdb",
+    *,
+    columns: Renames | None = None,
+    goal: str | None = None,
 ) -> str:
     """One expression that turns the raw scores in `column` into forecasts.
 
@@ -30,10 +37,15 @@ def to_sql(
         dialect: "duckdb", "postgres", "sqlite", "spark", "bigquery" or "snowflake".
         columns: A map with context reads each of its columns by name, and the version from
             "model". Give another name for any of them here, or None if the table lacks it.
+        goal: One of the map's `thresholds`. The expression is then whether to act.
     """
     sql = _dialect_for(frozen, column, dialect)
     sources = {name: sql.quoted(source) for name, source in sources_of(frozen, columns).items()}
-    return Forecast(sql, frozen, sql.quoted(column), sources).expression
+    forecast = Forecast(sql, frozen, sql.quoted(column), sources).expression
+    if goal is None:
+        return forecast
+    cut = threshold_in(frozen.then if isinstance(frozen, MarginMap) else frozen, goal)
+    return f"({forecast}) >= {sql.number(min(cut, 2.0))}"
 
 
 def to_sql_tables(

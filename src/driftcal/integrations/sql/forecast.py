@@ -86,7 +86,11 @@ class Forecast:
                 shift += f" + {sql.product(slope, sql.clip(span, -MAX_SPAN, MAX_SPAN))}"
             return f"1 / (1 + {against} * exp(-{sql.clip(shift, -MAX_SHIFT, MAX_SHIFT)}))"
 
-        return sql.let("_driftcal_curve", self._curves(frozen, names, p), corrected)
+        q = sql.let("_driftcal_curve", self._curves(frozen, names, p), corrected)
+        if frozen.limits:
+            low, high = (curves.scaled_odds(sql, p, sql.number(each)) for each in frozen.limits)
+            q = f"{sql.least}({sql.greatest}({q}, {low}), {high})"
+        return q
 
     def _names(self, frozen: ContextMap, terms: Sequence[Term]) -> dict[str, str]:
         """Each category's value, and the version's name, as text."""

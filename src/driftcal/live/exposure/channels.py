@@ -74,11 +74,13 @@ class Channels(NamedTuple):
         return names + [(-2, int(k[0])) if k.size == 1 and is_known else None for k in classes]
 
 
-def channels_of(sample: Sample, is_number: list[bool], is_negative: bool) -> Channels:
-    """The channels that suit a sample."""
+def channels_of(
+    sample: Sample, is_number: list[bool], is_hidden: list[bool], is_negative: bool
+) -> Channels:
+    """The channels that suit a sample. A hidden column has only one."""
     keys = np.full((len(is_number), BLOCK - 1), np.nan)
     for column, values in enumerate(sample.thinned(SAMPLE).context.T):
-        values = values[np.isfinite(values)]
+        values = values[np.isfinite(values) & (not is_hidden[column])]
         if is_number[column]:
             ranks = np.arange(1, BLOCK if values.size else 1) * values.size // BLOCK
             own = np.unique(np.sort(values)[ranks])

@@ -112,9 +112,9 @@ def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, a
     silent = (weights * (rows["outcome"][lost] == SILENT)).cumsum()
     if channel >= channels.first_class and silent[-1:].sum() < FEWEST_MISSED:
         return lost[:0]  # A class that has merely stopped happening leaves no row silent.
-    # If the oldest periods have had all their outcomes since, those were only late.
-    is_whole = silent + FEWEST_MISSED <= FEW_SILENT * weights.cumsum()
-    return lost[:0] if (is_whole & (np.diff(periods, append=NEVER) > 0)).any() else lost
+    # Nor have the oldest periods lost anything, if their outcomes have all come since.
+    is_whole = (silent + 1 <= FEW_SILENT * weights.cumsum()) & (np.diff(periods, append=NEVER) > 0)
+    return lost[np.flatnonzero(is_whole).max(initial=-1) + 1 :]
 
 
 @with_fixed_types

@@ -151,7 +151,9 @@ def doubt_of(
     variance += max(WANDER, blur**2) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
 
     discounts = np.ones((channels.first_class, N_BANDS))
-    parts, bands = np.nonzero(sums[BLOCK : channels.first_class, :, 0] > _FEWEST)
+    expected = sums[BLOCK : channels.first_class, :, 0]
+    is_whole = expected >= 0.999 * totals.sum(axis=0)
+    parts, bands = np.nonzero((expected > _FEWEST) & ~is_whole)
     if parts.size:
         own = sums[BLOCK + parts, bands]
         odds = _log_likelihoods(own)[0] + LOG_PRIOR

@@ -111,6 +111,7 @@ def _feed(old: State) -> State:
     return part(
         {"current": [], "ended": []},
         first=NEVER,
+        late_until=-NEVER,
         lateness=old.parts["lateness"],
         positives_only=part(silent=run["silent"], missed=run["missed_negatives"]),
     )

@@ -87,10 +87,17 @@ def _monitor(old: dict[str, State], now: int, counted: int) -> State:
         history=part(
             {"versions": [[serial, n] for serial, n in series if serial >= 0]},
             spans=history["spans"],
-            sums=np.delete(history["sums"], _BASE, -1),
+            sums=_sums(history["sums"]),
             starts=np.full(len(history["sums"]), -NEVER),
         ),
     )
+
+
+def _sums(old: Floats) -> Floats:
+    """Positives are taken to have been sampled as the rest were."""
+    sums = np.delete(old, _BASE, -1)
+    weight, noise, reported = (sums[..., [each]] for each in (1, 2, 5))
+    return np.concatenate([sums, reported * noise / (weight + 1e-300)], axis=-1)
 
 
 def _feed(survey: dict[str, State], monitor: State) -> State:
@@ -101,7 +108,7 @@ def _feed(survey: dict[str, State], monitor: State) -> State:
         for key, facts in (("current", current), ("ended", pulse.settings["ended"]))
     }
     watches = {name: monitor.parts[name] for name in ("lateness", "positives_only", "blind_spot")}
-    return part(found, first=int(min(first, NEVER)), **pulse.parts, **watches)
+    return part(found, first=int(min(first, NEVER)), late_until=-NEVER, **pulse.parts, **watches)
 
 
 def _search(survey: dict[str, State], watch_of_cell: Any) -> State:

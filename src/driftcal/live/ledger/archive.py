@@ -5,6 +5,7 @@ import numpy as np
 from driftcal.core.state import State
 from driftcal.core.types import Ints
 from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.exclusions import Exclusions
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.ledger.sample import SAMPLED, Sample, sample_of
@@ -22,8 +23,10 @@ class Archive(Stored):
     """
 
     _arrays = ("until", "first")
+    _parts = _optional = ("exclusions",)
 
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings, exclusions: Exclusions) -> None:
+        self.exclusions = exclusions
         self._ledger, self._settings, self.until, self.first = ledger, settings, UNSET, 0
         tables = (table[:0].copy() for table in (ledger.scores, ledger.served, ledger.context))
         self.closed = Sample(np.empty(0, SAMPLED), *tables)
@@ -47,7 +50,7 @@ class Archive(Stored):
             self.until, self.first = stop, int(firsts[-1])
 
     def since(self, period: int, first: int) -> tuple[Sample, range, Ints]:
-        """The sample from a period on, none of whose rows has a number under `first`.
+        """The sample from a period on, less what is excluded. No row has a number under `first`.
 
         Also returns the periods that were read from the ledger, and that number for each.
         """
@@ -55,12 +58,21 @@ class Archive(Stored):
         periods = range(max(period, self.until), self._ledger.clock.now // length + 1)
         sample, firsts = sample_of(self._ledger, max(first, self.first), periods, length)
         closed = self.closed.take(slice(self.closed.start_of(period), None))
-        return closed.joined(sample), periods, firsts
+        return self.exclusions.applied_to(closed.joined(sample)), periods, firsts
 
     def drop_before(self, period: int) -> None:
         """Let go of periods that are settled."""
         kept = np.arange(self.closed.start_of(period), self.closed.rows.size)
         self.closed = self.closed.take(kept)
+
+    def take_window(self, before: Settings) -> None:
+        """Follow the settings, which had another window and perhaps another period."""
+        rows, window, length = self.closed.rows, self._settings.window / 1e6, self._settings.period
+        is_usual = rows["window"] == np.float32(before.window / 1e6)
+        rows["window"] = np.where(is_usual, window, rows["window"].clip(0, window))
+        rows["period"] = rows["time"] // length
+        self.closed = self.closed.take(rows["period"].argsort(kind="stable"))
+        self.until = UNSET if self.until == UNSET else self.until * before.period // length
 
     def widen(self) -> None:
         """Follow the ledger, which has more columns of context."""

@@ -110,7 +110,7 @@ def _close(
         _close_row(rows[heap[0]], cursors[0], counts[0], mark)
         size = _pop(heap, size, rows)
     position = cursors[0]["closed"]
-    while position < end and rows[position]["deadline"] < now:
+    while position < end and (rows[position]["deadline"] < now or rows[position]["flags"] & CLOSED):
         _close_row(rows[position], cursors[0], counts[0], mark)
         position += 1
     cursors[0]["closed"] = position

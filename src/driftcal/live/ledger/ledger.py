@@ -243,6 +243,13 @@ class Ledger(Stored):
                 skip = bool((outcomes == SILENT).sum() > FEW_SILENT * outcomes.size)
             self.deadlines.close(self.rows, self.table.end, self.cursors, self.counts, now, skip)
 
+    def take_window(self, old: int, new: int) -> None:
+        """Give the rows that had the stream's old window its new one, and no row a longer one."""
+        rows = self.rows[: self.table.end]
+        windows = rows["deadline"] - rows["time"]
+        rows["deadline"] = rows["time"] + np.where(windows == old, new, windows.clip(0, new))
+        self._watch_deadlines()
+
     def restamp_doubted(self) -> None:
         """Give the rows whose times leapt those times after all."""
         doubted = self.rows[self.table.end - self.clock.doubted.size : self.table.end]

@@ -1,6 +1,6 @@
 """The columns of context that a stream has seen, and a code for each value of a category."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import repeat
 from typing import Any
 
@@ -78,8 +78,8 @@ class Vocabulary(Stored):
         kinds: Each column's kind, in the order of the table.
     """
 
-    def __init__(self, max_values: int) -> None:
-        self.max_values = max_values
+    def __init__(self, max_values: int, dropped: Collection[str] = ()) -> None:
+        self.max_values, self.dropped = max_values, dropped
         self.kinds: dict[str, Kind] = {}
         self.categories: dict[str, Category] = {}
 
@@ -91,8 +91,14 @@ class Vocabulary(Stored):
             context = {name: values for name, values in context.items() if name not in ready}
         columns = read_context(context, rows, self.kinds) | ready
         if SEGMENT in known and SEGMENT not in columns and is_label_array(segment, rows):
-            return columns | {SEGMENT: segment}
-        return with_segment(columns, segment, rows)
+            columns[SEGMENT], segment = segment, None
+        columns = with_segment(columns, segment, rows)
+        return {name: values for name, values in columns.items() if name not in self.dropped}
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Give some columns new names."""
+        self.kinds = {names.get(name, name): kind for name, kind in self.kinds.items()}
+        self.categories = {names.get(name, name): own for name, own in self.categories.items()}
 
     def add_columns(self, context: Mapping[str, Values]) -> None:
         """Take on the columns that are new."""
@@ -124,7 +130,7 @@ class Vocabulary(Stored):
     def encode_row(self, row: Mapping[str, str | float], table: Floats) -> None:
         """The same for one row, written in a table. New values get a code."""
         for place, name in enumerate(self.kinds):
-            value = row.get(name, NOT_GIVEN)
+            value = NOT_GIVEN if name in self.dropped else row.get(name, NOT_GIVEN)
             if isinstance(value, str):
                 value = self.categories[name].code_of(value, self.max_values, name == SEGMENT)
             table[0, place] = value

@@ -71,7 +71,8 @@ class Fit(Stored):
 
     def __init__(self, setting: Setting) -> None:
         self.setting, columns = setting, setting.columns
-        self.cells, self.centre = Cells(setting.vocabulary, max(columns, 1)), math.inf
+        self.cells = Cells(setting.vocabulary, max(columns, 1), setting.settings.hidden)
+        self.centre = math.inf
         self.density: Floats = np.zeros(2 * REACH + 1)
         self.sources: Records = np.empty(0, SOURCE)
         self.stages: dict[int, Calibrator | FrozenMap] = {}

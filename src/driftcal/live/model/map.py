@@ -174,7 +174,9 @@ class Map:
                 ]
                 found.append(Term(columns, edges, keys, shifts[matters], slopes[matters]))
         frozen = list(distinct.values())
-        return ContextMap(frozen, maps, dict(vocabulary.kinds), found, self.pivot[0])
+        settings = self.fit.setting.settings
+        kinds = {name: k for name, k in vocabulary.kinds.items() if name not in settings.hidden}
+        return ContextMap(frozen, maps, kinds, found, self.pivot[0], settings.limits)
 
     def _names(self, codes: Ints, column: str) -> list[object]:
         *_, vocabulary, versions = self.fit.setting

@@ -107,6 +107,12 @@ class Model(Stored):
         shifts = own["anchor"] - sources["anchor"][own["parent"]]
         return dict(zip(own["version"].tolist(), shifts.tolist(), strict=True))
 
+    def revise_settings(self) -> None:
+        """The stream has other settings. The map stands until the next refresh, which is exact."""
+        self._checkpoints = []
+        for fit in (self.settled, self.fit):
+            fit.cells.choose_pairs(np.unique(fit.sources["version"]).size)
+
     def forget(self, column: int, codes: Ints) -> None:
         """Drop the effects of some values of a category, whose codes are to be used again."""
         self.settled.lay_out(self.settled.sources, self.settled.cells.forget(column, codes))
@@ -200,6 +206,10 @@ class Model(Stored):
                 return
             archive.close(0)
             sample = archive.closed.take(slice(archive.closed.start_of(stop + length)))
+            sample = archive.exclusions.applied_to(sample)
+            if not sample.start_of(stop):
+                archive.drop_before(stop)
+                continue
             then = (stop + length) * self._settings.period + self._settings.window
             feed = passes.begin(fit, sample, stop, self.usual, then)
             run = passes.prepare(fit, feed, sample, stop, then, None)

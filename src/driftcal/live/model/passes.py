@@ -49,7 +49,8 @@ def begin(fit: Fit, sample: Sample, before: int, usual: UsualRates, now: int) ->
         given = serials[own], sample.scores[own], sample.context[own]
         forecasts[own] = known.forecast(known.curve_of(source), *given)
     is_number = [kind == "number" for kind in vocabulary.kinds.values()]
-    channels = channels_of(sample, is_number, settings.unreported == "negative")
+    is_hidden = [name in settings.hidden for name in vocabulary.kinds]
+    channels = channels_of(sample, is_number, is_hidden, settings.is_negative)
     lull = float(np.exp(-LULL * burstiness(fit.posterior.levels)))
     return fit_feed(sample, channels, forecasts, usual, lull, now, settings.period)
 

@@ -37,10 +37,10 @@ ADVICE = {
     "behind": "Check the job that reports outcomes. Meanwhile, forecasts hold their level.",
     "lost": "Send them again while their windows are open. Those forecasts are not judged.",
     CHANGED: "Check that the window still covers them. The new delays are being learned.",
-    "positives only": 'If silence means a negative, set unreported="negative".',
+    "positives only": 'If silence means a negative, configure unreported="negative".',
     "too late": (
-        "Lengthen the window, and check that outcomes carry the ids of their forecasts. If the "
-        "window is what defines the outcome, set expect_late."
+        "Check that outcomes carry the ids of their forecasts, and configure a longer window. If "
+        "the window is what defines the outcome, configure expect_late."
     ),
     "blind spot": "Let a random sample of these events through, and give decide() its propensity.",
 }
@@ -54,10 +54,11 @@ class FeedFindings(Stored):
 
     Attributes:
         first: When the first forecast was issued.
+        late_until: Until then, reports may be late for a shorter window that the stream had.
         current: The findings at the last step.
     """
 
-    _arrays = ("first",)
+    _arrays = ("first", "late_until")
     _parts = ("health", "forecasts", "outcomes", "lateness", "positives_only", "blind_spot")
     _optional = ("health", "forecasts", "outcomes", "blind_spot")
 
@@ -67,6 +68,7 @@ class FeedFindings(Stored):
         self.forecasts, self.outcomes = Pauses(settings.window), Pauses(settings.window)
         self.lateness = Lateness(max(subgroups.columns, 2))
         self.positives_only, self.blind_spot = PositivesOnly(), BlindSpot()
+        self.late_until = UNSET
         self.current: list[Finding] = []
         self.ended: list[Finding] = []
 

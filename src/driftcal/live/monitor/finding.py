@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from driftcal.live.status import _Record
@@ -62,6 +62,17 @@ class Finding(_Record):
 def in_order(findings: list[Finding]) -> list[Finding]:
     """Open ones first, and then the costliest, and then the latest."""
     return sorted(findings, key=lambda each: (each.until is not None, -each.loss, -each.since))
+
+
+def renamed(where: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+    """The same place, with some of its columns under new names."""
+    return {names.get(column, column): value for column, value in where.items()}
+
+
+def with_place(finding: Finding, where: dict[str, str], shown: Mapping[str, str]) -> Finding:
+    """The same finding, with another `where` and its text naming a third."""
+    old, new = place_in_words(finding.where), place_in_words(shown)
+    return replace(finding, where=where, text=finding.text.replace(old, new, bool(old)))
 
 
 def in_words(seconds: float) -> str:

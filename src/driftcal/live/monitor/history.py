@@ -25,9 +25,8 @@ from driftcal.live.times import SECOND
 
 # For each class. `VOLUME` is of all forecasts, and the rest are over those whose outcomes count or
 # yet may: Σw, Σw·(events that one sampled event stands for), and Σw· the raw score, the forecast
-# served and the outcome.
-VOLUME, WEIGHT, NOISE, RAW, SERVED, REPORTED = range(6)
-N_SUMS = 6
+# served and the outcome; and the part of `NOISE` that is positive.
+VOLUME, WEIGHT, NOISE, RAW, SERVED, REPORTED, NOISE_REPORTED = range(N_SUMS := 7)
 
 MAX_PERIODS = 256
 MAX_SERIES, MAX_VALUES = 256, 64  # In all, and of one column.
@@ -145,7 +144,9 @@ class History(Stored):
         if not starts.size:
             return spans
         starts = np.array(sorted(set(starts.tolist())))
-        spans = np.concatenate([spans, starts[:, None] + [0, self.period]])
+        following = np.append(spans[:, 0], -UNSET)[spans[:, 0].searchsorted(starts)]
+        ends = np.minimum((starts // self.period + 1) * self.period, following)
+        spans = np.concatenate([spans, np.column_stack([starts, ends])])
         return spans[spans[:, 0].argsort()]
 
     def _make_periods_for(self, times: Ints) -> None:
@@ -248,12 +249,16 @@ def _period_of(spans: Ints, time: int, guess: int) -> int:
 @kernel
 def _starts_lacking(spans: Ints, times: Ints, length: int) -> Ints:
     """Where new periods would start, for the times that none holds. Some may be repeated."""
-    starts, n, period = np.empty(times.size, np.int64), 0, -1
+    starts, n, period, end = np.empty(times.size, np.int64), 0, -1, 0
     for time in times:
-        if not (n and 0 <= time - starts[n - 1] < length):
+        if not (n and starts[n - 1] <= time < end):
             period = _period_of(spans, time, period)
-            if period < 0:
-                starts[n], n = time // length * length, n + 1
+            if period < 0:  # It lies between any older ones, which may be of another length.
+                start, end = time // length * length, (time // length + 1) * length
+                for span in spans:
+                    start = max(start, span[1]) if span[1] <= time else start
+                    end = min(end, span[0]) if span[0] > time else end
+                starts[n], n = start, n + 1
     return starts[:n]
 
 
@@ -268,7 +273,8 @@ def sums_of_row(
     w = 0.0 if is_lost else weight_of(row, row["propensity"])
     volume = np.float64(row["repeats"]) * row["sampling_weight"]
     noise = w * row["sampling_weight"] / row["propensity"] if w else 0.0
-    return volume, w, noise, w * raw, w * served, w * share_of(k, row["outcome"])
+    y = share_of(k, row["outcome"])
+    return volume, w, noise, w * raw, w * served, w * y, noise * y
 
 
 @formula

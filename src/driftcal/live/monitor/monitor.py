@@ -14,14 +14,16 @@ from driftcal.live.cells import FEWEST_TO_CUT, SAMPLE
 from driftcal.live.exposure.feed import Exposure
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.exclusions import Exclusion
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.rows import SILENT, SKIPPED
 from driftcal.live.ledger.sample import Sample
 from driftcal.live.monitor.evidence import evidence_of
 from driftcal.live.monitor.feed_findings import FeedFindings
-from driftcal.live.monitor.finding import Finding, in_order
+from driftcal.live.monitor.finding import Finding, in_order, renamed, with_place
 from driftcal.live.monitor.history import History
 from driftcal.live.monitor.outlook import Sources, keep_history
+from driftcal.live.monitor.promises import Promises
 from driftcal.live.monitor.score_drift import MOST_ROWS, Block, ScoreDrift, with_anchors
 from driftcal.live.monitor.search import SAMPLE_SIZE, Rows, Search
 from driftcal.live.monitor.subgroups import Subgroups
@@ -52,8 +54,8 @@ class Monitor(Stored):
     """
 
     _arrays = ("settled", "tested", "counted", "noted", "pooled", "next_review")
-    _parts = ("raw", "issued", "cells", "feed", "search", "drift", "history")
-    _optional = ("search", "drift", "history")
+    _parts = ("raw", "issued", "cells", "feed", "search", "drift", "history", "promises")
+    _optional = ("search", "drift", "history", "promises")
 
     def __init__(
         self, settings: Settings, ledger: Ledger, archive: Archive, subgroups: Subgroups
@@ -65,7 +67,7 @@ class Monitor(Stored):
             Search(subgroups, settings),
             ScoreDrift(subgroups, settings.window),
         )
-        self.history = History(ledger, subgroups, settings)
+        self.history, self.promises = History(ledger, subgroups, settings), Promises()
         self.sources = Sources(ledger, archive, subgroups, settings, self.history, self.feed.health)
         self.settled = self.tested = self.counted = UNSET
         self.noted, self.pooled, self.next_review = 0, 0, FEWEST_TO_CUT
@@ -96,13 +98,37 @@ class Monitor(Stored):
         self.cells.review(ledger.context[ledger.spread(SAMPLE)], serials)
         return True
 
+    def rewind(self) -> None:
+        """Forget what has been tested and is not settled."""
+        self.search.rewind()
+        self.tested = self.settled
+
+    def rename(self, names: dict[str, str]) -> None:
+        """Follow the vocabulary, whose columns have new names."""
+        self.search.wheres = [where and renamed(where, names) for where in self.search.wheres]
+        for incident in self.search.ended:
+            incident.where = renamed(incident.where, names)
+        for found in (self.feed.current, self.feed.ended):
+            found[:] = [with_place(f, *[renamed(f.where, names)] * 2) for f in found]
+        self.drift.rename(names)
+
+    def erase(self, column: str, name: str | None) -> None:
+        """Drop all that names a value of a column, or with None any of its values."""
+
+        def is_named(where: dict[str, str] | None) -> bool:
+            return where is not None and column in where and name in (None, where[column])
+
+        self.search.erase(is_named)
+        for found in (self.feed.current, self.feed.ended):
+            found[:] = [each for each in found if not is_named(each.where)]
+        self.drift.moves = [each for each in self.drift.moves if not is_named(each.where)]
+
     def observe(self, sample: Sample, exposure: Exposure, periods: range, flush: bool) -> None:
         """Take a judgement of the periods up to the present, and test those that are ready."""
         length, now = self._settings.period, self._ledger.clock.now
         self.feed.health.update(sample, exposure, periods, now)
         if is_afresh := periods.start == UNSET:
-            self.search.rewind()
-            self.tested = self.settled
+            self.rewind()
         present, untested = now // length, -(-self.tested // length)
         start, stop = sample.start_of(untested), sample.start_of(present)
         if periods.start > untested or start >= stop:
@@ -189,9 +215,10 @@ class Monitor(Stored):
         """Each finding, and the time of the forecast that showed it."""
         moved = self.drift.findings(self._newest_scores())
         moved = with_anchors(moved, anchors, self.subgroups.versions, self._settings, now)
-        found = [
-            (each, each.since) for each in self.feed.findings(now, has_news, self.tested) + moved
-        ]
+        for exclusion in self.sources.archive.exclusions.in_force:
+            moved = [each for each in moved if not _is_within(each, exclusion, now)]
+        others = self.feed.findings(now, has_news, self.tested) + self.promises.ended
+        found = [(f, f.since) for f in (*moved, *others, *self.promises.current.values())]
         # A feed of positives alone, or of nothing, says nothing of the scores.
         if self.feed.outcomes.last != UNSET and not self.feed.positives_only.is_plain:
             incidents = self.search.incidents(self._sample()) + self.search.ended
@@ -289,3 +316,10 @@ class Monitor(Stored):
             repeats = sampling = None
         self.raw.add(outcomes, raw, repeats, sampling_weight=sampling)
         self.issued.add(outcomes, served, repeats, sampling_weight=sampling)
+
+
+def _is_within(finding: Finding, exclusion: Exclusion, now: int) -> bool:
+    """A move is seen to end only with the next block, so most of it is enough."""
+    (since, until), end = exclusion.span, finding.until or now / SECOND
+    is_during = since <= (finding.since + end) / 2 < until
+    return is_during and exclusion.where.items() <= finding.where.items()

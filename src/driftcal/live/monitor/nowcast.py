@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincinv
 
-from driftcal.core.types import Floats
+from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.timing import WANDER
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.model.level import JUMP_VARIANCE, MOST_HAZARD
 from driftcal.live.monitor.evidence import early_evidence
-from driftcal.live.monitor.history import NOISE, REPORTED, WEIGHT
+from driftcal.live.monitor.history import NOISE, NOISE_REPORTED, REPORTED, WEIGHT
 from driftcal.live.monitor.outlook import SILENCE, Progress
 from driftcal.metrics.intervals import Estimate, Z
 
@@ -26,8 +26,9 @@ _ERRORS = np.linspace(-4, 4, 161)
 
 
 class Pending(NamedTuple):
-    """Some open rows: their weights, the latest map's forecasts, and its variance for them."""
+    """Some open ledger rows: their weights, and the latest map's forecasts and variance."""
 
+    rows: Ints
     weights: Floats
     forecasts: Floats
     variance: Floats
@@ -43,7 +44,7 @@ class Chances(NamedTuple):
 
 def chances_of(pending: Pending, k: int, is_negative: bool, is_off_pace: bool) -> Chances:
     """For one column of forecasts."""
-    weights, forecasts, _, progress = pending
+    _, weights, forecasts, _, progress = pending
     table = np.column_stack([1 - forecasts, forecasts]) if forecasts.shape[1] == 1 else forecasts
     due, is_unsure, column = (
         progress.due.clip(0, 1),
@@ -87,7 +88,7 @@ def _own_error(
     They may have met a change that the rest of the stream has not shown. Their reports count as far
     as their outcomes are still to come, and their interval always holds the map's own figure.
     """
-    weights, forecasts, variance, progress = pending
+    _, weights, forecasts, variance, progress = pending
     q = forecasts[:, k].clip(1e-9, 1 - 1e-9)
     told, surprise = early_evidence(forecasts, progress.outcomes, progress.due, is_negative, True)
     stakes, size = weights * ~progress.is_unsure * (1 - due), told[:, k] * q * (1 - q)
@@ -119,19 +120,27 @@ def nowcast(sums: Floats, pending: Pending | None, chances: Chances | None) -> E
         return Estimate(math.nan, 0.0, 1.0)
     coming, margins = 0.0, np.zeros(2)
     if silent > 0 and pending and chances:
-        shares = pending.weights * pending.progress.to_come * (pending.progress.outcomes == SILENT)
-        shares *= silent / shares.sum()
-        coming = float(shares @ chances.value)
-        moves = chances.ends @ shares - coming
-        margins = (np.array([moves.min(axis=1).clip(None, 0), moves.max(axis=1).clip(0)]) ** 2).sum(
-            1
-        )
-        margins += _by_chance(coming, silent, sums[NOISE] / weight) ** 2
-    # Sampled outcomes leave doubt even about forecasts that are finished.
-    rate = min((reported + coming) / weight, 1.0)
-    sampling = Z**2 * max(sums[NOISE] - weight, 0.0) * rate * (1 - rate)
-    below, above = np.sqrt(np.minimum(margins, np.array([coming, silent - coming]) ** 2) + sampling)
-    return Estimate(rate, max(rate - below / weight, 0.0), min(rate + above / weight, 1.0))
+        coming, margins = to_come(pending, chances, silent, sums[NOISE] / weight)
+    # Sampled outcomes leave doubt even about forecasts that are finished. One more may be missing.
+    rate, others = min((reported + coming) / weight, 1.0), max(sums[NOISE] - weight, 0.0)
+    positive = min(max(sums[NOISE_REPORTED] - reported, 0.0) + others * coming / weight, others)
+    noise = positive * (1 - rate) ** 2 + (others - positive) * rate**2
+    noise += (others / weight) ** 2 * np.array([rate, 1 - rate])
+    below, above = np.sqrt(margins + Z**2 * noise) / weight
+    return Estimate(float(rate), float(max(rate - below, 0)), float(min(rate + above, 1)))
+
+
+def to_come(
+    pending: Pending, chances: Chances, silent: float, design: float
+) -> tuple[float, Floats]:
+    """The count among silent rows of this weight, and the squares of its two margins."""
+    shares = pending.weights * pending.progress.to_come * (pending.progress.outcomes == SILENT)
+    shares *= silent / shares.sum()
+    coming = float(shares @ chances.value)
+    moves = chances.ends @ shares - coming
+    margins = (np.array([moves.min(axis=1).clip(None, 0), moves.max(axis=1).clip(0)]) ** 2).sum(1)
+    margins += _by_chance(coming, silent, design) ** 2
+    return coming, np.minimum(margins, np.array([coming, silent - coming]) ** 2)
 
 
 def _by_chance(mean: float, most: float, design: float) -> Floats:

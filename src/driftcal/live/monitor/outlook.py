@@ -190,7 +190,7 @@ def _archived(sources: Sources, chosen: Selection, before: int) -> tuple[Floats,
     counts &= (rows["outcome"] != SILENT) | sources.settings.is_negative
     seen = outcomes.clip(0) if columns == 1 else outcomes == np.arange(columns)
     each = 1.0, 1.0, rows["sampling"][:, None], sources.subgroups.raw_of(sample.scores)
-    added = np.stack(np.broadcast_arrays(*each, sample.served, seen), axis=-1)
+    added = np.stack(np.broadcast_arrays(*each, sample.served, seen, seen * each[2]), axis=-1)
     added[~counts, :, WEIGHT:] = 0.0
     periods = spans[:, 0].searchsorted(rows["time"], "right") - 1
     np.add.at(sums, periods, added * rows["weight"][:, None, None])

@@ -23,7 +23,7 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.versions import Versions
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.model.sources import ANCHOR_ERROR, FEWEST_BLOCKS, LEAST_JUMP, SURE, log_odds_of
-from driftcal.live.monitor.finding import NO_RATIO, Finding, place_in_words, times_in_words
+from driftcal.live.monitor.finding import NO_RATIO, Finding, place_in_words, renamed, times_in_words
 from driftcal.live.monitor.subgroups import Subgroups
 from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored, require
@@ -118,6 +118,17 @@ class ScoreDrift(Stored):
                 moves[moves.index(move)] = dataclasses.replace(move, until=int(newest.times.min()))
         return list(map(_finding, moves))
 
+    def rename(self, names: dict[str, str]) -> None:
+        """Follow the vocabulary, whose columns have new names."""
+        subjects: dict[int | str, str] = dict(names.items())
+        self.blocks = {subjects.get(s, s): blocks for s, blocks in self.blocks.items()}
+        self.familiar = {names.get(name, name): known for name, known in self.familiar.items()}
+        for move in self.moves:
+            move.subject, move.where = (
+                subjects.get(move.subject, move.subject),
+                renamed(move.where, names),
+            )
+
     def _is_gone(self, subject: int | str) -> bool:
         return isinstance(subject, int) and subject not in self._subgroups.versions.by_serial
 
@@ -142,7 +153,7 @@ class ScoreDrift(Stored):
                 signals = np.array([own.mean(), math.log(spread + _LEAST_SPREAD)])
                 found.append((serial, signals, np.array([spread, 1.0]) / math.sqrt(own.size)))
         for name, values in zip(vocabulary.kinds, block.context.T, strict=True):
-            if values.size >= _FEWEST_ROWS:
+            if values.size >= _FEWEST_ROWS and name not in vocabulary.dropped:
                 given, known = self._given(name, values), self.familiar.get(name)
                 if known is None:
                     n_new = 0
@@ -282,7 +293,7 @@ def _finding(move: Move) -> Finding:
         text = (
             f"The column {move.subject} {what}: in {share:.0%} of forecasts, against {usual:.0%}."
         )
-        advice = "Check how that column is filled in. Its corrections do not reach these forecasts."
+        advice = "Check how that column is filled in. If it has a new name, configure a rename."
     else:
         ratio = Estimate(*np.exp(first + np.array([0, -2, 2]) * move.errors[0]).tolist())
         than = " than the last version's" * move.is_release

@@ -9,6 +9,7 @@ context; then among the groups of cells; and then among a family's subgroups, cl
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -156,6 +157,11 @@ class Search(Stored):
             named += attribute(some, slots, forecasts, self._settings.window)
         return [each for each in named if not any(each is old for old in known)]
 
+    def erase(self, is_named: Callable[[dict[str, str] | None], bool]) -> None:
+        """Drop the tests and the incidents of some subgroups."""
+        self.ended = [each for each in self.ended if not is_named(each.where)]
+        self._keep_slots(~np.array(list(map(is_named, self.wheres))))
+
     def _is_idle(self, tests: Records) -> NDArray[np.bool_]:
         """A small subgroup's forecasts are far apart, so it may pause for as long as it was off."""
         now, window = self.tests["last"][WHOLE, CURRENT].max(), self._settings.window
@@ -230,6 +236,10 @@ class Search(Stored):
         is_kept[self.of_cell] = (last >= np.quantile(last, 0.25 * is_full))[self.of_cell]
         is_kept |= tests["sign"].any(axis=(1, 2))
         is_kept[: HIGHER + 1] = True
+        self._keep_slots(is_kept)
+
+    def _keep_slots(self, is_kept: NDArray[np.bool_]) -> None:
+        self.runs = self.runs[is_kept[self.runs["slot"]]]
         self._n_rows *= is_kept[self.of_cell]
         self.of_cell *= is_kept[self.of_cell]
         self.table.clear(~is_kept)

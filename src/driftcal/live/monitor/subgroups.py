@@ -28,7 +28,7 @@ class Subgroups:
     ) -> None:
         self.vocabulary, self.versions, self.raw_of = vocabulary, versions, raw_of
         self.columns = max(columns, 1)
-        self.cells = Cells(vocabulary, self.columns)
+        self.cells = Cells(vocabulary, self.columns, vocabulary.dropped)
 
     def where_of(self, cell: int) -> dict[str, str]:
         """A cell's values by name."""

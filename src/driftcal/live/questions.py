@@ -1,5 +1,6 @@
 """The questions that a live calibrator answers. None of them changes it."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
@@ -8,26 +9,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
+from driftcal.core import checks
 from driftcal.core.context import MODEL, Values
 from driftcal.core.names import as_names
-from driftcal.core.types import Floats, Ints
+from driftcal.core.types import Floats
 from driftcal.live import arguments
+from driftcal.live.decisions import performance_of, threshold_of
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
-from driftcal.live.ledger.ledger import spread_over
-from driftcal.live.ledger.rows import CLOSED, SILENT
 from driftcal.live.monitor.finding import CLASS, Finding
-from driftcal.live.monitor.nowcast import Pending, chances_of, nowcast
-from driftcal.live.monitor.outlook import Outlook, look, members, progress_of, tabulate
+from driftcal.live.monitor.nowcast import chances_of, nowcast
+from driftcal.live.monitor.outlook import Outlook, look, members, tabulate
 from driftcal.live.monitor.selection import Selection, select
 from driftcal.live.times import SECOND, as_instant
 from driftcal.metrics import Estimate
 from driftcal.metrics.intervals import Z
+from driftcal.metrics.thresholds import Goal, Performance, Threshold
 
 if TYPE_CHECKING:
     from driftcal.live.stream import Stream
-
-_MOST_PENDING = 2**13  # Silent rows, and as many reported, from which a nowcast is made.
 
 
 class Questions(ABC):
@@ -86,7 +86,10 @@ class Questions(ABC):
                     f"forecasts where {where!r} are kept only from {outlook.kept_since / SECOND}: "
                     "give that time or a later one as since"
                 )
-            pending = self._pending(chosen, span)
+            rows = members(stream.monitor.sources, chosen, stream.ledger.finished)
+            times = stream.ledger.rows["time"][rows]
+            rows = rows[(times >= span[0]) & (times < span[1])]
+            pending = stream.pending(rows, bool(chosen.codes))
             is_off_pace = stream.monitor.feed.health.pace is not None
             chances = pending and chances_of(pending, k, stream.settings.is_negative, is_off_pace)
         return nowcast(outlook.chosen[:, k].sum(axis=0), pending, chances)
@@ -106,12 +109,53 @@ class Questions(ABC):
                 for name, own in groups.items():
                     version = known.peek(name)
                     q = stream.forecast(version, scores[own], table[own])
-                    variance = stream.variance(version, scores[own], table[own])
-                    z, margin = logit(q.clip(1e-12, 1 - 1e-12)), Z * np.sqrt(variance)
+                    z = logit(
+                        stream.unlimited(version, scores[own], table[own]).clip(1e-12, 1 - 1e-12)
+                    )
+                    margin = Z * np.sqrt(stream.variance(version, scores[own], table[own]))
                     low, high = expit(z - margin), expit(z + margin)
                     ends[:, own] = q, np.minimum(low, q), np.maximum(high, q)
         is_lone = rows == 1 and np.ndim(p) == (0 if self._binary else 1)
         return Estimate(*(self._shaped(end, is_lone) for end in ends))
+
+    def threshold(
+        self,
+        *,
+        precision: float | None = None,
+        recall: float | None = None,
+        false_positive_rate: float | None = None,
+        alert_rate: float | None = None,
+        confidence: float = 0.95,
+    ) -> Threshold:
+        """The cut-off on the present forecasts that meets one goal. See `driftcal.threshold`.
+
+        It rests on recent traffic and on what has been learned, and its `note` says what that
+        assumes. A `confidence` of 0.5 gives the best guess.
+        """
+        goal = Goal.asked(precision, recall, false_positive_rate, alert_rate, confidence)
+        with self._lock:
+            return threshold_of(self._stream, goal)
+
+    def performance(
+        self,
+        threshold: Threshold | float,
+        since: Any = None,
+        until: Any = None,
+        *,
+        where: Any = None,
+    ) -> Performance:
+        """What acting on the forecasts served at or above a threshold will turn out to have given.
+
+        It uses the outcomes that are in, and the forecasts for those that are not. The arguments
+        are as in `nowcast`, and reach back two to three windows.
+        """
+        value = threshold.value if isinstance(threshold, Threshold) else threshold
+        cut = math.inf if value == math.inf else checks.check_real(value, "threshold", 0, 1)
+        span = arguments.span(since, until)
+        with self._lock:
+            if (chosen := self._select(where)).k is not None:
+                raise ValueError("the decision is to accept the top label, so where takes no class")
+            return performance_of(self._stream, lambda _: cut, chosen, span)
 
     def _select(self, where: Any) -> Selection:
         return select(where, self._stream.monitor.subgroups, self._stream.monitor.history)
@@ -122,26 +166,6 @@ class Questions(ABC):
             places = (each.where.items() for each in stream.findings(UNSET))
             has_finding = chosen.where in ({c: v for c, v in p if c != CLASS} for p in places)
         return look(stream.monitor.sources, stream.model.feed, chosen, span, has_finding)
-
-    def _pending(self, chosen: Selection, span: tuple[int, int]) -> Pending | None:
-        """The open rows that are chosen. Of many, a sample of the silent and of the reported."""
-        stream, ledger = self._stream, self._stream.ledger
-        rows = members(stream.monitor.sources, chosen, ledger.finished)
-        facts = ledger.rows.take(rows)
-        weights = facts["repeats"].astype(float) * facts["sampling_weight"]
-        weights *= (facts["propensity"] > 0) / np.maximum(facts["propensity"], 1e-9)
-        is_open = (facts["flags"] & CLOSED == 0) & (weights > 0)
-        is_open &= (facts["time"] >= span[0]) & (facts["time"] < span[1])
-        kept: list[Ints] = []
-        for is_silent in (True, False):
-            own = np.flatnonzero(is_open & ((facts["outcome"] == SILENT) == is_silent))
-            kept.append(own[spread_over(own.size, _MOST_PENDING)])
-            weights[kept[-1]] *= weights[own].sum() / max(weights[kept[-1]].sum(), 1e-300)
-        if not kept[0].size:
-            return None
-        own = np.concatenate(kept)
-        progress = progress_of(stream.monitor.sources, stream.model.feed, rows[own])
-        return Pending(weights[own], *stream.in_hindsight(rows[own], bool(chosen.codes)), progress)
 
     @abstractmethod
     def _check_scores(self, p: ArrayLike) -> Floats: ...
