@@ -98,3 +98,24 @@ def test_several_labels_a_row_get_a_forecast_each(estimator):
     assert np.abs(model.predict_proba(X[2100:]) - truth[2100:]).mean() < 0.07
     assert [calibrator.n_seen for calibrator in model.calibrators_] == [2100] * 3
     assert model.predict(X).shape == Calibrated(FrozenEstimator(model)).predict(X).shape == Y.shape
+
+
+def test_every_fold_is_fitted_on_the_callers_own_labels():
+    class Stopping(Squashed):
+        def fit(self, X, y, eval_set):
+            assert set(eval_set[1]) == set(y)
+            return super().fit(X, y)
+
+    X = np.random.default_rng(0).normal(size=(100, 1))
+    y = np.where(X[:, 0] > 0, "spam", "ham")
+    model = Calibrated(Stopping()).fit(X, y, eval_set=(X, y))
+    assert model.predict(np.array([[-2.0], [2.0]])).tolist() == ["ham", "spam"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_copied_rows_without_groups_get_a_warning():
+    X, y, groups, _, _ = repeated_noise()
+    with pytest.warns(UserWarning, match="pass groups="):
+        Calibrated(GaussianNB()).fit(X, y)
+    Calibrated(GaussianNB()).fit(X, y, groups=groups)
+    Calibrated(GaussianNB()).fit(np.sign(X[:, :2]), y)  # Equal only by chance.

@@ -235,3 +235,30 @@ def test_sqlite_text_is_a_score_only_if_it_spells_one(column_type):
 def test_refusals_name_their_cause(frozen, column, name, error, message):
     with pytest.raises(error, match=message):
         to_sql(frozen or BINARY_MAPS["untrained"](), column, name)
+
+
+def shops_map(*names):
+    """A map with enough shops for a look-up table, and the SQL's arguments for it."""
+    frozen = context_map([BINARY_MAPS["platt"]()])
+    frozen.terms[1].keys[0][3 : 3 + len(names)] = names
+    return frozen, dict.fromkeys([*frozen.columns, "model"]) | {"shop": "shop"}
+
+
+@pytest.mark.parametrize("export", [by_expression, by_tables])
+def test_names_match_exactly_whatever_the_columns_collation_or_padding(run, dialect, export):
+    shops = ["ab  ", "AB  ", "Ab  ", "abcd"]
+    frozen, columns = shops_map("ab  ", "AB  ", "abcd")
+    kinds = {"postgres": "char(4)", "spark": "STRING COLLATE UTF8_LCASE"}
+    kinds |= dict.fromkeys(["duckdb", "sqlite"], "TEXT COLLATE NOCASE")
+    run.load({"p": [0.3] * 4, "shop": shops}, ["DOUBLE PRECISION", kinds.get(dialect, "TEXT")])
+    expected = frozen.calibrate([0.3] * 4, context={"shop": shops})
+    assert len(set(expected)) == 4
+    assert_close(export(run, dialect, frozen, columns=columns), expected)
+
+
+def test_the_longest_prefix_works_and_a_longer_one_is_refused(run, dialect):
+    frozen = BINARY_MAPS["auto"]()
+    run.load({"p": [0.3]}, ["DOUBLE PRECISION"])
+    assert_close(by_tables(run, dialect, frozen, prefix="x" * 50), [frozen.calibrate(0.3)])
+    with pytest.raises(ValueError, match="63 bytes"):
+        to_sql_tables(frozen, "p", "postgres", source="log", prefix="é" * 26)

@@ -9,9 +9,9 @@ import numpy as np
 
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
+from driftcal.core.extras import needs_extra
 from driftcal.core.types import Floats
 from driftcal.integrations import class_scores
-from driftcal.integrations.extras import needs_extra
 
 with needs_extra("river"):
     from river import base, linear_model, naive_bayes

@@ -2,6 +2,7 @@
 
 import copy
 import numbers
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,10 +12,10 @@ from scipy.special import expit, softmax
 from driftcal.calibrators.margins import MarginCalibrator
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
+from driftcal.core.extras import needs_extra
 from driftcal.core.margins import KNEE
 from driftcal.core.types import Floats, Ints
 from driftcal.integrations import class_scores
-from driftcal.integrations.extras import needs_extra
 
 with needs_extra("sklearn"):
     from sklearn import get_config
@@ -107,7 +108,11 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             response = getattr(estimator, method)(X)
         elif folds := _folds(self.cv, method, X, labels, groups):
             options = {"cv": folds, "method": method, "params": given}
-            response = cross_val_predict(self.estimator, X, labels, **options)
+            own = _WithOwnLabels(self.estimator, np.unique(labels))
+            is_single = labels.ndim == 1
+            response = cross_val_predict(own if is_single else self.estimator, X, labels, **options)
+            if groups is None and isinstance(self.cv, numbers.Integral | None):
+                _warn_of_copies(X, labels)
         else:
             response = None
         if response is not None:
@@ -282,6 +287,50 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         tags.classifier_tags.multi_class = not class_scores.is_binary(self.calibrator)
         return tags
+
+
+class _WithOwnLabels(BaseEstimator):  # type: ignore[misc]
+    """Undoes `cross_val_predict`'s encoding, which an `eval_set` or `class_weight` would lack."""
+
+    def __init__(self, estimator: Any, labels: NDArray[Any]) -> None:
+        self.estimator, self.labels = estimator, labels
+
+    def fit(self, X: Any, codes: Ints, **params: Any) -> Self:
+        self.estimator_ = clone(self.estimator).fit(X, self.labels[codes], **params)
+        self.classes_ = np.searchsorted(self.labels, self.estimator_.classes_)
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        return self.estimator_.predict_proba(X)
+
+    def decision_function(self, X: Any) -> Any:
+        return self.estimator_.decision_function(X)
+
+    def get_metadata_routing(self) -> Any:
+        return get_routing_for_object(self.estimator)
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+
+def _warn_of_copies(X: Any, labels: NDArray[Any]) -> None:
+    """Rows that only happen to share their features would often differ in their labels."""
+    if hasattr(X, "tocsr"):
+        keys = X.tocsr() @ np.random.default_rng(0).random(X.shape[1])
+    else:
+        rows = X if isinstance(X, list) else np.asarray(X)
+        is_plain = isinstance(rows, np.ndarray) and not rows.dtype.hasobject
+        keys = [hash(row.tobytes() if is_plain else str(np.ravel(row).tolist())) for row in rows]
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    _, codes, counts = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
+    n_repeats, n_differing = len(labels) - firsts.size, (codes != codes[firsts[which]]).sum()
+    by_chance = n_repeats * (1 - ((counts / len(labels)) ** 2).sum())
+    if n_repeats > 0.05 * len(labels) and by_chance > 10 * (1 + n_differing):
+        warnings.warn(
+            f"{n_repeats:,} rows repeat another row and its label. Copies in different folds make "
+            "the held-out scores look too good: pass groups= to keep them together",
+            stacklevel=3,
+        )
 
 
 def _check_rows(

@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from driftcal.core import checks
 from driftcal.core.context_map import ContextMap
+from driftcal.core.extras import needs_extra
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.margins import MarginMap
-from driftcal.integrations.extras import needs_extra
 from driftcal.integrations.pieces import Renames, check_frozen, sources_of
 
 with needs_extra("onnx"):

@@ -3,7 +3,7 @@
 No row passes through Python.
 """
 
-from driftcal.integrations.extras import needs_extra
+from driftcal.core.extras import needs_extra
 
 with needs_extra("spark"):
     import pyspark  # noqa: F401

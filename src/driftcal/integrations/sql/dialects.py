@@ -21,6 +21,8 @@ class Dialect(ABC):
     quote_mark, least, greatest = '"', "least", "greatest"
     double, integer, string = "DOUBLE", "BIGINT", "VARCHAR"
     after_loading: tuple[str, ...] = ()
+    uncollated = "{}"  # Text that compares exactly, whatever its column's collation.
+    longest_name = math.inf  # In bytes, where a longer one is cut in silence.
 
     def quoted(self, name: str) -> str:
         if not name or "\0" in name:
@@ -96,7 +98,7 @@ class Dialect(ABC):
 
     def name_of(self, column: str, known: Collection[str]) -> str:
         """A category's value as Python names it, given the names that the map knows."""
-        text, is_float = self.as_text(column), self._is_float(column)
+        text, is_float = self.uncollated.format(self.as_text(column)), self._is_float(column)
         if not is_float or not any(name.lstrip("-").isdigit() for name in known):
             return f"coalesce({text}, '')"
         # Integers with a gap are often stored as floats, which print as 3.0 and NaN.
@@ -113,6 +115,8 @@ class Dialect(ABC):
 
 
 class DuckDB(Dialect):
+    uncollated = "decode(encode({}))"
+
     def let(self, name: str, value: str, body: Formula) -> str:
         return f"list_transform([{value}], lambda {name}: {body(name)})[1]"
 
@@ -130,6 +134,7 @@ class Postgres(Dialect):
 
     double, string = "float8", "text"
     after_loading = ("ANALYZE {}",)
+    uncollated, longest_name = '({} COLLATE "C")', 63
 
     def text(self, value: str) -> str:
         """With an E, a backslash means the same whatever `standard_conforming_strings` says."""
@@ -164,6 +169,13 @@ class Postgres(Dialect):
         place = f"width_bucket({self.as_double(column)}, {self._array([*edges, math.nan])})"
         names = ",".join(map(str, range(1, len(edges) + 2)))
         return f"coalesce(('{{{names}}}'::text[])[{place} + 1], '0')"
+
+    def name_of(self, column: str, known: Collection[str]) -> str:
+        """A cast strips the padding of char(n), which a client receives and `concat` keeps."""
+        name, padded = super().name_of(column, known), self.uncollated.format(f"concat({column})")
+        if not any(each.endswith(" ") for each in known):
+            return name
+        return f"CASE WHEN right({padded}, 1) = ' ' THEN {padded} ELSE {name} END"
 
     def _is_float(self, column: str) -> str:
         return f"pg_typeof({column}) = ANY ('{{float4,float8,numeric}}'::regtype[])"
@@ -210,6 +222,7 @@ class SQLite(Dialect):
 
 class Spark(Dialect):
     quote_mark, string = "`", "STRING"
+    uncollated = "CAST(CAST({} AS BINARY) AS STRING)"  # COLLATE is unknown before Spark 4.
 
     def quoted(self, name: str) -> str:
         if "${" in name:
@@ -254,6 +267,7 @@ class Spark(Dialect):
 
 class BigQuery(Dialect):
     quote_mark, double, integer, string = "`", "FLOAT64", "INT64", "STRING"
+    uncollated = "COLLATE({}, '')"
 
     def _escaped(self, name: str) -> str:
         """Names take the same escapes as strings, and a doubled mark would end them."""
@@ -279,6 +293,8 @@ class BigQuery(Dialect):
 
 
 class Snowflake(Dialect):
+    uncollated = "COLLATE({}, '')"
+
     def text(self, value: str) -> str:
         return "'" + value.translate(_ESCAPES) + "'"
 

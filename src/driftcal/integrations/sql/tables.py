@@ -46,9 +46,15 @@ def tables_for(sql: Dialect, forecast: Forecast, source: str, prefix: str) -> Sq
         joins = [join for join in forecast.joins if tuple(join.columns) == columns]
         rows = [row for part, join in enumerate(joins) for row in _rows_of(sql, join, part)]
         # Named for what it holds, a table can never be read by another map's query.
-        name = f"{prefix}_{hashlib.sha256(repr(rows).encode()).hexdigest()[:12]}"
+        digest = hashlib.sha256(repr(rows).encode()).hexdigest()
+        name, draft = f"{prefix}_{digest[:12]}", f"{prefix}_new{digest[:9]}"
+        if (excess := len(name.rpartition(".")[2].encode()) - sql.longest_name) > 0:
+            raise ValueError(
+                f"prefix is {prefix!r}: the engine cuts names at {sql.longest_name} bytes, "
+                f"so shorten it by {excess}"
+            )
         tables.append(table := path_of(sql, name, "prefix"))
-        setup += _loading(sql, table, path_of(sql, f"{name}_new", "prefix"), columns, rows)
+        setup += _loading(sql, table, path_of(sql, draft, "prefix"), columns, rows)
         lines += [
             f"LEFT JOIN {table} AS {alias} ON {alias}.part = {part} AND {alias}.entry = {key}"
             for part, (alias, key, *_) in enumerate(joins)
