@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
-EXTRAS := serve,sklearn,river,onnx
+EXTRAS := serve,sklearn,river,onnx,cloud,delta
 RIVALS := 0.1.0 0.2.0
 
 .PHONY: demo test test-all test-lowest lint bench evidence setup lock

@@ -2,6 +2,7 @@
 
 import io
 
+import deltalake
 import duckdb
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import driftcal
+from driftcal import tables
 from driftcal.cli import main
 from driftcal.integrations.onnx import to_onnx
 from driftcal.integrations.sklearn import StreamingCalibratedClassifier
@@ -36,6 +38,12 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     applied = pyarrow.parquet.read_table("out.parquet")["calibrated"].to_numpy()
     assert applied == pytest.approx(driftcal.load("state").calibrate(P))
     assert main(["replay", "--nonsense"]) == 2
+
+
+def test_a_delta_table(tmp_path):
+    deltalake.write_deltalake(tmp_path, pa.table({"p": P, "y": Y}))
+    deltalake.DeltaTable(tmp_path).delete("p > 0.5")
+    assert tables.replay(tmp_path, score="p", outcome="y").n_rows == (P <= 0.5).sum()
 
 
 def test_exports():

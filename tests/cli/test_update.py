@@ -365,7 +365,7 @@ def test_outputs_and_inputs_that_are_no_folders_are_refused_at_once(night, run):
     before = Path("state").read_bytes()
     Path("maps").touch()
     assert night(6, "--publish", "maps").refused("must be a folder")
-    assert run("update", "state", "s3://bucket/orders", "--outcomes", "frauds").refused("URL")
+    assert run("update", "state", "hdfs://orders", "--outcomes", "frauds").refused("URL")
     assert Path("state").read_bytes() == before
 
 
@@ -385,3 +385,13 @@ def test_a_replay_warns_of_a_row_that_takes_its_clock_into_the_future(monkeypatc
     orders = pl.concat([ORDERS, ORDERS[:1].with_columns(order=-pl.col("order"), at=day(365))])
     with pytest.warns(UserWarning, match="ends in the future, at 2026-03-01"):
         tables.replay(orders, FRAUDS, **ARGUMENTS)
+
+
+def test_a_date_far_beyond_the_rows_loses_no_later_night(night, run):
+    night(6)
+    slip = night(36, lands=False)
+    assert (slip.code, "days after the last row" in slip.err) == (3, True)
+    assert [night(number).json["lost"] for number in (7, 8, 9)] == [0, 0, 0]
+    assert_like_one_replay(9)
+    replayed = run("replay", *UPDATE[2:], *FLAGS, "--as-of", day(36), "--save", "other")
+    assert "may lose the rows between" in replayed.err

@@ -42,10 +42,9 @@ def apply(
     model: options.Model = None,
     logits: options.Logits = False,
     percent: options.Percent = False,
+    log_probs: options.LogProbs = False,
     encoding: options.Encoding = "utf-8",
-    out: Annotated[
-        Path | None, Option(metavar="FILE", readable=False, help="Write here, and not to stdout.")
-    ] = None,
+    out: options.Out = None,
     out_column: options.OutColumn = "calibrated",
 ) -> None:
     """Calibrate new scores with a saved state, which does not change.
@@ -63,6 +62,7 @@ def apply(
         raise ValueError(f"{state} holds a {type(calibrator).__name__}, which makes no forecasts")
     if score and source and score != source.score and sorted(score) == sorted(source.score):
         raise ValueError(f"{state} learned its classes in the order {', '.join(source.score)}")
+    positive = source.positive if source else []  # Picks from pairs of label and probability.
     if isinstance(calibrator, MarginMap):
         if not score:
             raise ValueError(f"{state} does not say where the scores are: pass --score COL")
@@ -81,11 +81,12 @@ def apply(
         kinds.pop(SEGMENT, None)
     source = Columns(
         source.score,
-        options.scale_of(logits, percent) or source.scale,
+        options.scale_of(logits, percent, log_probs) or source.scale,
         segment,
         model,
         context=[name for name, kind in kinds.items() if kind == "category"],
         number=[name for name, kind in kinds.items() if kind == "number"],
+        positive=positive,
         margin=source.margin,
     )
     _check_fit(calibrator, source, state)
@@ -115,7 +116,7 @@ def apply(
                 models.update(events.models)
                 advance(len(events))
         if reader.n_rows > reader.n_skipped:
-            reader.warn_of_doubts()
+            reader.scores.warn_of_doubts()
         if isinstance(calibrator, LiveCalibrator):
             _warn_of_new(segments, calibrator.segments(), "segment, so with no correction for it")
         if isinstance(calibrator, _WithContext):

@@ -20,9 +20,7 @@ from driftcal.tables.saved import load_noted
 def export(
     state: options.StateFile,
     format: Annotated[Literal["sql", "sql-tables", "onnx", "json"], Option(help="What to write.")],
-    out: Annotated[
-        Path | None, Option(metavar="FILE", readable=False, help="Write here, and not to stdout.")
-    ] = None,
+    out: options.Out = None,
     column: Annotated[
         str | None,
         Option(
@@ -61,7 +59,7 @@ def export(
         column = source.score[0] if source else "score"
     frozen = source.on_own_scale(frozen) if source else frozen
     renames = source.renames(frozen) if source else None
-    is_other_scale = source and source.scale not in ("probabilities", frozen.inputs)
+    is_other_scale = source and source.scale != "probabilities" and frozen.inputs != "logits"
     if source and is_other_scale and not isinstance(frozen, MarginMap):
         if format.startswith("sql") and source.reads([column]):
             raise ValueError(

@@ -6,36 +6,50 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 from driftcal.core.atomic import replacing
+from driftcal.core.remote import Place, is_same_file, locate
 from driftcal.tables.columns import ScoreScale
 
+
+def _place(text: str) -> Place:
+    try:
+        return locate(text)
+    except ValueError as error:  # Typer would show the text, which may hold a secret, in its place.
+        raise BadParameter(str(error)) from None
+
+
+def place(metavar: str, help: str) -> Any:
+    """An option that takes a path or a URL."""
+    return Option(metavar=metavar, help=help, parser=_place)
+
+
 LogFile = Annotated[
-    Path,
+    Any,
     Argument(
         metavar="FILE",
-        help="A log in CSV, TSV, Parquet or JSON Lines: a file, a folder or a quoted pattern.",
-        readable=False,
+        help="A log in CSV, TSV, Parquet or JSON Lines: a file, a folder, a quoted pattern or a "
+        "Delta table, here or in object storage.",
+        parser=_place,
     ),
 ]
-Outcomes = Annotated[
-    Path | None, Option(metavar="FILE", help="A second table, of outcomes.", readable=False)
-]
+Outcomes = Annotated[Any, place("FILE", "A second table, of outcomes.")]
+Out = Annotated[Any, place("FILE", "Write here, and not to stdout.")]
 AsOf = Annotated[
     str | None, Option(metavar="TIME", help="Hide all that was known from this moment on.")
 ]
-Publish = Annotated[
-    Path | None,
-    Option(metavar="FOLDER", help="Write the numbered map, as JSON and SQL.", readable=False),
-]
+Publish = Annotated[Any, place("FOLDER", "Write the numbered map, as JSON and SQL.")]
 Dialect = Annotated[
     Literal["duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake"],
     Option(help="SQL: the engine."),
 ]
-StateFile = Annotated[Path, Argument(metavar="STATE", help="A saved state.", readable=False)]
+StateFile = Annotated[Any, Argument(metavar="STATE", help="A saved state.", parser=_place)]
 Logits = Annotated[bool, Option("--logits", help="The scores are logits.")]
+LogProbs = Annotated[
+    bool, Option("--log-probs", help="The scores are natural logarithms of probabilities.")
+]
 Percent = Annotated[bool, Option("--percent", help="The scores are percentages.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of a text file.")]
 Segment = Annotated[str | None, Option(metavar="COL", help="Each row's segment.")]
@@ -62,16 +76,18 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def scale_of(logits: bool, percent: bool) -> ScoreScale | None:
+def scale_of(logits: bool, percent: bool, log_probs: bool) -> ScoreScale | None:
     """The scale that the flags declare, if any."""
-    if logits and percent:
-        raise ValueError("scores cannot be both --logits and --percent")
-    return "logits" if logits else "percent" if percent else None
+    flags: dict[ScoreScale, bool] = {"logits": logits, "percent": percent, "log-probs": log_probs}
+    given = [scale for scale, is_given in flags.items() if is_given]
+    if len(given) > 1:
+        raise ValueError(f"scores cannot be both --{given[0]} and --{given[1]}")
+    return next(iter(given), None)
 
 
 @contextmanager
 def drafts(
-    inputs: Mapping[str, Path], outputs: Mapping[str, Path | None]
+    inputs: Mapping[str, Place], outputs: Mapping[str, Place | None]
 ) -> Iterator[dict[str, Path]]:
     """A draft for each output that was asked for. They all take their places, or none does."""
     taken = dict(inputs)
@@ -81,13 +97,7 @@ def drafts(
             if path is None:
                 continue
             for other, other_path in taken.items():
-                if _is_same_file(path, other_path):
+                if is_same_file(path, other_path):
                     raise ValueError(f"{flag} {path} would overwrite {other}: choose another name")
             taken[f"the {flag} file"], found[flag] = path, stack.enter_context(replacing(path))
         yield found
-
-
-def _is_same_file(one: Path, other: Path) -> bool:
-    if one.exists() and other.exists():
-        return one.samefile(other)
-    return one.resolve() == other.resolve()

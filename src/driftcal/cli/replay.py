@@ -1,8 +1,7 @@
 """`driftcal replay`."""
 
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -11,7 +10,7 @@ from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.methods import NAMES
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan
 from driftcal.live.times import as_duration
-from driftcal.tables.columns import Columns
+from driftcal.tables.columns import Columns, ForecastRule, OutcomeRule, TimeUnit
 
 
 class Unreported(StrEnum):
@@ -35,10 +34,6 @@ def _column(help: str) -> object:
 
 def _labels(flag: str, help: str) -> object:
     return Option(flag, metavar="LABEL", help=help)
-
-
-def _path(metavar: str, help: str) -> object:
-    return Option(metavar=metavar, help=help, readable=False)
 
 
 def replay(
@@ -106,6 +101,7 @@ def replay(
     ] = None,
     logits: options.Logits = False,
     percent: options.Percent = False,
+    log_probs: options.LogProbs = False,
     positive: Annotated[list[str] | None, _labels("--positive", "The positive outcome.")] = None,
     negative: Annotated[
         list[str] | None, _labels("--negative", "Each negative outcome, if there are several.")
@@ -119,11 +115,20 @@ def replay(
     date_order: Annotated[
         DateOrder | None, Option(help="How to read dates such as 01/02/2024.")
     ] = None,
+    time_unit: Annotated[
+        TimeUnit | None, Option(help="The unit of times that are numbers.  [default: s]")
+    ] = None,
+    repeated_forecasts: Annotated[
+        ForecastRule | None, Option(help="Which of an id's forecasts count.  [default: first]")
+    ] = None,
+    repeated_outcomes: Annotated[
+        OutcomeRule | None, Option(help="Which of an id's outcomes counts.  [default: first]")
+    ] = None,
     encoding: options.Encoding = "utf-8",
-    out: Annotated[Path | None, _path("FILE", "Write the rows with their forecasts.")] = None,
+    out: Annotated[Any, options.place("FILE", "Write the rows with their forecasts.")] = None,
     out_column: options.OutColumn = "calibrated",
-    save: Annotated[Path | None, _path("STATE", "Save the calibrator as it ends.")] = None,
-    report: Annotated[Path | None, _path("PAGE", "Write a one-page HTML report.")] = None,
+    save: Annotated[Any, options.place("STATE", "Save the calibrator as it ends.")] = None,
+    report: Annotated[Any, options.place("PAGE", "Write a one-page HTML report.")] = None,
     publish: options.Publish = None,
     dialect: options.Dialect = "duckdb",
     as_json: options.AsJson = False,
@@ -151,7 +156,7 @@ def replay(
     )
     columns = Columns.of(
         score=score,
-        scale=options.scale_of(logits, percent),
+        scale=options.scale_of(logits, percent, log_probs),
         segment=segment,
         model=model,
         context=context,
@@ -172,6 +177,9 @@ def replay(
         classes=classes,
         ignore_label=ignore_label,
         date_order=date_order and date_order.value,
+        time_unit=time_unit,
+        repeated_forecasts=repeated_forecasts,
+        repeated_outcomes=repeated_outcomes,
         encoding=None if encoding == "utf-8" else encoding,
     )
     names = [name.lower() for name in method or ["auto"]]

@@ -4,16 +4,19 @@ import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from driftcal.core.remote import Remote, locate
+
 _NOT_OFFERED = {errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}  # As object-store mounts say it.
 
 
 @contextmanager
-def writing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def writing(path: str | os.PathLike[str] | Remote) -> Iterator[IO[bytes]]:
     """Yield an open file that takes the place of `path`, durably, if the block finishes."""
     with _drafting(path) as (_, file), file:
         yield file
@@ -22,7 +25,7 @@ def writing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str] | Remote) -> Iterator[Path]:
     """As `writing`, for a writer that wants the name of an empty file."""
     with _drafting(path) as (draft, file):
         file.close()
@@ -31,8 +34,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def _drafting(path: str | os.PathLike[str]) -> Iterator[tuple[Path, IO[bytes]]]:
-    target = Path(path).resolve()
+def _drafting(given: str | os.PathLike[str] | Remote) -> Iterator[tuple[Path, IO[bytes]]]:
+    if isinstance(path := locate(given), Remote):
+        with tempfile.TemporaryDirectory(prefix="driftcal-") as folder:
+            draft = Path(folder, "draft")
+            yield draft, draft.open("xb")
+            path.put(draft)
+        return
+    target = path.resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"cannot write {path}: it is not a regular file")
     draft = target.with_name(f".driftcal-{secrets.token_hex(6)}.tmp")

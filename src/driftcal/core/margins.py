@@ -48,10 +48,10 @@ class MarginScale:
         """
         sample = check_margins(margins)
         if sample.ndim == 2:
-            gaps = -sample[np.isfinite(sample) & (sample < 0)]
+            gaps = _unmasked(-sample[np.isfinite(sample) & (sample < 0)], len(sample))
             usual = float(np.median(gaps)) if gaps.size else 1.0
             return cls() if _NARROWEST <= usual <= _WIDEST_GAPS else cls(0.0, usual / _USUAL_GAPS)
-        sample = sample[np.isfinite(sample)]
+        sample = _unmasked(sample[np.isfinite(sample)], len(sample))
         if not sample.size:
             return cls()
         low, high = np.quantile(sample, [0.01, 0.99], method="nearest").tolist()
@@ -81,6 +81,16 @@ class MarginScale:
         """Raw scores for any calibrator, `replay` or `LiveCalibrator`."""
         odds: Floats = np.exp(self.log_odds(margins))
         return odds / (1 + odds if odds.ndim == 1 else odds.sum(axis=1, keepdims=True))
+
+
+def _unmasked(values: Floats, n_rows: int) -> Floats:
+    """Without stand-ins for infinity, such as -9999: those far beyond a run of real logits."""
+    sizes = np.sort(np.abs(values))
+    is_last = (sizes[:-1] <= 2 * _WIDEST_GAPS) & (
+        sizes[1:] > 2 * np.maximum(sizes[:-1], _WIDEST_GAPS)
+    )
+    is_last[: max(1, n_rows // 4) - 1] = False
+    return values[np.abs(values) <= sizes[is_last.argmax()]] if is_last.any() else values
 
 
 def check_margins(margins: ArrayLike, is_table: bool | None = None) -> Floats:

@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from driftcal.core.atomic import writing
+from driftcal.core.remote import Place, Remote, locate
 from driftcal.core.state import Saveable, State, StateError, check_format, restore, state_of
 
 FORMAT = 2
@@ -35,7 +36,7 @@ _DAMAGE = (
 
 
 def save(calibrator: Saveable, path: str | os.PathLike[str] | IO[bytes]) -> None:
-    """Write a calibrator or a frozen map to a path, or to a file that is open for writing bytes.
+    """Write a calibrator or a frozen map to a path, a URL, or a file open for writing bytes.
 
     A crash leaves the old file at a path whole, and nothing is written that would not load.
     """
@@ -51,7 +52,7 @@ def save(calibrator: Saveable, path: str | os.PathLike[str] | IO[bytes]) -> None
 
 
 def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
-    """Read what `save` wrote, from a path or an open file. No code from the file runs.
+    """Read what `save` wrote, from a path, a URL or an open file. No code from the file runs.
 
     Raises:
         StateError: The file is truncated, damaged, not driftcal's, or from a newer release.
@@ -60,11 +61,18 @@ def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     name = path if is_path else getattr(path, "name", "the file")
     try:
         if isinstance(path, str | os.PathLike):
-            with Path(path).open("rb") as file:
+            with opened(locate(path)) as file:
                 return restore(read_state(file))
         return restore(read_state(io.BytesIO(_binary(path).read())))  # It may not seek.
     except StateError as error:
         raise StateError(f"cannot load {name}: {error}") from None
+
+
+def opened(place: Place) -> io.BufferedReader:
+    """A file or an object, to be read."""
+    if isinstance(place, Path):
+        return place.open("rb")
+    return io.BufferedReader(io.BytesIO(place.read_bytes()))
 
 
 def _binary(file: IO[bytes]) -> IO[bytes]:
@@ -73,7 +81,7 @@ def _binary(file: IO[bytes]) -> IO[bytes]:
     return file
 
 
-def save_state(state: State, path: str | os.PathLike[str]) -> None:
+def save_state(state: State, path: str | os.PathLike[str] | Remote) -> None:
     """Write a state to `path` atomically."""
     with writing(path) as file:
         write_state(state, file)

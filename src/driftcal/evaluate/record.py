@@ -67,6 +67,7 @@ class ReplayRecord:
         self._decisions = costs and DecisionSums(costs)
         self._class_timeline = ClassTimeline(len(self.class_names))
         self._findings: list[Finding] | None = None
+        self.doubts: list[str] = []
         self.n_alarms = 0  # The live calibrator's count, if there was one.
         self.has_context = False  # Whether findings were sought in parts of the log too.
         self.is_saved = False  # Whether the command has saved the first method's state.

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from driftcal.core.remote import Place
+from driftcal.core.storage import save_state
 from driftcal.core.types import Floats
 from driftcal.evaluate.record import RAW
 from driftcal.evaluate.replaying.engine import Replay
@@ -26,7 +28,7 @@ from driftcal.tables.database import Database, double
 from driftcal.tables.joining import Join, join
 from driftcal.tables.log import Advance, Log
 from driftcal.tables.memory import TIME_OF, Memory, files_read, stamp_of
-from driftcal.tables.saved import save_noted
+from driftcal.tables.saved import noted
 from driftcal.tables.values.ids import INTEGERS
 from driftcal.tables.values.scores import inputs_of
 
@@ -92,7 +94,7 @@ class Backtest:
             log.id_kinds.get("forecasts", INTEGERS),
             bool(log.reader.times.has_dates),
         )
-        latest = log.last_moment()
+        self._latest = latest = log.last_moment()
         moments.check_moment(self._as_of, latest, has_dates)
         moments.check_unit(self._as_of, latest, has_dates)
         if has_dates and self._as_of == math.inf and (self.plan.window or columns.outcome_time):
@@ -106,11 +108,13 @@ class Backtest:
         if columns.scale == "logits":
             log.fit_margins(self._as_of)
         self._rows = self._known_rows()
-        self._warn_if_swapped()
         self.survey = log.survey(self._rows, self._as_of)
         if not self.survey.n_rows:
             moment = moments.describe(self._as_of, has_dates)
             raise ValueError(f"{log.forecasts.name} has no forecast from before {moment}")
+        if self._join and self._join.matched and columns.repeated_forecasts == "all":
+            answered = self.survey.n_rows - self.survey.pending
+            self.survey.forecasts_per_outcome = answered / self._join.matched
         if columns.id and self._batch_size is None:
             self.plan = replace(self.plan, batch_size=_batch_size_for(self.survey.n_rows))
         methods = calibrators_of(self._entries, self._inputs, self.plan.n_batches(self.survey))
@@ -134,16 +138,6 @@ class Backtest:
         return f"""(
             SELECT * REPLACE (if({heard} >= {as_of}, NULL, outcomes) AS outcomes)
             FROM {rows} WHERE times < {as_of})"""
-
-    def _warn_if_swapped(self) -> None:
-        columns = self._columns
-        test = "bool_and(scores IN (0, 1)) AND bool_or(outcomes NOT IN (0, 1))"
-        if len(columns.score) == 1 and self.log.database.value(f"SELECT {test} FROM {self._rows}"):
-            warnings.warn(
-                f"--score {columns.score[0]} holds only 0 and 1, and "
-                f"--outcome {columns.outcome[0]} holds fractions: are they swapped?",
-                stacklevel=1,
-            )
 
     def _settings(self) -> dict[str, object]:
         columns, log = self._columns, self.log
@@ -182,7 +176,7 @@ class Backtest:
             **found, join=self._join, n_skipped=reader.n_skipped, n_ignored=reader.n_ignored
         )
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Place) -> None:
         """Write the first method as it ended, with all that `apply` and `update` need."""
         engine, memory, updates = self.engine, self._memory, None
         calibrator, window = (
@@ -190,6 +184,7 @@ class Backtest:
             self.plan.window_for(self.survey),
         )
         if memory and window:
+            moments.warn_if_beyond_the_rows(memory.as_of, self._latest, memory.has_dates)
             memory.batch_size = self.plan.batch_size
             memory.keep_rows(self.log.database, window)
             updates = memory.to_state()
@@ -208,7 +203,7 @@ class Backtest:
                 "outcomes, so the saved state leaves them out",
                 stacklevel=1,
             )
-        save_noted(calibrator, path, self.log.reader.settled(self.log.columns), updates)
+        save_state(noted(calibrator, self.log.reader.settled(self.log.columns), updates), path)
 
 
 def _check(columns: Columns, plan: Plan, is_two_tables: bool, as_of: Any) -> None:
@@ -216,6 +211,8 @@ def _check(columns: Columns, plan: Plan, is_two_tables: bool, as_of: Any) -> Non
         raise ValueError("--window and --as-of need --time, the time of each forecast")
     if is_two_tables and not columns.id:
         raise ValueError("--outcomes needs --id, the column that the two tables share")
+    if (columns.repeated_forecasts or columns.repeated_outcomes) and not columns.id:
+        raise ValueError("--repeated-forecasts and --repeated-outcomes need --id")
     if columns.outcome_id and not is_two_tables:
         raise ValueError("--outcome-id names a column of the --outcomes table")
     if not columns.outcome and not (is_two_tables and plan.unreported == "negative"):

@@ -10,7 +10,10 @@ from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.margins import MarginMap, MarginScale
 
-ScoreScale = Literal["probabilities", "percent", "logits"]
+ScoreScale = Literal["probabilities", "percent", "logits", "log-probs"]
+TimeUnit = Literal["s", "ms", "us", "ns"]
+ForecastRule = Literal["first", "all"]
+OutcomeRule = Literal["first", "last", "max"]
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,17 @@ class Columns:
     ignore_label: list[str] = field(default_factory=list)
     date_order: str | None = None
     encoding: str | None = None
+    time_unit: TimeUnit | None = None
+    repeated_forecasts: ForecastRule | None = None
+    repeated_outcomes: OutcomeRule | None = None
     margin: dict[str, float] | None = None  # The `MarginScale` of logits that needed one.
 
     def __post_init__(self) -> None:
         checks.check_choice(self.scale, "scale", get_args(ScoreScale))
         checks.check_choice(self.date_order or "dmy", "date_order", ("dmy", "mdy", "ymd"))
+        checks.check_choice(self.time_unit or "s", "time_unit", get_args(TimeUnit))
+        for name, rule in ("repeated_forecasts", ForecastRule), ("repeated_outcomes", OutcomeRule):
+            checks.check_choice(getattr(self, name) or "first", name, get_args(rule))
         for name, value in vars(self).items():
             if (
                 value

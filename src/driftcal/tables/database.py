@@ -76,12 +76,16 @@ class Database:
 
     def run(self, sql: str, *values: object, **tables: Any) -> list[tuple[Any, ...]]:
         """The rows of a statement, which may name Arrow `tables`."""
+        return self._executed(sql, values, tables).fetchall()
+
+    def arrow(self, sql: str, *values: object, **tables: Any) -> pa.Table:
+        """As `run`, in columns."""
+        return self._executed(sql, values, tables).to_arrow_table()
+
+    def _executed(self, sql: str, values: Any, tables: dict[str, Any]) -> duckdb.DuckDBPyConnection:
         for name, table in tables.items():
             self._connection.register(name, table)
-        rows = self._connection.execute(sql, values).fetchall()
-        for name in tables:
-            self._connection.unregister(name)
-        return rows
+        return self._connection.execute(sql, values)
 
     def value(self, sql: str, *values: object) -> Any:
         """The one value of a query."""

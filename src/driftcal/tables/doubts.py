@@ -14,17 +14,21 @@ def are_many(unmatched: int, total: int) -> bool:
     return unmatched > max(1, _USUAL_SHARE * total) or unmatched == total > 0
 
 
-def warn_of_repeats(forecasts: int, repeated_forecasts: int, contradicting: int) -> None:
-    """Say so if rows were left out that may be more than retries."""
+def warn_of_repeats(
+    forecasts: int, repeated_forecasts: int, contradicting: int, has_rules: bool = False
+) -> None:
+    """Say so if rows were left out that may be more than retries. Spark has no other rules."""
     if contradicting:
         _warn(
             f"outcomes that contradict an earlier one for the same id: {contradicting:,}. "
-            "The first counts"
+            "The first counts" + "; --repeated-outcomes gives a replay other rules" * has_rules
         )
     if repeated_forecasts > _USUAL_SHARE * forecasts:
         _warn(
             f"forecasts left out because their id was already open: {repeated_forecasts:,}. "
             "An id must name one forecast, or one for each --model"
+            + "; to score them all, replay with --repeated-forecasts all"
+            * has_rules
         )
 
 

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from driftcal.core.remote import locate
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.plan import Plan, Unreported
 from driftcal.evaluate.replaying.replay import Methods
@@ -39,13 +39,14 @@ def replay(
     """Back-test on a table of forecasts and a table of outcomes, as `driftcal replay` does.
 
     Args:
-        forecasts: A pandas or Polars frame, an Arrow table, or a file, folder or pattern.
+        forecasts: A pandas or Polars frame, an Arrow table, or the path or URL of a file, a
+            folder, a pattern or a Delta table.
         outcomes: Likewise. Without it, the first table holds the outcomes.
         score: The column of scores, or one for each class.
         as_of: All that was known from this moment on is hidden.
         save: Where to write the state that `update` carries on.
         columns: The command's other flags that name columns or labels, such as `id`, `time`,
-            `outcome`, `outcome_time` and `context`. `scale` is "percent" or "logits".
+            `outcome`, `outcome_time` and `context`. `scale` is "percent", "logits" or "log-probs".
 
     The other arguments are those of `driftcal.replay`. In the result, a row that was skipped,
     hidden or repeated has NaN for its forecasts.
@@ -68,7 +69,7 @@ def replay(
             database, (forecasts, outcomes), named, methods, plan, batch_size, as_of
         )
         if save is not None:
-            backtest.log.refuse_to_overwrite(Path(save), "save")
+            backtest.log.refuse_to_overwrite(locate(save), "save")
         backtest.read(_ignore)
         shape = (backtest.log.reader.n_rows, len(named.score))[: 1 + (len(named.score) > 1)]
         found = {name: np.full(shape, np.nan) for name in backtest.engine.record.methods}
@@ -76,7 +77,7 @@ def replay(
             for name, column in made.items():
                 found[name][events.rows] = column
         if save is not None:
-            backtest.save(Path(save))
+            backtest.save(locate(save))
         return backtest.result(found)
 
 
@@ -99,8 +100,8 @@ def update(
         publish: A folder for the numbered map, as JSON and as SQL.
         dialect: The engine that the SQL is for.
     """
-    folder = None if publish is None else Path(publish)
-    return run_update(Path(state), (forecasts, outcomes), as_of, folder, dialect, _ignore)
+    folder = None if publish is None else locate(publish)
+    return run_update(locate(state), (forecasts, outcomes), as_of, folder, dialect, _ignore)
 
 
 def _ignore(rows: int) -> None:

@@ -65,7 +65,7 @@ class Join:
         total = self.matched + self.unmatched
         if doubts.are_many(self.unmatched, total) or (self.unmatched and self._types_differ):
             warnings.warn(self.of_unmatched(), stacklevel=1)
-        doubts.warn_of_repeats(self.forecasts, self.repeated_forecasts, self.contradicting)
+        doubts.warn_of_repeats(self.forecasts, self.repeated_forecasts, self.contradicting, True)
 
     def of_unmatched(self) -> str:
         """What to say of outcomes that found no forecast."""
@@ -96,22 +96,32 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
             database.hide("outcomes", f"outcome_times >= {double(as_of)}")
     keys, shares = "ids", _split_by_id(database)
     _find_repeats(database, "forecasts", shares)
-    if window is not None and _number_the_turns(database, window, bool(columns.outcome_time)):
+    keeps_all = columns.repeated_forecasts == "all"
+    if window and not keeps_all and _number_the_turns(database, window, bool(columns.outcome_time)):
         keys = "ids, turn"
-    by_model = f"{keys}, models" if columns.model else keys
-    retries, _ = _drop_repeats(database, "forecasts", by_model, columns.time and "times", "0")
+    made, heard = (
+        "times" if columns.time else "rows",
+        "outcome_times" if columns.outcome_time else "rows",
+    )
+    same = keys + ", models" * bool(columns.model) + f", {made}" * keeps_all
+    retries, _ = _drop_repeats(database, "forecasts", same, made, "false")
     _find_repeats(database, "outcomes", shares)
-    order = columns.outcome_time and "outcome_times"
-    repeated, contradicting = _drop_repeats(database, "outcomes", keys, order, "outcomes")
+    rule = columns.repeated_outcomes or "first"
+    order = {"first": heard, "last": f"{heard} DESC, rows DESC", "max": f"outcomes DESC, {heard}"}
+    # Under another rule outcomes may differ, but not from one that an earlier update has taken.
+    differs = "outcomes <> first(outcomes) OVER same"
+    differs += " AND first(rows) OVER same < 0" * (rule != "first")
+    repeated, contradicting = _drop_repeats(database, "outcomes", keys, order[rule], differs)
     own = "f.* EXCLUDE (part, share" + ", turn" * (keys != "ids") + ")"
-    theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(order)
+    own += f" REPLACE (concat(f.ids, '@', f.{made}) AS ids)" * keeps_all  # Live ids cannot repeat.
+    theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(columns.outcome_time)
     joins = (
         f"SELECT {own}, {theirs} FROM (FROM forecasts WHERE {share}) f "
         f"LEFT JOIN (FROM outcomes WHERE {share}) o USING ({keys})"
         for share in shares
     )
     database.store("joined", *joins)
-    count = "count(DISTINCT outcome_rows)" if columns.model else "count(outcome_rows)"
+    count = "count(DISTINCT outcome_rows)" if columns.model or keeps_all else "count(outcome_rows)"
     ((forecasts, matched, newly_matched),) = database.run(f"""
         SELECT count() FILTER (NOT {OLD}), {count} FILTER (NOT {OLD} OR outcome_rows >= 0),
             {count} FILTER (outcome_rows >= 0)
@@ -208,15 +218,15 @@ def _number_the_turns(database: Database, window: float, has_outcome_times: bool
 
 
 def _drop_repeats(
-    database: Database, table: str, keys: str, time: str | None, value: str
+    database: Database, table: str, keys: str, order: str, differs: str
 ) -> tuple[int, int]:
-    """Keep the first row of each key. Returns how many went, and how many had another `value`."""
+    """Keep the first row of each key. Returns how many went, and of how many `differs` holds."""
     dropped = f"dropped_{table}"
     database.run(f"""
         CREATE TABLE {dropped} AS
-        SELECT rows, {value} <> first({value}) OVER same AS differs
+        SELECT rows, {differs} AS differs
         FROM {table} SEMI JOIN repeats USING (ids)
-        WINDOW same AS (PARTITION BY {keys} ORDER BY NOT {OLD}, {time or "rows"} NULLS LAST, rows)
+        WINDOW same AS (PARTITION BY {keys} ORDER BY NOT {OLD}, {order}, rows)
         QUALIFY row_number() OVER same > 1""")
     if database.value(f"SELECT count() FROM {dropped}"):
         database.hide(table, f"rows IN (SELECT rows FROM {dropped})")

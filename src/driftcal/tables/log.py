@@ -4,13 +4,13 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from driftcal.core.margins import KNEE, MarginScale
+from driftcal.core.remote import Place
 from driftcal.evaluate.replaying.log import LIVE_COLUMNS, Events, Survey
 from driftcal.tables import reading
 from driftcal.tables.columns import Columns
@@ -22,7 +22,8 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 Advance = Callable[[int], None]
 """Is told of rows done."""
 
-_SURVEYED = ("rows", "outcomes", "observed", "times", "outcome_times", "windows")
+_SURVEYED = ["rows", "scores", "outcomes", "observed", "times", "outcome_times", "windows"]
+_SURVEYED += ["weights", "sampling_weights", "propensities"]
 _OUTCOME_WORDS = ("outcome", "label", "y", "target")
 _SAMPLED_LOGITS = 1_000_000
 _TYPES = {"ids": "int64", "rows": "int64", "part": "int32", "models": "string"}
@@ -50,7 +51,7 @@ class Log:
         self.id_kinds: dict[str, str] = {}
         self._parts: tuple[Sequence[Part], Sequence[Part]] = (), ()
 
-    def refuse_to_overwrite(self, path: Path, flag: str) -> None:
+    def refuse_to_overwrite(self, path: Place, flag: str) -> None:
         """Refuse an output that lies among the inputs."""
         for table in (self.forecasts, self.outcomes):
             table.refuse_to_overwrite(path, flag)
@@ -136,11 +137,12 @@ class Log:
         """What must be known of some rows before they are played, up to `end` if that is given."""
         names = self.database.names(rows)
         survey, wanted = Survey(), [name for name in _SURVEYED if name in names]
-        scores = "scores" if len(self.columns.score) == 1 else "[0, 0]::DOUBLE[] AS scores"
-        for batch in self.database.batches(f"SELECT {scores}, {', '.join(wanted)} FROM {rows}"):
+        for batch in self.database.batches(f"SELECT {', '.join(wanted)} FROM {rows}"):
             survey.add(reading.as_events(batch, self.columns))
         survey.has_live_columns = any(name.startswith(LIVE_COLUMNS) for name in names)
         survey.has_dates, survey.has_ids = bool(self.reader.times.has_dates), "ids" in names
+        survey.is_from_logits = self.columns.scale == "logits"
+        survey.is_top_label = bool(self.columns.predicted)
         survey.end = end if end < math.inf else survey.end
         return survey
 

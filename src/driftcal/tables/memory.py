@@ -39,10 +39,9 @@ Files = NDArray[np.void]
 
 def stamp_of(part: Part) -> int:
     """A number that changes whenever a file does. A frame is always new."""
-    if part.path is None:
+    if part.entry is None:
         return secrets.randbits(63)
-    status = part.path.stat()
-    facts = os.fsencode(f"{part.path.absolute()}\0{status.st_size}\0{status.st_mtime_ns}")
+    facts = os.fsencode(part.entry.version)
     return int.from_bytes(hashlib.blake2b(facts, digest_size=8).digest(), signed=True)
 
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from driftcal.evaluate.replaying.plan import unit_advice
 from driftcal.live.times import MAX_SECONDS, SECOND, as_instant
 
 _CLOCK_SKEW = 86_400
+LONGEST_LEAP = 2 * 86_400  # Past the last row. A nightly job on a quiet table moves by less.
 _YEAR_10000 = 253_402_300_799
 _EARLIEST_EPOCH = 1e8  # Below it, as with 20250301, a number is no date in seconds.
 
@@ -45,10 +47,7 @@ def check_moment(as_of: float, latest: float, has_dates: bool) -> None:
 def check_unit(as_of: float, latest: float, has_dates: bool) -> None:
     """Refuse times in milliseconds, which a moment in seconds would hide as yet to come."""
     if not has_dates and _EARLIEST_EPOCH < as_of < MAX_SECONDS and latest > 10 * MAX_SECONDS:
-        raise ValueError(
-            f"the times run up to {latest:.0f}: they must be dates, or epoch seconds rather than "
-            "milliseconds"
-        )
+        raise ValueError(f"the times run up to {latest:.0f}: they must be {unit_advice(latest)}")
 
 
 def warn_if_in_the_future(latest: float) -> None:
@@ -57,6 +56,28 @@ def warn_if_in_the_future(latest: float) -> None:
         warnings.warn(
             f"the log ends in the future, at {describe(latest, True)}, so every window before that "
             "counts as closed. To hide such rows, pass --as-of",
+            stacklevel=1,
+        )
+
+
+def within_the_rows(as_of: float, latest: float, has_dates: bool) -> float:
+    """Stop at the last row if `as_of` is far beyond it, or the rows between would come too late."""
+    if not -math.inf < latest < as_of - LONGEST_LEAP:
+        return as_of
+    warnings.warn(
+        f"--as-of {describe(as_of, has_dates)} is days after the last row, so the update stops at "
+        f"{describe(latest, has_dates)}: check the date, and whether files are missing",
+        stacklevel=1,
+    )
+    return latest
+
+
+def warn_if_beyond_the_rows(as_of: float, latest: float, has_dates: bool) -> None:
+    """A replay may mean to close every window, but its state cannot then take the next nights."""
+    if latest < as_of - LONGEST_LEAP:
+        warnings.warn(
+            f"--as-of is days after the last row, at {describe(latest, has_dates)}: updates of "
+            "this state may lose the rows between. If any are to come, give an earlier --as-of",
             stacklevel=1,
         )
 

@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from driftcal.core.atomic import replacing
+from driftcal.core.atomic import writing
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.margins import MarginMap
+from driftcal.core.remote import Place, Remote
 from driftcal.integrations.sql import to_sql
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns
@@ -15,11 +18,20 @@ from driftcal.tables.columns import Columns
 _NUMBERED = re.compile(r"map-(\d+)\.json")
 
 
-def publish_map(calibrator: Any, folder: Path, columns: Columns, dialect: str) -> int:
+def publish_map(
+    calibrator: Any,
+    folder: Place,
+    columns: Columns,
+    dialect: str,
+    check: Callable[[], None] = lambda: None,
+) -> int:
     """Publish a calibrator's map, unless it is the latest already, and return its number.
 
     Each file appears whole. A number exists once its JSON does, which is written last, so a run
-    that is cut short leaves nothing that the next does not complete or replace.
+    that is cut short leaves nothing that the next does not complete or pass over.
+
+    Args:
+        check: Raises if a later job has overtaken this one, whose map must not follow its own.
     """
     texts = {}
     if isinstance(calibrator, LiveCalibrator):
@@ -36,18 +48,45 @@ def publish_map(calibrator: Any, folder: Path, columns: Columns, dialect: str) -
         texts["map-{}.sql"] = to_sql(frozen, column, dialect, columns=columns.renames(frozen))
     texts["map-{}.json"] = frozen.to_json()
     contents = {name: f"{text}\n".encode() for name, text in texts.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    matches = (_NUMBERED.fullmatch(path.name) for path in folder.iterdir())
-    number = max((int(match[1]) for match in matches if match), default=0)
-    if not all(_holds(folder / name.format(f"{number:06}"), c) for name, c in contents.items()):
-        number += 1
-    for label in (f"{number:06}", "latest"):
-        for name, content in contents.items():
-            if not _holds(path := folder / name.format(label), content):
-                with replacing(path) as draft:
-                    draft.write_bytes(content)
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+    number = _last_number(folder)
+    if any(_read(folder / name.format(f"{number:06}")) != c for name, c in contents.items()):
+        is_taken = False
+        while not is_taken:
+            check()
+            number += 1
+            is_taken = all(
+                _create(folder / n.format(f"{number:06}"), c) for n, c in contents.items()
+            )
+    copied, newest = 0, number
+    while copied != newest:  # Another job may publish meanwhile.
+        for name in contents:
+            content = _read(folder / name.format(f"{newest:06}"))
+            if content and content != _read(latest := folder / name.format("latest")):
+                with writing(latest) as file:
+                    file.write(content)
+        copied, newest = newest, _last_number(folder)
     return number
 
 
-def _holds(path: Path, content: bytes) -> bool:
-    return path.exists() and path.read_bytes() == content
+def _last_number(folder: Place) -> int:
+    matches = (_NUMBERED.fullmatch(path.name) for path in folder.iterdir())
+    return max((int(match[1]) for match in matches if match), default=0)
+
+
+def _read(place: Place) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return place.read_bytes()
+    return None
+
+
+def _create(place: Place, content: bytes) -> bool:
+    """Whether a file now holds this content. One that exists is never changed."""
+    if isinstance(place, Remote):
+        with suppress(FileExistsError):
+            place.put(content, "create")
+    elif not place.exists():
+        with writing(place) as file:
+            file.write(content)
+    return _read(place) == content

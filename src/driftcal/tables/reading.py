@@ -48,9 +48,9 @@ class Reader:
 
     def __init__(self, columns: Columns, time_cells: Callable[[], Iterable[Cells]] = list) -> None:
         self._columns = c = columns
-        self.scores, self.names = ScoreReader(c.scale), NameReader()
+        self.scores, self.names = ScoreReader(c.scale, c.positive), NameReader()
         self._dates = DateReader(c.date_order, time_cells)
-        self.times = TimeReader(self._dates)
+        self.times = TimeReader(self._dates, c.time_unit or "s")
         self._labels = outcomes.outcome_reader(c.score, c.positive, c.negative, c.classes)
         self._ignored = set(map(outcomes.label_of, c.ignore_label))
         self.n_rows = self.n_skipped = self.n_ignored = 0
@@ -73,6 +73,8 @@ class Reader:
         # A table may gain a context column in the course of its life.
         optional = [name for name in c.context + c.number if any(p.has(name) for p in parts)]
         for number, part in enumerate(parts):
+            if part.is_blank:
+                continue
             answers = list(map(part.find, c.score + c.outcome * with_outcomes))
             if len(set(answers)) < len(answers):
                 raise ValueError("each --score and the --outcome must name a different column")

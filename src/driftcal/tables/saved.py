@@ -1,5 +1,6 @@
 """A saved state, with notes of the columns that it learned from and of the rows that it took."""
 
+import io
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -7,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driftcal.core.frozen import FrozenMap
+from driftcal.core.remote import Place, Remote
 from driftcal.core.state import Saveable, State, StateError, restore, state_of
-from driftcal.core.storage import read_state, save_state
+from driftcal.core.storage import opened, read_state, save_state, write_state
 from driftcal.tables.columns import Columns
 
 _COLUMNS, _UPDATES = "columns", "updates"
@@ -24,20 +26,18 @@ class Saved(NamedTuple):
     updates: State | None = None
 
 
-def save_noted(
-    calibrator: Saveable, path: Path, columns: Columns, updates: State | None = None
-) -> None:
-    """Write a state that `driftcal.load` reads like any other."""
+def noted(calibrator: Saveable, columns: Columns, updates: State | None = None) -> State:
+    """A state that `driftcal.load` reads like any other."""
     state = state_of(calibrator)
     state.parts[_COLUMNS] = State(_COLUMNS, columns.to_dict())
     if updates:
         state.parts[_UPDATES] = updates
-    save_state(state, path)
+    return state
 
 
-def load_noted(path: Path) -> Saved:
+def load_noted(path: Place) -> Saved:
     """Read a state with its notes."""
-    with path.open("rb") as file:
+    with opened(path) as file:
         try:
             if file.peek().lstrip().startswith(b"{"):
                 frozen = FrozenMap.from_json(file.read())
@@ -49,9 +49,43 @@ def load_noted(path: Path) -> Saved:
             raise StateError(f"cannot load {path}: {error}") from None
 
 
+class Claim:
+    """One job's right to replace a state, taken before it reads it.
+
+    A file has a lock. An object has none that ends with a killed job, so it is replaced only if it
+    is still the one that was read.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._version = place.head() if isinstance(place, Remote) else None
+
+    def save(self, state: State) -> None:
+        """Replace the state, or raise if another job has."""
+        if isinstance(self._place, Path):
+            return save_state(state, self._place)
+        write_state(state, content := io.BytesIO())
+        try:
+            self._version = self._place.put(content.getvalue(), self._version or "create")
+        except FileExistsError:
+            raise self._lost() from None
+
+    def check(self) -> None:
+        """Raise if another job has replaced the state."""
+        now = self._place.head() if isinstance(self._place, Remote) else None
+        if self._version and self._version["e_tag"] != (now and now["e_tag"]):
+            raise self._lost()
+
+    def _lost(self) -> OSError:
+        return OSError(f"another job has just replaced {self._place}: run this one again")
+
+
 @contextmanager
-def locked(state: Path) -> Iterator[None]:
-    """Wait for any other update. SQLite's lock is portable, and ends with its process."""
+def claimed(state: Place) -> Iterator[Claim]:
+    """Wait for any other update of a file. SQLite's lock is portable, and ends with its process."""
+    if isinstance(state, Remote):
+        yield Claim(state)
+        return
     lock = (real := state.resolve()).with_name(f".{real.name}.lock")
     try:
         connection = sqlite3.connect(lock, timeout=_LONGEST_WAIT)
@@ -59,4 +93,4 @@ def locked(state: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         raise OSError(f"cannot lock {lock}: {error}") from None
     with closing(connection):
-        yield
+        yield Claim(state)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from driftcal.core import checks
+from driftcal.core.remote import Place
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import EventQueue
 from driftcal.evaluate.replaying.plan import Plan
@@ -22,7 +23,7 @@ from driftcal.tables.joining import OLD, Join, join
 from driftcal.tables.log import Advance, Log
 from driftcal.tables.memory import KIND, TIME_OF, Files, Memory, files_read, stamp_of
 from driftcal.tables.publishing import publish_map
-from driftcal.tables.saved import load_noted, locked, save_noted
+from driftcal.tables.saved import claimed, load_noted, noted
 
 _ROWS_PER_STEP = 65_536
 _MARGIN = 0.001
@@ -57,20 +58,25 @@ class Update:
 
 
 def run_update(
-    state: Path,
+    state: Place,
     tables: tuple[Any, Any],
     as_of: Any,
-    publish: Path | None,
+    publish: Place | None,
     dialect: str,
     advance: Advance,
 ) -> Update:
     """The state is replaced in one step, and then the map is published. A rerun finishes either."""
     moment = moments.moment_of(as_of)
     checks.check_choice(dialect, "dialect", list(DIALECTS))
-    if publish and publish.exists() and not publish.is_dir():
+    if isinstance(publish, Path) and publish.exists() and not publish.is_dir():
         raise ValueError(f"--publish {publish} must be a folder")
-    state.stat()  # A missing state leaves no lock file behind.
-    with warnings.catch_warnings(record=True) as caught, locked(state), Database() as database:
+    if isinstance(state, Path):
+        state.stat()  # A missing state leaves no lock file behind.
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        claimed(state) as claim,
+        Database() as database,
+    ):
         warnings.simplefilter("always", UserWarning)
         live, _, columns, updates = load_noted(state)
         if columns is None or updates is None:
@@ -95,9 +101,10 @@ def run_update(
         doubts.warn_of_findings(live, known)
         if night.has_changed:
             memory.keep_rows(database, live.window.total_seconds())
-            save_noted(live, state, night.log.reader.settled(columns), memory.to_state())
+            claim.save(noted(live, night.log.reader.settled(columns), memory.to_state()))
         if publish:
-            done = replace(done, map_number=publish_map(live, publish, columns, dialect))
+            number = publish_map(live, publish, columns, dialect, claim.check)
+            done = replace(done, map_number=number)
     for each in {str(each.message): each for each in caught}.values():
         warnings.warn(each.message, stacklevel=3)
         if issubclass(each.category, UserWarning | RuntimeWarning):
@@ -157,8 +164,9 @@ class _Night:
         self._warn_of_silence(as_of)
         missed = self._play(as_of, advance) if as_of > self._before or n_late else 0
         doubts.warn_of_lost(n_lost + missed)
-        n_files = len({p.path for listing in listings.values() for p in listing.parts} - {None})
-        self.has_changed = bool(as_of > self._before or n_late or n_files)
+        parts = [part for listing in listings.values() for part in listing.parts if part.entry]
+        n_files = len({part.name for part in parts if not part.is_blank})
+        self.has_changed = bool(as_of > self._before or n_late or parts)
         counts = n_files, n_late - missed, n_lost + missed
         skipped = log.reader.n_skipped
         return Update(self._live, as_of, found, *counts, memory.has_dates, n_skipped=skipped)
@@ -167,14 +175,16 @@ class _Night:
         """By default, just after the last row, unless that is in the future. Never backwards."""
         latest = self.log.last_moment()
         moments.check_moment(as_of, max(latest, self._before), self._memory.has_dates)
+        now = max(time.time(), self._before + self._window)
+        past = (
+            self._database.value(f"SELECT max({column}) FROM {name} WHERE {column} < ?", now)
+            for name, column in TIME_OF.items()
+        )
+        end = max([self._before, *(math.nextafter(t, math.inf) for t in past if t is not None)])
         if as_of == math.inf:
-            now = max(time.time(), self._before + self._window)
-            past = (
-                self._database.value(f"SELECT max({column}) FROM {name} WHERE {column} < ?", now)
-                for name, column in TIME_OF.items()
-            )
-            ends = [math.nextafter(t, math.inf) for t in past if t is not None]
-            as_of = max(ends, default=-math.inf)
+            as_of = end
+        elif not any(as_of <= t < now for f in self._memory.files.values() for t in f["next"]):
+            as_of = moments.within_the_rows(as_of, end, self._memory.has_dates)
         as_of = max(as_of, self._before)
         moments.check_unit(as_of, latest, self._memory.has_dates)
         return as_of

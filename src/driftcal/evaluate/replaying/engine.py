@@ -35,9 +35,10 @@ class Replay:
         class_names: Sequence[str] | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        plan.check(log)
+        doubts = plan.check(log)
         self._plan, self._log = plan, log
         self.record = ReplayRecord(list(methods), settings, class_names, plan.costs)
+        self.record.doubts += doubts
         gaps = [method.refit_every for method in methods.values() if isinstance(method, Refitting)]
         self.refit_every = max(gaps, default=None)
         self.conditions = plan.describe(log)

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +23,9 @@ LIVE_COLUMNS = (
     "propensities",
     "context",
 )
+
+_SAMPLED_SCORES = 2**18
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly, whatever the log's period.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,13 @@ class Events:
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Events":
         return Events(*(_rows_of(column, rows) for column in vars(self).values()))
+
+    @property
+    def weight_of_each(self) -> Floats:
+        """How many rows each stands for, with those that were not logged or not let through."""
+        shares = None if self.propensities is None else 1 / self.propensities
+        factors = [f for f in (self.weights, self.sampling_weights, shares) if f is not None]
+        return np.asarray(np.prod([np.ones(len(self)), *factors], axis=0))
 
     @staticmethod
     def joined(runs: Sequence["Events"]) -> "Events":
@@ -138,6 +148,27 @@ class Survey:
     early_outcomes: int = 0  # Timed before their own forecasts.
     untimed_outcomes: int = 0
     untimed_positives: int = 0
+    is_from_logits: bool = False
+    is_top_label: bool = False  # The outcome is whether a predicted label was right.
+    forecasts_per_outcome: float = 1.0
+    _sampled: list[Events] = field(default_factory=list)
+    _highest_hash: int = 2**64 - 1
+
+    @property
+    def sample(self) -> Events | None:
+        """A bounded share of the rows, which is the same in whatever order they came."""
+        return Events.joined(self._sampled) if self._sampled else None
+
+    def _add_to_sample(self, events: Events) -> None:
+        def thinned(run: Events) -> Events:
+            return run[np.flatnonzero(run.rows.astype(np.uint64) * _GOLDEN <= self._highest_hash)]
+
+        # Sized before it is taken, so that a whole log in one run is not copied.
+        while self.n_rows * events.scores[:1].size * self._highest_hash >> 64 > _SAMPLED_SCORES:
+            self._highest_hash //= 2
+            self._sampled = list(map(thinned, self._sampled))
+        bare = replace(events, segments=None, models=None, ids=None, context=None)
+        self._sampled.append(thinned(bare))
 
     @property
     def has_only_positives(self) -> bool:
@@ -147,6 +178,7 @@ class Survey:
     def add(self, events: Events) -> None:
         """Count some more rows."""
         self.n_rows += len(events)
+        self._add_to_sample(events)
         is_known = ~np.isnan(events.outcomes)
         is_pending = ~is_known if events.observed is None else ~is_known & events.observed
         self.pending += int(is_pending.sum())

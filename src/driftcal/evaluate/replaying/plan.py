@@ -10,6 +10,7 @@ import numpy as np
 from driftcal.core import checks
 from driftcal.core.types import Ints
 from driftcal.evaluate.decisions import Costs
+from driftcal.evaluate.replaying.doubts import doubts_of
 from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
 from driftcal.live.times import MAX_SECONDS
 
@@ -101,8 +102,11 @@ class Plan:
         is_plain = self.window_for(log) is None and self.unreported == "ignore"
         return not is_plain or log.has_live_columns or self.keep_rate != 1
 
-    def check(self, log: Survey) -> None:
-        """Refuse settings that do not suit the log, and warn of those that may mislead."""
+    def check(self, log: Survey) -> list[str]:
+        """Refuse settings that do not suit the log, and warn of those that may mislead.
+
+        Returns the warnings that forbid a verdict to blame the model.
+        """
         window = self.window_for(log)
         if window is not None and not log.has_times:
             raise ValueError("a window and outcome times both need the time of each forecast")
@@ -111,44 +115,41 @@ class Plan:
         if window is not None and max(-log.start, log.end) >= MAX_SECONDS:
             raise ValueError(
                 f"the times run from {log.start:.0f} to {log.end:.0f}: with a window they must be "
-                "dates, or epoch seconds rather than milliseconds"
+                f"{unit_advice(log.end)}"
             )
         if window is not None and log.longest_window > window:
             raise ValueError(
                 f"a row's own window is {format_duration(log.longest_window)}, which is longer "
                 f"than the stream's, {format_duration(window)}"
             )
-        for doubt in self._doubts(log, window):
-            warnings.warn(doubt, stacklevel=4)
+        doubts = doubts_of(log, self.wait_for(log), self.unreported == "negative", self.keep_rate)
+        for message in self._cautions(log, window) + doubts:
+            warnings.warn(message, stacklevel=4)
+        return doubts
 
-    def _doubts(self, log: Survey, window: float | None) -> list[str]:
-        doubts = []
+    def _cautions(self, log: Survey, window: float | None) -> list[str]:
+        cautions = []
         if window is not None and not log.has_dates and log.end - log.start <= window:
-            doubts.append(
+            cautions.append(
                 "no window closes: the times are plain numbers, which are read as seconds, and "
                 f"they span only {log.end - log.start:g}"
             )
         if log.early_outcomes:
-            doubts.append(
+            cautions.append(
                 f"outcomes timed before their own forecasts: {log.early_outcomes:,}. "
                 "Each is held back until its forecast has been made"
             )
         if self.unreported == "negative" and log.untimed_positives:
-            doubts.append(
+            cautions.append(
                 f"positives with no outcome time: {log.untimed_positives:,}. "
                 "They are scored as positives, but learned as unreported negatives"
             )
-        if self.unreported == "ignore" and log.has_only_positives:
-            doubts.append(
-                "every outcome is positive or pending, so only positives are scored and learned: "
-                'if negatives go unreported, pass --unreported negative (unreported="negative")'
-            )
         if self.unreported == "ignore" and log.untimed_outcomes:
-            doubts.append(
+            cautions.append(
                 f"outcomes with no outcome time, and so never learned: {log.untimed_outcomes:,}. "
                 "If negatives go unreported, set unreported to negative"
             )
-        return doubts
+        return cautions
 
     def describe(self, log: Survey) -> dict[str, object]:
         """The settings that have an effect, for people to read."""
@@ -165,6 +166,12 @@ class Plan:
         if self.keep_rate != 1:
             settings["keep rate"] = self.keep_rate
         return settings
+
+
+def unit_advice(latest: float) -> str:
+    """What times must be, when they are too large for epoch seconds."""
+    unit = "ms" if latest < 1e14 else "us" if latest < 1e17 else "ns"
+    return f"dates, or epoch seconds rather than milliseconds; for a table, pass --time-unit {unit}"
 
 
 def format_duration(seconds: float) -> str:

@@ -32,7 +32,7 @@ from driftcal.live.times import MICROSECOND, SECOND, Duration, as_duration
 from driftcal.tables import doubts, moments
 from driftcal.tables.columns import Columns
 from driftcal.tables.publishing import publish_map
-from driftcal.tables.saved import load_noted, locked, save_noted
+from driftcal.tables.saved import claimed, load_noted, noted
 from driftcal.tables.values.ids import as_live_ids
 
 _KIND = "spark_updates"
@@ -53,6 +53,9 @@ _UNSUPPORTED = (
     "negative",
     "classes",
     "ignore_label",
+    "time_unit",
+    "repeated_forecasts",
+    "repeated_outcomes",
 )
 _SPELLINGS = ("date_order", "encoding", "margin")  # Of text files: a replay may have noted them.
 
@@ -108,14 +111,14 @@ def update(
     folder = None if publish is None else local_path(publish)
     checks.check_choice(dialect, "dialect", list(DIALECTS))
     settings = {"window": window, "unreported": unreported, "keep_rate": keep_rate}
-    with locked(path):
+    with claimed(path) as claim:
         checkpoint, named, last = _opened(path, settings, columns)
         tables = Tables(forecasts, outcomes, named, last.window.total_seconds())
         known = last.findings()
         live = _carry_on(checkpoint, tables, moment)
         if live:
             doubts.warn_of_findings(live, known)
-            save_noted(live, path, named, checkpoint.to_state())
+            claim.save(noted(live, named, checkpoint.to_state()))
         saved: LiveCalibrator = live or load_noted(path).content
         if folder:
             publish_map(saved, folder, named, dialect)
@@ -136,14 +139,14 @@ def _opened(
         live, columns = LiveCalibrator(**settings), Columns.of(**names)
         checkpoint = _Checkpoint(live, nothing)
     else:
-        live, _, noted, updates = load_noted(path)
-        if noted is None or updates is None:
+        live, _, own, updates = load_noted(path)
+        if own is None or updates is None:
             raise ValueError(f"{path} was saved neither by update nor by a replay with ids")
-        if not _agrees(live, settings) or Columns.of(**vars(noted) | names) != noted:
+        if not _agrees(live, settings) or Columns.of(**vars(own) | names) != own:
             raise ValueError(
                 f"{path} has other columns or settings: leave them out, to use its own"
             )
-        columns, note = noted, updates.settings
+        columns, note = own, updates.settings
         if updates.kind == _KIND:
             awaited = {name: updates.array(name, kind, (None,)) for name, kind in _AWAITED.items()}
             checkpoint = _Checkpoint(restore(updates.parts["live"]), awaited)
@@ -180,6 +183,9 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
     moments.check_moment(end, before, tables.time.has_dates)
     if end == math.inf:
         end = tables.latest(time.time()) + 1e-6
+    elif -math.inf < before < end - moments.LONGEST_LEAP:
+        latest = max(before, tables.latest(time.time()) + 1e-6)
+        end = moments.within_the_rows(end, latest, tables.time.has_dates)
     end = max(end, before)
     since = min(start, before - window, start if checkpoint.since is None else checkpoint.since)
     if end == -math.inf:

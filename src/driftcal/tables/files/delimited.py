@@ -2,17 +2,19 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from driftcal.tables.database import Database, literal, only
 from driftcal.tables.files.file import TextFile, compression_of, folded
-from driftcal.tables.values.cells import quoted
+from driftcal.tables.values.cells import NUMBER, quoted
 
 MAX_CELL_LENGTH = 2**24
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t| "
+_is_number = re.compile(NUMBER).match
 
 
 class _Header(NamedTuple):
@@ -28,9 +30,9 @@ class Delimited(TextFile):
     _header_lines = 1
 
     def __init__(
-        self, path: Path, encoding: str, database: Database, wanted: Sequence[str]
+        self, path: Path, name: str, encoding: str, database: Database, wanted: Sequence[str]
     ) -> None:
-        super().__init__(path, encoding, database)
+        super().__init__(path, name, encoding, database)
         csv.field_size_limit(MAX_CELL_LENGTH)
         with self._open() as file:
             top = list(itertools.islice(file, MAX_TITLE_LINES + 2))
@@ -41,9 +43,18 @@ class Delimited(TextFile):
             default=_Header(0, ",", False, []),
         )
         if not header.names:
-            raise ValueError(f"{path} is empty")
+            raise ValueError(f"{name} is empty")
         if "\0" in "".join(header.names):
-            raise ValueError(f"{path} is not {encoding} text: try --encoding utf-16-le")
+            raise ValueError(f"{name} is not {encoding} text: try --encoding utf-16-le")
+        first = next(line for line in top if line.strip()).strip()
+        n_numbers = sum(map(bool, map(_is_number, cells := re.split(f"[{_SEPARATORS}]+", first))))
+        if 3 * n_numbers >= len(cells) and len(keys & set(map(folded, header.names))) <= (
+            n_numbers == len(cells)
+        ) < len(keys):
+            raise ValueError(
+                f"{name} has no header: it starts with {quoted(first)}. "
+                "Add a first line that names its columns"
+            )
         self.separator = header.separator
         self.names = [""] * _has_row_names(header, top) + header.names
         self.has_quoting = self.separator != "\t" or not self._quotes_are_text()
@@ -89,7 +100,7 @@ class Delimited(TextFile):
                     line = above + reader.line_num + 1
             except csv.Error as error:
                 raise ValueError(
-                    f"line {line} of {self.path} has a quote that is unclosed or out of place, "
+                    f"line {line} of {self._name} has a quote that is unclosed or out of place, "
                     f"or a cell of over {MAX_CELL_LENGTH:,} characters ({error})"
                 ) from None
 
@@ -99,7 +110,7 @@ class Delimited(TextFile):
         if "".join(row[width:] + self.names[len(row) :]).strip():
             hint = ". If R wrote row names, give it row.names = FALSE" * (len(row) == width + 1)
             raise ValueError(
-                f"line {line} of {self.path} is {quoted(self.separator.join(row))}: "
+                f"line {line} of {self._name} is {quoted(self.separator.join(row))}: "
                 f"a row needs {width} cells, like the header on line "
                 f"{self._header.lines_above + 1}, and it has {len(row)}{hint}"
             )
@@ -147,7 +158,7 @@ def _possible_headers(lines: list[str]) -> Iterable[_Header]:
             )
         except csv.Error:
             continue
-        if "".join(names).strip():
+        if "".join(names).strip() and not (number and all(map(_is_number, names))):
             yield _Header(number, separator, is_spaced, names)
 
 

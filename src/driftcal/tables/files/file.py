@@ -5,17 +5,19 @@ import re
 import unicodedata
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
 
+from driftcal.core.remote import Place
 from driftcal.tables.database import Database, literal
+from driftcal.tables.files.formats import is_gzipped
 
 # A column is given a type only if that changes no cell's meaning: "007" and long ids stay text.
 _SPELLINGS = {
@@ -30,9 +32,20 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def is_gzipped(path: Path) -> bool:
-    """Whether a text file's name says that it is compressed."""
-    return path.suffix.lower() == ".gz"
+def matches(name: str, names: Sequence[str]) -> list[int]:
+    """The places of a name among others: exactly, or else loosely."""
+    exact = [k for k, each in enumerate(names) if each == name]
+    return exact or [k for k, each in enumerate(names) if folded(each) == folded(name)]
+
+
+class Entry(NamedTuple):
+    """A file of a table, as a listing or a table's log knows it."""
+
+    place: Place
+    size: int
+    version: str  # Changes whenever its rows do.
+    partitions: dict[str, str | None]
+    view: Callable[["File"], "File"] | None = None  # What the log makes of this Parquet file.
 
 
 class File(ABC):
@@ -62,7 +75,8 @@ class TextFile(File):
 
     _header_lines = 0
 
-    def __init__(self, path: Path, encoding: str, database: Database) -> None:
+    def __init__(self, path: Path, name: str, encoding: str, database: Database) -> None:
+        self._name = name
         self.path, self._encoding, self._database = path, encoding, database
         try:
             self._may_be_tidy = "é".encode(encoding, "replace") == "é".encode()
@@ -145,11 +159,12 @@ class TextFile(File):
                 yield file
         except UnicodeError:
             raise ValueError(
-                f"{self.path} is not {self._encoding} text: "
-                "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+                f"{self._name} is not {self._encoding} text: "
+                "name its encoding, as in --encoding cp1252 or --encoding utf-16. "
+                "Save a workbook as CSV"
             ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{self.path} is not a whole gzip file: {error}") from None
+            raise ValueError(f"{self._name} is not a whole gzip file: {error}") from None
 
 
 def compression_of(path: Path) -> str:

@@ -13,14 +13,14 @@ from driftcal.tables.values.cells import quoted
 class JsonLines(TextFile):
     """A key that a line lacks is a blank cell. Nested values are read as JSON text."""
 
-    def __init__(self, path: Path, encoding: str, database: Database) -> None:
-        super().__init__(path, encoding, database)
+    def __init__(self, path: Path, name: str, encoding: str, database: Database) -> None:
+        super().__init__(path, name, encoding, database)
         self._keys = database.run(f"""
             SELECT keys FROM (SELECT json_keys(json) AS keys, row_number() OVER () AS row
             FROM {self.source}) GROUP BY keys ORDER BY min(row)""")
         self.names = list(dict.fromkeys(key for (keys,) in self._keys for key in keys))
         if not self.names:
-            raise ValueError(f"{path} is empty")
+            raise ValueError(f"{name} is empty")
         # Spellings of a key that never share a line, such as "y" and then "Y", are one column.
         self._spellings: dict[str, list[str]] = {}
         for key in self.names:
@@ -55,7 +55,7 @@ class JsonLines(TextFile):
                 if not isinstance(record, dict):
                     hint = "; try --encoding utf-16-le" * ("\0" in text[:2])
                     raise ValueError(
-                        f"line {number} of {self.path} is {quoted(text)}: each line must be one "
+                        f"line {number} of {self._name} is {quoted(text)}: each line must be one "
                         f"whole JSON object ({fault}){hint}"
                     )
                 yield number, text

@@ -9,7 +9,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -17,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from driftcal.core.remote import Place
 from driftcal.core.types import Floats, Ints
 from driftcal.tables.database import literal
 from driftcal.tables.files.delimited import Delimited
-from driftcal.tables.files.file import is_gzipped
-from driftcal.tables.files.formats import format_of
+from driftcal.tables.files.formats import format_of, is_gzipped
 from driftcal.tables.files.json_lines import JsonLines
 from driftcal.tables.files.table import Table
 from driftcal.tables.values.cells import NUMBER, as_lists, as_table, quoted
@@ -38,12 +37,14 @@ class Output:
     The name of `path` gives the format. With no path it is the table's own, or CSV for Parquet.
     """
 
-    def __init__(self, table: Table, path: Path | None, column: str, scores: Sequence[str]) -> None:
-        self._parts, self._database = table.parts, table.database
+    def __init__(
+        self, table: Table, path: Place | None, column: str, scores: Sequence[str]
+    ) -> None:
+        self._parts, self._database = [p for p in table.parts if not p.is_blank], table.database
         if not self._parts:
             raise ValueError(f"{table.name} holds no CSV, TSV, Parquet or JSON Lines file")
         self._names = [column] if len(scores) == 1 else [f"{column}_{name}" for name in scores]
-        self._own_format = format_of(Path(self._parts[0].name))
+        self._own_format = format_of(self._parts[0].name)
         self._format = format_of(path) if path else self._own_format.replace("parquet", "csv")
         self._is_gzipped = path is not None and is_gzipped(path)
         for part in self._parts:

@@ -16,8 +16,8 @@ from driftcal.tables.files.file import File
 class Parquet(File):
     """Streams its pages, so that a huge row group needs no more memory than a small one."""
 
-    def __init__(self, path: Path, scratch: database.Database) -> None:
-        self.path, self._ahead = path, scratch.ahead
+    def __init__(self, path: Path, name: str, scratch: database.Database) -> None:
+        self.path, self._name, self._ahead = path, name, scratch.ahead
         with self._open() as file:
             self._schema = file.schema_arrow
             instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
@@ -35,7 +35,7 @@ class Parquet(File):
                     file, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
                 )
             except (pa.ArrowException, OSError) as error:
-                raise ValueError(f"{self.path} is damaged, or is not Parquet: {error}") from None
+                raise ValueError(f"{self._name} is damaged, or is not Parquet: {error}") from None
 
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         """Some columns, a run of rows at a time."""

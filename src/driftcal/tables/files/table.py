@@ -1,49 +1,76 @@
 """One table, whether it is a file, many files or a frame."""
 
+import gzip
 import os
+import zlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from driftcal.core.remote import Place, Remote, is_same_file, locate
 from driftcal.tables.database import Database
 from driftcal.tables.files.delimited import Delimited
-from driftcal.tables.files.file import File, TextFile, folded
-from driftcal.tables.files.formats import files_of, format_of, partitions_of
+from driftcal.tables.files.file import Entry, File, TextFile, folded, matches
+from driftcal.tables.files.formats import format_of, is_gzipped
 from driftcal.tables.files.json_lines import JsonLines
+from driftcal.tables.files.listing import entries_of
+from driftcal.tables.files.nested import field_of
 from driftcal.tables.files.parquet import Frame, Parquet
 from driftcal.tables.values.cells import Cells, quoted
 
 _NAMES_SHOWN = 30
+_LONGEST_BLANK = 200  # Bytes. A gzip header may hold a name.
 
 
 class Part:
     """One file of a table, with the columns that its folders' names add. It opens when needed."""
 
-    def __init__(self, table: "Table", path: Path | None) -> None:
-        self._table, self.path = table, path
-        self._is_one_of_many = path != table.path
-        self.name = str(path or table.name)
+    def __init__(self, table: "Table", entry: Entry | None) -> None:
+        self._table, self.entry = table, entry
+        self._is_one_of_many = bool(entry and entry.place != table.place)
+        self._in_folders = entry.partitions if entry else {}
+        self.name = str(entry.place) if entry else table.name
+
+    @cached_property
+    def _path(self) -> Path:
+        """An object is fetched once, since a file is read several times."""
+        assert self.entry
+        if isinstance(place := self.entry.place, Path):
+            return place
+        copy = self._table.database.new_file().with_suffix(".gz" * is_gzipped(place))
+        place.download(copy)
+        return copy
+
+    @cached_property
+    def is_blank(self) -> bool:
+        """As a job leaves a file on a night with no rows, compressed or not."""
+        if not (self.entry and self._is_one_of_many) or self.entry.size > _LONGEST_BLANK:
+            return False
+        content = self._path.read_bytes()
+        with suppress(EOFError, OSError, zlib.error):
+            content = gzip.decompress(content)
+        return not content.strip()
 
     @cached_property
     def file(self) -> File:
         """Its reader."""
-        table, path = self._table, self.path
-        if path is None:
-            return Frame(table.given)
-        if format_of(path) == "parquet":
-            return Parquet(path, table.database)
-        if format_of(path) == "jsonl":
-            return JsonLines(path, table.encoding, table.database)
-        wanted = set(map(folded, table.wanted)) - set(map(folded, self._in_folders))
-        return Delimited(path, table.encoding, table.database, list(wanted))
-
-    @property
-    def _in_folders(self) -> dict[str, str | None]:
-        return partitions_of(self.path) if self.path and self._is_one_of_many else {}
+        table, entry = self._table, self.entry
+        if entry is None or self.is_blank:
+            return Frame({} if entry else table.given)
+        if entry.view or format_of(self.name) == "parquet":
+            file = Parquet(self._path, self.name, table.database)
+            return entry.view(file) if entry.view else file
+        source = self._path, self.name, table.encoding, table.database
+        if format_of(self.name) == "jsonl":
+            return JsonLines(*source)
+        wanted = {folded(root) for name in table.wanted for root in _roots(name)}
+        return Delimited(*source, list(wanted - set(map(folded, self._in_folders))))
 
     @cached_property
     def partitions(self) -> dict[str, str | None]:
@@ -60,21 +87,21 @@ class Part:
         """Whether some column has this name, at least loosely."""
         return folded(name) in map(folded, self.names)
 
-    def find(self, name: str) -> int:
-        """The column that has this name: exactly, or else loosely."""
-        names = self.names
-        found = [k for k, each in enumerate(names) if each == name] or [
-            k for k, each in enumerate(names) if folded(each) == folded(name)
-        ]
-        if len(found) > 1:
-            raise ValueError(
-                f"{self.name} has {len(found)} columns named {name!r}: rename all but one"
-            )
-        if not found:
-            shown = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
-            more = ", ..." * (len(names) > _NAMES_SHOWN)
-            raise ValueError(f"{self.name} has no column {name!r}: it has {shown}{more}")
-        return found[0]
+    def find(self, name: str) -> tuple[int, tuple[str, ...]]:
+        """The column that has this name, or its start, and the fields that the rest names."""
+        for root in reversed(_roots(name)):
+            if len(found := matches(root, self.names)) > 1:
+                raise ValueError(
+                    f"{self.name} has {len(found)} columns named {root!r}: rename all but one"
+                )
+            if found:
+                return found[0], tuple(name[len(root) :].split(".")[1:])
+        raise self._missing(name)
+
+    def _missing(self, name: str) -> ValueError:
+        shown = ", ".join(map(quoted, self.names[:_NAMES_SHOWN]))
+        more = ", ..." * (len(self.names) > _NAMES_SHOWN)
+        return ValueError(f"{self.name} has no column {name!r}: it has {shown}{more}")
 
     def read(self, columns: Sequence[int | None]) -> Iterator[list[pa.Array]]:
         """Some columns, a run of rows at a time. None stands for one that is all blank."""
@@ -92,20 +119,35 @@ class Part:
 
     def cells(self, names: Sequence[str], optional: Collection[str] = ()) -> Iterator[list[Cells]]:
         """The named columns, a run of rows at a time."""
-        columns = [None if n in optional and not self.has(n) else self.find(n) for n in names]
-        titles = [n if k is None else self.names[k] for n, k in zip(names, columns, strict=True)]
+        if self.is_blank:
+            return
+        found = [(None, ()) if n in optional and not self.has(n) else self.find(n) for n in names]
+        titles = [n if k is None else self.names[k] for n, (k, _) in zip(names, found, strict=True)]
         is_typed, done = not isinstance(self.file, TextFile), 0
-        for arrays in self.read(columns):
+        unseen = {k for k, (_, path) in enumerate(found) if path}
+        for arrays in self.read([column for column, _ in found]):
             rows = np.arange(done, done + len(arrays[0]))
             done += rows.size
+            if not rows.size:
+                continue
             make = partial(Cells.of, rows=rows, place=self._place, is_typed=is_typed)
-            if rows.size:
-                yield list(map(make, titles, arrays))
+            run = list(map(make, titles, arrays))
+            for k, (_, path) in enumerate(found):
+                run[k], is_there = field_of(run[k], path, self._table.database)
+                unseen -= {k} if is_there else set()
+            yield run
+        if unseen and done:
+            raise self._missing(names[min(unseen)])
 
     def _place(self, row: int) -> str:
         line = self.file.line_of(row)
         named = f" of {self.name}" * (self._is_one_of_many or self._table.is_one_of_two)
         return f"row {row + 1}{'' if line is None else f' (line {line})'}{named}"
+
+
+def _roots(name: str) -> list[str]:
+    """The columns that may hold a dotted name, shortest first."""
+    return list(accumulate(name.split("."), "{}.{}".format))
 
 
 class Table:
@@ -120,14 +162,14 @@ class Table:
         self, given: Any, wanted: Sequence[str], encoding: str, database: Database, role: str = ""
     ) -> None:
         self.given, self.wanted, self.encoding, self.database = given, wanted, encoding, database
-        self.path = Path(given) if isinstance(given, str | os.PathLike) else None
-        self.name, self.is_one_of_two = str(self.path or f"the {role or 'frame'}"), bool(role)
-        paths: Sequence[Path | None] = files_of(self.path) if self.path else [None]
-        self.parts = [Part(self, path) for path in paths]
+        self.place = locate(given) if isinstance(given, str | os.PathLike | Remote) else None
+        self.name, self.is_one_of_two = str(self.place or f"the {role or 'frame'}"), bool(role)
+        entries: Sequence[Entry | None] = entries_of(self.place) if self.place else [None]
+        self.parts = [Part(self, entry) for entry in entries]
 
-    def refuse_to_overwrite(self, path: Path, flag: str) -> None:
+    def refuse_to_overwrite(self, place: Place, flag: str) -> None:
         """An output must not replace an input, nor be read as one by the next run."""
-        if path.exists() and any(part.path and part.path.samefile(path) for part in self.parts):
-            raise ValueError(f"{flag} {path} would overwrite the log: choose another name")
-        if self.path and self.path.is_dir() and path.resolve().is_relative_to(self.path.resolve()):
-            raise ValueError(f"{flag} {path} would become part of {self.name}: put it elsewhere")
+        if any(part.entry and is_same_file(part.entry.place, place) for part in self.parts):
+            raise ValueError(f"{flag} {place} would overwrite the log: choose another name")
+        if self.place and self.place.resolve() in (place.resolve(), *place.resolve().parents):
+            raise ValueError(f"{flag} {place} would become part of {self.name}: put it elsewhere")

@@ -42,9 +42,7 @@ class Cells:
     @classmethod
     def of(cls, column: str, values: pa.Array, **source: Any) -> "Cells":
         """The same cells, however Arrow happens to encode them."""
-        if pa.types.is_dictionary(values.type):
-            values = _plain(values.dictionary).take(values.indices)
-        return cls(column, _plain(values), **source)
+        return cls(column, plain(values), **source)
 
     def refuse(self, index: int, advice: str) -> NoReturn:
         """Raise the error for one cell, naming its row, its column and its value."""
@@ -126,7 +124,12 @@ def _respelled(text: pa.Array, decimal_mark: str | None) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(text, other_mark, "?"), ",", ".")
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain(values: pa.Array) -> pa.Array:
+    """The same values in Arrow's usual types."""
+    if pa.types.is_dictionary(values.type):
+        return plain(values.dictionary).take(values.indices)
+    if getattr(values.type, "extension_name", "") == "arrow.json":
+        return plain(values.storage)
     if values.type == pa.uuid():
         return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
     is_text = values.type in (pa.large_string(), pa.string_view(), pa.null())

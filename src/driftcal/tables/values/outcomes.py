@@ -17,6 +17,7 @@ from driftcal.tables.values.cells import BLANKS, Cells, Mask, quoted
 _PENDING = (*BLANKS, "nan", "n/a", "#n/a", "<na>", "none", r"\n")  # In lower case.
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+_OR_IGNORE = ", or leave its rows out with --ignore-label"
 
 Label = str | float
 
@@ -67,7 +68,7 @@ class Fractions(OutcomeReader):
     def _advice(self) -> str:
         return (
             "an outcome must be 0 or 1, true or false, a fraction between, or blank while pending; "
-            "for other labels, name the positive class with --positive LABEL"
+            "for other labels, name the positive class with --positive LABEL" + _OR_IGNORE
         )
 
 
@@ -106,7 +107,7 @@ class NamedPositives(OutcomeReader):
         )
         return (
             f"it is neither the positive label ({positives}) nor the negative one ({negatives}); "
-            f"{typo}if there are more, name each with --positive or --negative"
+            f"{typo}if there are more, name each with --positive or --negative{_OR_IGNORE}"
         )
 
     def warn_of_doubts(self) -> None:
@@ -139,7 +140,7 @@ class Classes(OutcomeReader):
     def _advice(self) -> str:
         return (
             f"the classes are {_listed(self._labels)}, in the order of the --score columns; "
-            "for other labels, give each column's with --class LABEL"
+            "for other labels, give each column's with --class LABEL" + _OR_IGNORE
         )
 
 

@@ -15,10 +15,11 @@ from driftcal.tables.values.cells import Cells, as_mask, quoted
 from driftcal.tables.values.vectors import holds_vectors, positive_class
 
 _NOT_A_NUMBER = "a score must be a number, or blank to skip the row"
+_LOGARITHMS = "logits", "log-probs"
+_ROUNDING = 1e-5  # How far above 0 a certainty's logarithm may have been computed.
 _ADVICE = {
-    "probabilities": (
-        "a score must be a probability from 0 to 1; declare other scales with --percent or --logits"
-    ),
+    "probabilities": "a score must be a probability from 0 to 1",
+    "log-probs": "with --log-probs, a score must be 0 or less",
     "percent": "with --percent, a score must be from 0 to 100",
     "logits": "a logit must be a finite number, or -inf for a class that is ruled out",
 }
@@ -28,26 +29,26 @@ def inputs_of(scale: ScoreScale, n_columns: int) -> Inputs:
     """What a calibrator takes when it is given such scores."""
     if n_columns == 1:
         return "binary"
-    return "logits" if scale == "logits" else "probabilities"
+    return "logits" if scale in _LOGARITHMS else "probabilities"
 
 
 class ScoreReader:
     """Turns score columns into what a calibrator takes, and learns the file's decimal mark."""
 
-    def __init__(self, scale: ScoreScale) -> None:
-        self._scale = scale
-        self._looks_like_probabilities = scale != "probabilities"
+    def __init__(self, scale: ScoreScale, positives: Sequence[str]) -> None:
+        self._scale, self._positives = scale, positives
+        self._looks_like_probabilities = scale in ("percent", "logits")
         # That of the first score to have one: in a score, unlike a weight, "1,250" is clear.
         self.decimal_mark: str | None = None
 
     def read(self, columns: Sequence[Cells]) -> Floats:
         """Checked probabilities or logits: of shape (n,) from one column, or else (n, classes)."""
         if len(columns) == 1 and self._scale == "probabilities" and holds_vectors(columns[0]):
-            return positive_class(columns[0])
+            return positive_class(columns[0], self._positives)
         scores = np.column_stack([self._read_column(cells) for cells in columns])
         if len(columns) == 1:
-            return scores[:, 0]
-        if self._scale == "logits":
+            return np.exp(scores[:, 0]) if self._scale == "log-probs" else scores[:, 0]
+        if self._scale in _LOGARITHMS:
             columns[0].require(scores.max(axis=1) > -np.inf, "one class must have a finite logit")
             for cells, logits in zip(columns, scores.T, strict=True):
                 cells.require(logits < np.inf, _ADVICE["logits"])
@@ -74,7 +75,10 @@ class ScoreReader:
             if self.decimal_mark is None:
                 marks = pc.extract_regex(text, r"^[^.,]*(?P<mark>[.,])\d").drop_null()
                 self.decimal_mark = marks[0]["mark"].as_py() if len(marks) else None
-            if self._scale != "logits" and (signed := as_mask(pc.ends_with(text, "%"))).any():
+            if (
+                self._scale not in _LOGARITHMS
+                and (signed := as_mask(pc.ends_with(text, "%"))).any()
+            ):
                 is_percent |= signed
                 self._looks_like_probabilities = False
                 bare = replace(cells, values=pc.replace_substring_regex(text, "%$", ""))
@@ -84,9 +88,24 @@ class ScoreReader:
             cells.require(~np.isnan(numbers), _NOT_A_NUMBER)
         self._looks_like_probabilities &= bool(((numbers >= 0) & (numbers <= 1)).all())
         scores = np.where(is_percent, numbers / 100, numbers)
-        if self._scale != "logits":
-            cells.require((scores >= 0) & (scores <= 1), _ADVICE[self._scale])
-        return scores
+        if self._scale == "logits":
+            return scores
+        low, high = (-np.inf, _ROUNDING) if self._scale == "log-probs" else (0, 1)
+        if not (fits := (scores >= low) & (scores <= high)).all():
+            cells.require(fits, _ADVICE[self._scale] + _scales_that_fit(numbers, self._scale))
+        return np.minimum(scores, 0) if self._scale == "log-probs" else scores
+
+
+def _scales_that_fit(numbers: Floats, declared: ScoreScale) -> str:
+    """Advice on the scales that could have given all of these numbers."""
+    low, high = numbers.min(), numbers.max()
+    if declared == "probabilities" and np.mean((numbers >= 0) & (numbers <= 1)) > 0.95:
+        return ""  # A few bad cells.
+    if high <= _ROUNDING:
+        return "; none is above 0, so pass --log-probs, or --logits if they are log-odds"
+    if low < 0 or high > 100:
+        return "; for log-odds or margins, pass --logits"
+    return "; for percentages, pass --percent" if high > 1 else f"; leave out --{declared}"
 
 
 def from_logits(logits: Floats, margin: MarginScale | None) -> Floats:

@@ -17,12 +17,13 @@ _NUMERAL = re.compile(r"[+\-\u2212]?(\d*[.,]?\d+|\d{1,3}([,.\s]\d{3})+([.,]\d+)?
 class TimeReader:
     """Turns a log's time columns into seconds. They must all be dates, or all plain numbers."""
 
-    def __init__(self, dates: DateReader) -> None:
+    def __init__(self, dates: DateReader, unit: str) -> None:
+        self._per_second = _PER_SECOND[unit]
         self.has_dates: bool | None = None
         self._dates, self._epochs = dates, EpochWatch()
 
     def read(self, cells: Cells, decimal_mark: str | None) -> Floats:
-        """Seconds since 1970 for dates, numbers as they are, and NaN for a blank."""
+        """Seconds since 1970 for dates, numbers in their unit, and NaN for a blank."""
         is_given, seconds = ~cells.blanks(), np.full(len(cells.values), np.nan)
         if is_given.any():
             seconds[is_given] = self._read_given(cells.where(is_given), decimal_mark)
@@ -49,4 +50,4 @@ class TimeReader:
         numbers = cells.numbers(decimal_mark, "it must be a number, like the times before it")
         cells.require(~np.isinf(numbers), "a time must be finite")
         cells.require(self._epochs.fits(numbers), EpochWatch.ADVICE)
-        return numbers
+        return numbers / self._per_second

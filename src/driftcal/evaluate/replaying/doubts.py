@@ -1,0 +1,197 @@
+"""Signs that the log, and not the model, is at fault. A verdict must not blame the model then."""
+
+import math
+
+import numpy as np
+
+from driftcal.core.pairing import look_swapped
+from driftcal.core.types import Floats
+from driftcal.evaluate.replaying.log import Events, Survey
+
+_FEWEST = 20  # Rows of a kind, for a normal approximation.
+_SURE = 3.5  # Standard errors.
+_MANY_PENDING = 0.05
+_SIGMOID_OF_1 = 0.7311
+_SMALL_EFFECT = 0.1  # Standard deviations.
+
+
+def doubts_of(
+    log: Survey, wait: float | None, is_silence_negative: bool, keep_rate: float
+) -> list[str]:
+    """A sentence for each doubt. Rows younger than `wait` are not scored, and so raise none."""
+    if log.has_only_positives and not is_silence_negative:
+        return [
+            "Every outcome is positive or pending, so only positives are scored and learned: "
+            'if negatives go unreported, pass --unreported negative (unreported="negative").'
+        ]
+    rows = log.sample
+    if rows is None:
+        return []
+    if wait is not None and rows.times is not None:
+        waits = wait if rows.windows is None else np.fmin(wait, rows.windows)
+        rows = rows[rows.times + waits < log.end]
+    rows = rows[rows.weight_of_each > 0]
+    if rows.observed is not None:
+        rows = rows[rows.observed]
+    p = rows.scores if rows.unscaled is None else rows.unscaled
+    y = np.nan_to_num(rows.outcomes) if is_silence_negative else rows.outcomes
+    known = ~np.isnan(y)
+    if not known.any():
+        return []
+    weights = rows.weight_of_each[known]
+    if p.ndim == 2:
+        bias, meaning = 0.0, _of_classes(p[known], y[known], weights)
+    else:
+        corrected = keep_rate * p / (keep_rate * p + (1 - p))
+        bias = _z(y[known] - corrected[known], weights)
+        meaning = _of_range(p[known], y[known], weights, log, bias)
+        meaning = meaning or _of_ranking(p[known], y[known], weights)
+    found = [meaning, _of_pending(rows, log, is_silence_negative, bias)]
+    if log.forecasts_per_outcome > 1.5 and abs(bias) < _SURE * log.forecasts_per_outcome**0.5:
+        found.append(
+            f"Each outcome is shared by {log.forecasts_per_outcome:.3g} forecasts on average, "
+            "so the intervals are too narrow, and chance may pass for bias."
+        )
+    return list(filter(None, found))
+
+
+def _mean(values: Floats, weights: Floats) -> tuple[float, float]:
+    """A weighted mean, and its standard error."""
+    shares = weights / weights.sum()
+    mean = float((shares * values).sum())
+    return mean, float(np.sqrt(((shares * (values - mean)) ** 2).sum()))
+
+
+def _z(values: Floats, weights: Floats) -> float:
+    """By how many standard errors the mean is above 0."""
+    mean, error = _mean(values, weights)
+    return mean / max(error, 1e-12) if values.size >= _FEWEST else 0.0
+
+
+def _of_range(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -> str:
+    """Ranges that other quantities have. A model that the outcomes bear out may have them too."""
+    if look_swapped(p, y):
+        return "The scores hold only 0 and 1, and the outcomes hold fractions: are they swapped?"
+    low, high = p.min(), p.max()
+    if p.size < _FEWEST or low == high:
+        return ""
+    if np.isin(p, (0, 1)).all() and (p != y).any():
+        return (
+            "Every score is 0 or 1, as a predicted label is: "
+            "name the column of probabilities with --score."
+        )
+    (expected, _), (rate, error) = _mean(p, weights), _mean(y, weights)
+    is_squashed = max(0.5 - low, high - 0.5) <= _SIGMOID_OF_1 - 0.5
+    if is_squashed and _z((y - rate - 2 * (p - expected)) * (p - expected), weights) > _SURE:
+        return (
+            f"The scores run only from {low:.2f} to {high:.2f}, as probabilities do after a second "
+            "sigmoid or softmax: take them from before it, and leave out --logits."
+        )
+    if 0.5 <= low < 0.55 and bias < -_SURE and not log.is_top_label and np.unique(p).size > 5:
+        return (
+            "No score is below 0.5, as if each were the confidence in a predicted label: "
+            "if so, name that label's column with --predicted."
+        )
+    if log.is_from_logits and high <= 0.5 and bias > 2 and abs(_z(y - p / (1 - p), weights)) < bias:
+        return (
+            "No logit is above 0, and the outcomes suit them better as log-probabilities: "
+            "if they are, pass --log-probs in place of --logits."
+        )
+    for factor, cure in ((0.01, "pass"), (100, "leave out")):
+        if abs(bias) > _SURE and abs(rate - factor * expected) < _SURE * error < rate:
+            return f"The scores are off by a factor of 100: you may need to {cure} --percent."
+    return ""
+
+
+def _of_ranking(p: Floats, y: Floats, weights: Floats) -> str:
+    """From the slope of outcomes on scores. It is 1 for a true model, once its level is right."""
+    if min(y.sum(), (1 - y).sum()) < _FEWEST or np.ptp(p) < 1e-9:
+        return ""
+    (expected, _), (rate, _) = _mean(p, weights), _mean(y, weights)
+    covariance, error = _mean((p - expected) * (y - rate), weights)
+    level = min(rate / expected, (1 - rate) / (1 - expected))
+    if_true = _mean((p - expected) ** 2, weights)[0] * level
+    if covariance < -_SURE * error:
+        return (
+            "Higher scores have fewer positives, as if they were the chance of the other class: "
+            "name that class with --positive, or take the other --score."
+        )
+    if covariance < _SURE * error < if_true / 2 - covariance:
+        return (
+            "The scores do not rank the outcomes at all: check that --score and --outcome belong "
+            "together, and if the score is the confidence in a predicted label, pass --predicted."
+        )
+    return ""
+
+
+def _of_classes(scores: Floats, y: Floats, weights: Floats) -> str:
+    """Where a class is the likeliest, no other should be the usual outcome."""
+    likeliest, classes = scores.argmax(axis=1), y.astype(np.int64)
+    for k in np.unique(likeliest):
+        own = likeliest == k
+        usual = np.bincount(classes[own], weights[own]).argmax()
+        lead = (classes[own] == usual) * 1.0 - (classes[own] == k)
+        # A shift in the classes' shares does that too, but each score still favours its class.
+        if _z(lead, weights[own]) > _SURE and np.average(classes == k, weights=weights) > (
+            np.average(classes[own] == k, weights=weights[own])
+        ):
+            return (
+                "A class is rarer where its score is the highest, as if the columns were in "
+                "another order than the labels: give each --score its label with --class."
+            )
+    return ""
+
+
+def _of_pending(rows: Events, log: Survey, is_silence_negative: bool, bias: float) -> str:
+    """Outcomes that are missing for a reason leave a biased sample."""
+    times = rows.rows.astype(float) if rows.times is None else rows.times
+    is_blank = np.isnan(rows.outcomes)
+    if is_silence_negative:
+        if rows.outcome_times is None:
+            return ""
+        is_blank &= rows.outcome_times < log.end
+    # Those after the last known outcome are only where the sample ends.
+    is_pending = is_blank & (times < times[~np.isnan(rows.outcomes)].max(initial=-math.inf))
+    share = is_pending.sum() / max(1, (is_pending | ~is_blank).sum())
+    if is_pending.sum() < _FEWEST or (share < _MANY_PENDING and not _may_explain(rows, bias)):
+        return ""
+    scores = rows.scores if rows.scores.ndim == 1 else rows.scores.max(axis=1)
+    signs = {
+        "differ from the rest in score": _differ(scores[is_pending], scores[~is_blank]),
+        "differ from the rest in time": _differ(times[is_pending], times[~is_blank]),
+    }
+    if rows.outcome_times is not None:
+        delays, first = rows.outcome_times - times, rows.outcomes == 0
+        is_timed = ~np.isnan(delays)
+        signs = {
+            "have an end time": (rows.outcome_times[is_pending] < log.end).sum() >= _FEWEST,
+            "may be the slow ones, since the delay depends on the outcome": _differ(
+                delays[is_timed & first], delays[is_timed & ~first & ~is_blank]
+            ),
+        } | signs
+    for sign in filter(signs.get, signs):
+        return (
+            f"Rows with no outcome ({share:.0%}) {sign}, so censoring may bias the known outcomes, "
+            "which the verdict cannot allow for: give a --window that outcomes come within, "
+            "or --observed and --propensity."
+        )
+    return ""
+
+
+def _may_explain(rows: Events, bias: float) -> bool:
+    """Whether there is a bias, and some outcomes of the pending rows would remove it."""
+    if abs(bias) < 2:
+        return False
+    weights = rows.weight_of_each
+    missing = (weights * (rows.scores - np.nan_to_num(rows.outcomes))).sum()
+    noise = 2 * np.sqrt((weights**2 * rows.scores * (1 - rows.scores)).sum())
+    return bool(-noise <= missing <= weights[np.isnan(rows.outcomes)].sum() + noise)
+
+
+def _differ(some: Floats, others: Floats) -> bool:
+    """Whether two means differ, surely and by more than a little."""
+    if min(some.size, others.size) < _FEWEST:
+        return False
+    error = math.sqrt(some.var() / some.size + others.var() / others.size)
+    least = max(_SURE * error, _SMALL_EFFECT * others.std(), 1e-9)
+    return bool(abs(some.mean() - others.mean()) > least)
