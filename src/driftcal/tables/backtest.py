@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from driftcal.core.remote import Place
-from driftcal.core.storage import save_state
 from driftcal.core.types import Floats
 from driftcal.evaluate.record import RAW
 from driftcal.evaluate.replaying.engine import Replay
@@ -28,7 +27,7 @@ from driftcal.tables.database import Database, double
 from driftcal.tables.joining import Join, join
 from driftcal.tables.log import Advance, Log
 from driftcal.tables.memory import TIME_OF, Memory, files_read, stamp_of
-from driftcal.tables.saved import noted
+from driftcal.tables.saved import save_noted
 from driftcal.tables.values.ids import INTEGERS
 from driftcal.tables.values.scores import inputs_of
 
@@ -203,7 +202,7 @@ class Backtest:
                 "outcomes, so the saved state leaves them out",
                 stacklevel=1,
             )
-        save_state(noted(calibrator, self.log.reader.settled(self.log.columns), updates), path)
+        save_noted(calibrator, path, self.log.reader.settled(self.log.columns), updates)
 
 
 def _check(columns: Columns, plan: Plan, is_two_tables: bool, as_of: Any) -> None:

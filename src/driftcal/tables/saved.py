@@ -35,6 +35,13 @@ def noted(calibrator: Saveable, columns: Columns, updates: State | None = None) 
     return state
 
 
+def save_noted(
+    calibrator: Saveable, path: Place, columns: Columns, updates: State | None = None
+) -> None:
+    """Write such a state, whatever the path held."""
+    save_state(noted(calibrator, columns, updates), path)
+
+
 def load_noted(path: Place) -> Saved:
     """Read a state with its notes."""
     with opened(path) as file:
