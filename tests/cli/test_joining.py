@@ -10,7 +10,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.tables import database, joining
+from driftcal.tables import database
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, day
 
@@ -211,26 +211,22 @@ def test_what_is_in_a_folder_is_never_passed_over_in_silence(run):
     assert run(*TWO).refused("Delta")
 
 
-def test_repeats_are_found_when_the_ids_are_sorted_in_shares(monkeypatch):
-    monkeypatch.setattr(joining, "_IDS_AT_ONCE", 100)
+def test_repeats_are_found_without_times():
     orders = {"order": [*range(1000), *range(0, 1000, 10)], "p": [0.5] * 1100}
     outcomes = {"order": [*range(900), 7], "y": [0, 1] * 450 + [1]}
     found = tables.replay(orders, outcomes, id="order", score="p", outcome="y").join
     assert (found.forecasts, found.repeated_forecasts, found.repeated) == (1000, 100, 1)
 
 
-@pytest.mark.parametrize(("is_timed", "shares"), [(True, 3), (True, 12), (False, 12)])
+@pytest.mark.parametrize("is_timed", [True, False])
 @pytest.mark.parametrize("kind", [pl.Int64, pl.String])
-def test_a_log_joined_in_shares_and_sorted_in_ranges_gives_the_same(
-    monkeypatch, kind, is_timed, shares
-):
+def test_a_log_sorted_in_ranges_gives_the_same(monkeypatch, kind, is_timed):
     orders, frauds = (t.with_columns(pl.col("order").cast(kind)) for t in shop.tables(days=6))
     orders = orders.sample(fraction=1, shuffle=True, seed=0)
     orders = orders.with_columns(pl.col("at").dt.truncate("6h"))  # Ties lie on every edge.
     untimed = {"id": "order", "score": "p", "unreported": "negative"}
     arguments = ARGUMENTS if is_timed else untimed
     whole = tables.replay(orders, frauds, **arguments)
-    monkeypatch.setattr(joining, "_IDS_AT_ONCE", len(orders) // shares)
     monkeypatch.setattr(database, "_CELLS_PER_SORT", len(orders))
     in_parts = tables.replay(orders, frauds, **arguments)
     assert (in_parts.scores, in_parts.join) == (whole.scores, whole.join)

@@ -172,7 +172,6 @@ def test_a_nights_requests_do_not_grow_with_the_history(run, bucket, server, is_
     late = night(10)
     assert sum(".parquet" in each for each in late) == 2
     assert len(late) <= len(early) + 3  # Up to three files of the last map are compared.
-    print(len(early), len(late))
     live = driftcal.load(f"{url}/state")
     assert_like_one_replay(live, 10)
     mapping = run("inspect", f"{url}/maps/map-latest.json", "--json").json["map"]

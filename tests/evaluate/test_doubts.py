@@ -13,7 +13,7 @@ from driftcal.evaluate.replaying import log
 RNG, N = np.random.default_rng(0), 6000
 P = RNG.beta(2, 4, N)
 Y = (RNG.random(N) < P) * 1.0
-TIME, LUCK = np.arange(N) * 60.0, RNG.random(N)
+TIME, LUCK = np.arange(N) * 2.0, RNG.random(N)
 TABLE = RNG.dirichlet([1, 1, 1], N)
 CLASSES = (TABLE.cumsum(axis=1) < LUCK[:, None]).sum(axis=1)
 
@@ -83,7 +83,7 @@ def test_cases_that_drop_out_are_censored(unreported):
 
 
 def test_slow_negatives_are_a_doubt_unless_their_times_are_known():
-    heard = TIME + np.where(Y, 60, LUCK * TIME[-1] / 2)
+    heard = TIME + np.where(Y, 2, LUCK * TIME[-1] / 2)
     y, heard = (np.where(heard < TIME[-1], each, np.nan) for each in (Y, heard))
     assert "in time" in doubts(np.full(N, Y.mean()), y, time=TIME)
     assert doubts(P, y, time=TIME, outcome_time=heard) == ""

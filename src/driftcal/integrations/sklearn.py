@@ -300,6 +300,9 @@ class _WithOwnLabels(BaseEstimator):  # type: ignore[misc]
         self.classes_ = np.searchsorted(self.labels, self.estimator_.classes_)
         return self
 
+    def predict(self, X: Any) -> Any:
+        return np.searchsorted(self.labels, self.estimator_.predict(X))
+
     def predict_proba(self, X: Any) -> Any:
         return self.estimator_.predict_proba(X)
 

@@ -19,9 +19,8 @@ import pyarrow as pa
 from driftcal.tables.draft import Draft, no_room
 
 CELLS_PER_CHUNK = 1_000_000
-_MEGABYTES, _MORE_FOR_A_JOIN = 450, 550
+_MEGABYTES, _MORE_FOR_A_JOIN = 450, 350
 _CELLS_PER_SORT, _CELLS_SAMPLED = 8_000_000, 1_000_000
-_MOST_SCANS = 8
 _MOST_SORTS = 32  # Each scans the whole table, if that is in no order at all.
 
 
@@ -76,16 +75,21 @@ class Database:
 
     def run(self, sql: str, *values: object, **tables: Any) -> list[tuple[Any, ...]]:
         """The rows of a statement, which may name Arrow `tables`."""
-        return self._executed(sql, values, tables).fetchall()
+        with self._knowing(tables):
+            return self._connection.execute(sql, values).fetchall()
 
     def arrow(self, sql: str, *values: object, **tables: Any) -> pa.Table:
         """As `run`, in columns."""
-        return self._executed(sql, values, tables).to_arrow_table()
+        with self._knowing(tables):
+            return self._connection.sql(sql, params=values or None).to_arrow_table()
 
-    def _executed(self, sql: str, values: Any, tables: dict[str, Any]) -> duckdb.DuckDBPyConnection:
+    @contextmanager
+    def _knowing(self, tables: dict[str, Any]) -> Iterator[None]:
         for name, table in tables.items():
             self._connection.register(name, table)
-        return self._connection.execute(sql, values)
+        yield
+        for name in tables:
+            self._connection.unregister(name)
 
     def value(self, sql: str, *values: object) -> Any:
         """The one value of a query."""
@@ -155,31 +159,13 @@ class Database:
         self._define(name, f"FROM {read_parquet(draft.finish())}")
         self._cells_per_row = max(self._cells_per_row, draft.cells_per_row)
 
-    def store(self, name: str, *queries: str) -> None:
-        """Let a name stand for some queries' rows. The queries may use the name."""
+    def store(self, name: str, sql: str) -> None:
+        """Let a name stand for a query's rows. The query may use the name."""
         draft = self.draft()
-        draft.add(self._connection.sql(f"FROM ({queries[0]}) LIMIT 0").to_arrow_table())
-        for sql in queries:
-            for batch in self.batches(sql):
-                draft.add(pa.table(batch))
+        draft.add(self.arrow(f"FROM ({sql}) LIMIT 0"))
+        for batch in self.batches(sql):
+            draft.add(pa.table(batch))
         self.keep(name, draft)
-
-    def split(self, name: str, share: str, n_shares: int) -> None:
-        """Add a column `share`, from SQL for a number below `n_shares`, to read a table in turns.
-
-        Each turn scans the whole table, so for many turns it is first filed by share.
-        """
-        rows = f"SELECT *, {share} AS share FROM ({self._views[name]})"
-        if n_shares > _MOST_SCANS and self.value(f"SELECT count() FROM {name}"):
-            folder = self.new_file()
-            options = "COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, PARTITION_BY share"
-            self.run(f"COPY ({rows}) TO {literal(str(folder))} (FORMAT parquet, {options})")
-            rows = " UNION ALL ".join(
-                f"SELECT *, {each.name.removeprefix('share=')} AS share "
-                f"FROM {read_parquet(sorted(each.iterdir()))}"
-                for each in folder.iterdir()
-            )
-        self._define(name, rows)
 
     def hide(self, name: str, condition: str) -> None:
         """From now on, leave out a table's rows that meet a condition."""

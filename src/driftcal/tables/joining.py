@@ -4,9 +4,6 @@ import math
 import warnings
 from dataclasses import dataclass
 
-import numpy as np
-import pyarrow as pa
-
 from driftcal.tables import doubts
 from driftcal.tables.database import Database, double
 from driftcal.tables.log import Log
@@ -16,8 +13,6 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 OLD = "rows < 0"
 """Rows that an earlier run took are numbered below 0."""
 
-_IDS_AT_ONCE = 13_000_000  # A join of more would spill, at twice the cost.
-_MOST_SHARES = 100
 _TABLES = "forecasts", "outcomes"
 
 
@@ -94,8 +89,8 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
         database.hide("forecasts", f"times >= {double(as_of)}")
         if columns.outcome_time:
             database.hide("outcomes", f"outcome_times >= {double(as_of)}")
-    keys, shares = "ids", _split_by_id(database)
-    _find_repeats(database, "forecasts", shares)
+    keys = "ids"
+    _find_repeats(database, "forecasts")
     keeps_all = columns.repeated_forecasts == "all"
     if window and not keeps_all and _number_the_turns(database, window, bool(columns.outcome_time)):
         keys = "ids, turn"
@@ -105,22 +100,18 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
     )
     same = keys + ", models" * bool(columns.model) + f", {made}" * keeps_all
     retries, _ = _drop_repeats(database, "forecasts", same, made, "false")
-    _find_repeats(database, "outcomes", shares)
+    _find_repeats(database, "outcomes")
     rule = columns.repeated_outcomes or "first"
     order = {"first": heard, "last": f"{heard} DESC, rows DESC", "max": f"outcomes DESC, {heard}"}
     # Under another rule outcomes may differ, but not from one that an earlier update has taken.
     differs = "outcomes <> first(outcomes) OVER same"
     differs += " AND first(rows) OVER same < 0" * (rule != "first")
     repeated, contradicting = _drop_repeats(database, "outcomes", keys, order[rule], differs)
-    own = "f.* EXCLUDE (part, share" + ", turn" * (keys != "ids") + ")"
+    own = "f.* EXCLUDE (part" + ", turn" * (keys != "ids") + ")"
     own += f" REPLACE (concat(f.ids, '@', f.{made}) AS ids)" * keeps_all  # Live ids cannot repeat.
     theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(columns.outcome_time)
-    joins = (
-        f"SELECT {own}, {theirs} FROM (FROM forecasts WHERE {share}) f "
-        f"LEFT JOIN (FROM outcomes WHERE {share}) o USING ({keys})"
-        for share in shares
-    )
-    database.store("joined", *joins)
+    both = f"forecasts f LEFT JOIN outcomes o USING ({keys})"
+    database.store("joined", f"SELECT {own}, {theirs} FROM {both}")
     count = "count(DISTINCT outcome_rows)" if columns.model or keeps_all else "count(outcome_rows)"
     ((forecasts, matched, newly_matched),) = database.run(f"""
         SELECT count() FILTER (NOT {OLD}), {count} FILTER (NOT {OLD} OR outcome_rows >= 0),
@@ -155,35 +146,10 @@ def _align_ids(database: Database) -> None:
             make_ids_text(database, table)
 
 
-def _split_by_id(database: Database) -> list[str]:
-    """Conditions that cut both tables alike, into shares that fit in memory."""
-    n_rows = max(database.value(f"SELECT count() FROM {table}") for table in _TABLES)
-    n_shares = min(1 + n_rows // _IDS_AT_ONCE, _MOST_SHARES)
-    # DuckDB's joins use the two ends of the hash, so a share must not fix either.
-    share = f"((hash(ids) >> 24 & 65535) * {n_shares} >> 16)::INTEGER"
-    for table in _TABLES:
-        database.split(table, share, n_shares)
-    return [f"share = {k}" for k in range(n_shares)]
-
-
-def _find_repeats(database: Database, table: str, shares: list[str]) -> None:
-    """Most ids occur once, so the costly steps need look only at those that share a hash.
-
-    Sorting hashes, a share at a time, is several times quicker than a group-by that spills.
-    """
-    database.run(f"CREATE OR REPLACE TABLE repeats AS SELECT ids FROM {table} LIMIT 0")
-    for share in shares:
-        query = f"SELECT hash(ids) FROM {table} WHERE {share}"
-        runs = [np.asarray(batch[0]) for batch in database.batches(query, width=1)]
-        hashes = np.concatenate([np.empty(0, np.uint64), *runs])
-        del runs
-        hashes.sort()
-        if (shared := hashes[1:][hashes[1:] == hashes[:-1]]).size:
-            database.run(
-                f"INSERT INTO repeats SELECT DISTINCT ids FROM {table} "
-                f"WHERE {share} AND hash(ids) IN (FROM h)",
-                h=pa.table({"shared": np.unique(shared)}),
-            )
+def _find_repeats(database: Database, table: str) -> None:
+    """Most ids occur once, so the costly steps need look only at the others."""
+    repeats = f"SELECT ids FROM {table} GROUP BY ids HAVING count() > 1"
+    database.run(f"CREATE OR REPLACE TABLE repeats AS {repeats}")
 
 
 def _number_the_turns(database: Database, window: float, has_outcome_times: bool) -> bool:

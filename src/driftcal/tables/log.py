@@ -141,6 +141,8 @@ class Log:
             survey.add(reading.as_events(batch, self.columns))
         survey.has_live_columns = any(name.startswith(LIVE_COLUMNS) for name in names)
         survey.has_dates, survey.has_ids = bool(self.reader.times.has_dates), "ids" in names
+        score, outcome = self.columns.score[0], "".join(self.columns.outcome[:1])
+        survey.names = f"--score {score}", f"--outcome {outcome}"
         survey.is_from_logits = self.columns.scale == "logits"
         survey.is_top_label = bool(self.columns.predicted)
         survey.end = end if end < math.inf else survey.end

@@ -71,7 +71,7 @@ def _z(values: Floats, weights: Floats) -> float:
 def _of_range(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -> str:
     """Ranges that other quantities have. A model that the outcomes bear out may have them too."""
     if look_swapped(p, y):
-        return "The scores hold only 0 and 1, and the outcomes hold fractions: are they swapped?"
+        return "{} holds only 0 and 1, and {} holds fractions: are they swapped?".format(*log.names)
     low, high = p.min(), p.max()
     if p.size < _FEWEST or low == high:
         return ""
@@ -151,7 +151,7 @@ def _of_pending(rows: Events, log: Survey, is_silence_negative: bool, bias: floa
             return ""
         is_blank &= rows.outcome_times < log.end
     # Those after the last known outcome are only where the sample ends.
-    is_pending = is_blank & (times < times[~np.isnan(rows.outcomes)].max(initial=-math.inf))
+    is_pending = is_blank & (times <= times[~np.isnan(rows.outcomes)].max(initial=-math.inf))
     share = is_pending.sum() / max(1, (is_pending | ~is_blank).sum())
     if is_pending.sum() < _FEWEST or (share < _MANY_PENDING and not _may_explain(rows, bias)):
         return ""
@@ -163,8 +163,10 @@ def _of_pending(rows: Events, log: Survey, is_silence_negative: bool, bias: floa
     if rows.outcome_times is not None:
         delays, first = rows.outcome_times - times, rows.outcomes == 0
         is_timed = ~np.isnan(delays)
+        slowest = delays[is_timed & ~is_blank].max(initial=0)
+        has_left = (rows.outcome_times < log.end) & (delays < 0.99 * slowest)
         signs = {
-            "have an end time": (rows.outcome_times[is_pending] < log.end).sum() >= _FEWEST,
+            "have an early end time": (is_pending & has_left).sum() >= _FEWEST,
             "may be the slow ones, since the delay depends on the outcome": _differ(
                 delays[is_timed & first], delays[is_timed & ~first & ~is_blank]
             ),

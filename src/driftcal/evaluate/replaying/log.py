@@ -148,6 +148,7 @@ class Survey:
     early_outcomes: int = 0  # Timed before their own forecasts.
     untimed_outcomes: int = 0
     untimed_positives: int = 0
+    names: tuple[str, str] = "p_raw", "y"  # What messages call the scores and the outcomes.
     is_from_logits: bool = False
     is_top_label: bool = False  # The outcome is whether a predicted label was right.
     forecasts_per_outcome: float = 1.0

@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import loop_kernel
 from driftcal.core.types import Floats, Ints
 
 Reports = NDArray[np.void]
-
-_DIGITS = 2**11
 
 
 class ReportQueue:
@@ -75,24 +72,9 @@ def _in_order(reports: Reports) -> Reports:
 
 
 def order_of(times: Floats) -> Ints:
-    """A stable argsort. A radix sort gets so near that NumPy's merge sort has little left to do."""
-    order, spare = np.arange(times.size), np.empty(times.size, np.int64)
-    if times.size >= _DIGITS and 0 < (span := np.ptp(times)) < np.inf:
-        ticks = ((times - times.min()) / span * (_DIGITS**2 - 1)).astype(np.int32)
-        _sort_by_digit(spare, order, ticks & (_DIGITS - 1), np.zeros(_DIGITS + 1, np.int64))
-        _sort_by_digit(order, spare, ticks // _DIGITS, np.zeros(_DIGITS + 1, np.int64))
-    return order.take(times.take(order).argsort(kind="stable"))
-
-
-@loop_kernel
-def _sort_by_digit(after: Ints, before: Ints, digits: NDArray[np.int32], starts: Ints) -> None:
-    for digit in digits:
-        starts[digit + 1] += 1
-    for digit in range(1, starts.size):
-        starts[digit] += starts[digit - 1]
-    for row in before:
-        after[starts[digits[row]]] = row
-        starts[digits[row]] += 1
+    """A stable argsort. NumPy's own is slower, since only its unstable sorts are vectorised."""
+    ranks = np.unique(times, return_inverse=True)[1]
+    return np.sort(ranks << 32 | np.arange(times.size)) & (2**32 - 1)
 
 
 def _joined(runs: list[Reports]) -> Reports:

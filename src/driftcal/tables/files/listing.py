@@ -45,7 +45,8 @@ def entries_of(place: Place) -> list[Entry]:
     depth = len(_key(root).parts)
     files = [each for each in found if _may_be_data(_key(each.place).parts[depth:])]
     files.sort(key=lambda each: _key(each.place))
-    folders = {folder for each in files for folder in each.place.parents}
+    holders = {holder.resolve() for holder in {each.place.parents[0] for each in files}}
+    folders = {folder for holder in holders for folder in (holder, *holder.parents)}
     if isinstance(root, Remote):  # The listing shows which folders are worth a request.
         names = {name for name, _ in _LOGS.values()}
         folders &= {p.parents[0] for each in listed for p in each.place.parents if p.name in names}
