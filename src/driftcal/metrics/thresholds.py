@@ -233,7 +233,7 @@ def _order(goal: Goal, cuts: Floats, good: Counts, bad: Counts) -> NDArray[np.in
         return places[::-1] if goal.measure == "recall" else places
     rows = (good.total + bad.total) ** 2 / (good.squares + bad.squares + 1e-300)
     claimed, enough = rows[(cuts >= goal.target).sum() - 1], [_fewest(goal, k) for k in range(3)]
-    first = np.max([enough[0], claimed / 4, *(n for n in enough if n <= claimed)])
+    first: Any = np.max([enough[0], claimed / 4, *(n for n in enough if n <= claimed)])
     return places[places >= min(np.append(rows >= first - 1e-6, True).argmax(), cuts.size - 1)]
 
 
