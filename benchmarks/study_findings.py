@@ -31,7 +31,8 @@ def calibrated(seed, shared):
         seed=seed,
     )
     context = {"country": traffic.values(20), "device": traffic.values(3)}
-    context |= {"amount": rng.normal(size=traffic.at.size), "model": traffic.at // 60}
+    context["amount"] = rng.normal(size=traffic.at.size)
+    context["model"] = np.digitize(traffic.at, rng.integers([30, 90], [90, 150]))
     daily = rng.uniform(0, 0.6) * np.sin(traffic.at * np.pi / 12)
     traffic.z += daily + rng.uniform(-0.5, 0.5) * (traffic.at // 24 % 7 > 4)
     if seed % 4 >= 2:

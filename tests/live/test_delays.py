@@ -25,7 +25,7 @@ def observed(means, rate=0.3, is_negative=False, deliver=lambda ready: ready, n=
     rows["delay"] = np.where(is_heard, heard - at, 0) * 3600
     scores = np.full((n, 1), 0.3)
     sample = Sample(rows, scores, scores, groups[:, None].astype(float))
-    channels = channels_of(sample, [False], is_negative)
+    channels = channels_of(sample, [False], [False], is_negative)
     return sample, fit_feed(sample, channels, scores, {}, 1.0, NOW * HOUR, HOUR)
 
 

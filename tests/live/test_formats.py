@@ -35,7 +35,9 @@ def opened(folder, name):
 def test_counts_findings_and_history_are_kept(released, name):
     live, said = opened(released, name)
     status, found = live.status().to_dict(), live.findings(ended=True)
-    assert status | {"alarm": 0, "raw_alarm": 0} == said["status"] | {"alarm": 0, "raw_alarm": 0}
+    for alarm in ("alarm", "raw_alarm"):  # They are now views of the findings.
+        assert status.pop(alarm)["count"] >= said["status"].pop(alarm)["count"]
+    assert status == said["status"]
     assert len(found) == len(said["findings"])
     for old in said["findings"]:  # Their words have changed.
         (new,) = (

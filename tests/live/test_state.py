@@ -80,7 +80,10 @@ def test_a_first_format_stream_keeps_its_counts_and_its_forecasts(name):
     with zipfile.ZipFile(FIXTURE.with_name("production-1.zip")) as archive:
         live = driftcal.load(io.BytesIO(archive.read(f"{name}.state")))
         old = json.loads(archive.read(f"{name}.json"))
-    assert live.status().to_dict().items() >= old["status"].items()
+    status = live.status().to_dict()
+    for alarm in ("alarm", "raw_alarm"):  # Their other fields are those of findings.
+        assert status[alarm]["count"] == old["status"].pop(alarm)["count"]
+    assert status.items() >= old["status"].items()
     p, segment = old["p"], old["segment"]
     np.testing.assert_allclose(live.calibrate(p, segment=segment), old["now"], atol=1e-3)
     np.testing.assert_array_equal(live.issue(range(4400, 4409), p, time=44), old["retry"])

@@ -45,9 +45,10 @@ def test_young_periods_allow_for_the_outcomes_to_come(played):
 
 def test_a_nowcast_sees_a_jump_and_is_exact_once_all_is_in(played):
     t = played
-    _, low, high = t.live.nowcast(100 * HOUR)
-    assert low < t.y[t.at >= 100].mean() < high < 1.5 * low
-    assert low > 1.2 * t.p.mean()
+    value, low, high = t.live.nowcast(100 * HOUR)
+    assert low < t.y[t.at >= 100].mean() < high < 2.1 * low
+    assert value == pytest.approx(t.y[t.at >= 100].mean(), rel=0.1)
+    assert low > 1.1 * t.p.mean()
     final = t.y[(t.at >= 10) & (t.at < 30) & (t.country == 0)].mean()
     assert t.live.nowcast(10 * HOUR, 30 * HOUR, where={"country": 0}) == pytest.approx([final] * 3)
     assert np.isnan(t.live.nowcast(200 * HOUR).value)

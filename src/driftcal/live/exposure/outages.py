@@ -113,6 +113,8 @@ def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, a
     if channel >= channels.first_class and silent[-1:].sum() < FEWEST_MISSED:
         return lost[:0]  # A class that has merely stopped happening leaves no row silent.
     # Nor have the oldest periods lost anything, if their outcomes have all come since.
+    if channel >= channels.first_class:
+        weights = weights * (channels.slots_of(rows["outcome"][lost]) == slots.start)
     is_whole = (silent + 1 <= FEW_SILENT * weights.cumsum()) & (np.diff(periods, append=NEVER) > 0)
     return lost[np.flatnonzero(is_whole).max(initial=-1) + 1 :]
 

@@ -173,7 +173,10 @@ def pace_of(doubt: Doubt, delays: Delays, tables: Hypotheses, window: float) -> 
     odds[1:] += LOG_PRIOR_OF_PART
     odds[:, :-1, _FIRST_LAG:] = -np.inf  # These touch every age.
     best, band, h = np.unravel_index(odds.argmax(), odds.shape)
-    if odds[best, band, h] - odds[..., :_SLIGHT].max() < _SURE_PACE:
+    rival = odds[..., :_SLIGHT].max()
+    if h < _FIRST_LAG:  # Where faster and slower both fit well, it is the curve that is off.
+        rival = max(rival, odds[..., :_FIRST_LAG][..., (SPEEDS > 1) != (SPEEDS[h] > 1)].max())
+    if odds[best, band, h] - rival < _SURE_PACE or (h < _FIRST_LAG and not delays.is_complete):
         return None
     names = delays.channels.names()
     names = [names[WHOLE], *names[delays.channels.first_class :], *names[BLOCK * delays.block :]]

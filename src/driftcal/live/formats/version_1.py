@@ -13,6 +13,7 @@ from driftcal.live.formats.version_3 import (
     NEVER,
     SCORED,
     SILENT,
+    alarm_counts,
     monitor_from,
     part,
     rows_from,
@@ -54,7 +55,14 @@ def upgrade(state: State) -> State:
         versions=part(
             {"retired": [], "versions": listed}, n_made=learner.arrays["n_versions"], n_retired=0
         ),
-        monitor=monitor_from(old.parts["monitor"], _feed(old), cells=_cells(events)),
+        monitor=monitor_from(
+            old.parts["monitor"],
+            _feed(old),
+            cells=_cells(events),
+            search=part(
+                {"current": [], "ended": []}, n_dropped=alarm_counts(old.parts["monitor"], "watch")
+            ),
+        ),
         map=part(
             {"versions": mapped, "centre": 0.0},
             shifts=shifts,

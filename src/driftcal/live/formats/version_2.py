@@ -15,6 +15,7 @@ from driftcal.live.formats.version_3 import (
     OVERTAKEN,
     SCORED,
     SKIPPED,
+    alarm_counts,
     monitor_from,
     part,
     rows_from,
@@ -83,7 +84,7 @@ def _monitor(old: dict[str, State], now: int, counted: int) -> State:
         noted=counted,
         next_review=counted + cells.arrays["next_review"] - cells.arrays["n_rows"],
         cells=_cells(cells, series=cells.parts["table"].arrays["survey_series"]),
-        search=_search(survey, cells.parts["table"].arrays["survey_watch"]),
+        search=_search(survey, cells.parts["table"].arrays["survey_watch"], old["monitor"]),
         history=part(
             {"versions": [[serial, n] for serial, n in series if serial >= 0]},
             spans=history["spans"],
@@ -111,7 +112,7 @@ def _feed(survey: dict[str, State], monitor: State) -> State:
     return part(found, first=int(min(first, NEVER)), late_until=-NEVER, **pulse.parts, **watches)
 
 
-def _search(survey: dict[str, State], watch_of_cell: Any) -> State:
+def _search(survey: dict[str, State], watch_of_cell: Any, monitor: State) -> State:
     """Each incident, with its run's latest sums. One that is open says which subgroup to test."""
     table, versions = survey["search"].parts["table"].arrays, survey["places"].parts["versions"]
     watches = {watch_id: watch for watch, watch_id in enumerate(table["ids"].tolist()) if watch}
@@ -136,7 +137,7 @@ def _search(survey: dict[str, State], watch_of_cell: Any) -> State:
             cell = int((watch_of_cell == watch).argmax())
             serial = versions.arrays["serials"][(versions.arrays["watch"] == watch).argmax()]
             incidents.append(facts if key == "ended" else [facts, cell, int(serial)])
-    return part(found, n_dropped=np.zeros(2, np.int64))
+    return part(found, n_dropped=alarm_counts(monitor, "state"))
 
 
 def _map(state: State) -> State:

@@ -51,6 +51,11 @@ def monitor_from(old: State, feed: State, **contents: Any) -> State:
     return part(raw=old.parts["raw"], issued=old.parts["issued"], feed=feed, **times)
 
 
+def alarm_counts(monitor: State, array: str) -> Any:
+    """How often an old monitor's alarms have fired. The counts of findings go on from there."""
+    return np.array([monitor.parts[n].arrays[array]["count"][0] for n in ("raw_alarm", "alarm")])
+
+
 def state_of(old: State, ledger: State, **parts: State) -> State:
     """A whole state, whose archive is yet to be filled from its ledger."""
     tables = {name: array[:0] for name, array in ledger.parts["table"].arrays.items()}
