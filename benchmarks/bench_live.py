@@ -112,6 +112,21 @@ def week_after(days: int) -> Callable[[], None]:
     return week
 
 
+def exclusion_and_refresh(pending: int) -> list[float]:
+    """A refresh is an `advance` into the next period. Each exclusion is of another span."""
+    rng, live, calls = np.random.default_rng(0), driftcal.LiveCalibrator(1000), itertools.count()
+    size = pending // 1000
+    for now in range(2000):
+        ids = now * size + np.arange(size)
+        live.issue(ids, np.full(size, 0.1), time=now, context={"shop": rng.integers(50, size=size)})
+        live.resolve(ids, rng.random(size) < 0.1, time=now + 0.5)
+    return race(
+        lambda: live.exclude(1500 + next(calls), 1900),
+        lambda: live.advance(live.status().clock + 32),
+        rounds=3,
+    )
+
+
 def run() -> Iterator[Result]:
     usual = Traffic(100_000)
     libraries, rival = (driftcal, last_release()), f"release {LAST_RELEASE}"
@@ -133,6 +148,9 @@ def run() -> Iterator[Result]:
 
     late, early = race(week_after(365), week_after(28), rounds=3)
     yield costs("A week's traffic after a year", late, early, "a week after a month", FLAT)
+
+    times = exclusion_and_refresh(10**6)
+    yield costs("An exclusion, with a million open forecasts", *times, "a refresh", 10)
 
     for work, segments in (("A million pending forecasts", 0), ("The same with 100 segments", 100)):
         yield Result(f"{work}, at peak", peak_megabytes(10**6, segments), " MB", at_most=200)

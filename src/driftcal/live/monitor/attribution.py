@@ -18,7 +18,7 @@ MAX_CANDIDATES = 200
 
 _UNEXPLAINED = 0.4  # The share of an error that must be its own.
 _SLACK = 0.05  # The error of an overlap, as a share.
-_RELEASE_BONUS = 1.25  # Where a version is all of the traffic, it says more than the whole.
+_PREFERENCE = 1.3  # By which the likelier of two accounts may explain less.
 
 
 def attribute(
@@ -73,10 +73,12 @@ def attribute(
 
 
 def _merit(incident: Incident) -> float:
-    """A version is to blame if it was off from its release, and otherwise no more than the rest."""
-    if MODEL not in incident.where or incident.where.keys() - {MODEL, CLASS}:
+    """A version is to blame if it was off from its release. One value is likelier than a pair."""
+    if columns := incident.where.keys() - {MODEL, CLASS}:
+        return _PREFERENCE ** (1 - len(columns))
+    if MODEL not in incident.where:
         return 1.0
-    return _RELEASE_BONUS if incident.since <= incident.first else 1 / _RELEASE_BONUS
+    return _PREFERENCE if incident.since <= incident.first else 1 / _PREFERENCE
 
 
 def _gram(incidents: list[Incident], information: Floats, slots: Ints, forecasts: Floats) -> Floats:

@@ -11,7 +11,9 @@ from driftcal.live.monitor.cusum import EVENTS, EXPECTED, OBSERVED, OWN, TESTED
 from driftcal.live.monitor.finding import CLASS, Finding, off_by, place_in_words
 from driftcal.live.monitor.steps import HIGHER
 from driftcal.live.times import SECOND
-from driftcal.metrics.intervals import Estimate, Z, wilson
+from driftcal.metrics.intervals import Estimate, wilson
+
+_CLEAR = 3.0  # Standard errors. Many subgroups are looked at, so two would not do.
 
 
 @dataclass
@@ -58,9 +60,8 @@ class Incident:
     def is_relative(self) -> bool:
         """Whether it is off only beside the rest, whose opposite error hides its own."""
         is_part = self.slot == HIGHER or bool(self.where.keys() - {MODEL, CLASS})
-        return is_part and self.sign * self.excess < min(
-            Z * self.noise, abs(self.tested_excess) / 2
-        )
+        clear = min(_CLEAR * self.noise, abs(self.tested_excess) / 2)
+        return is_part and self.sign * self.excess < clear
 
     @property
     def counts(self) -> tuple[float, float, float]:
