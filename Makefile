@@ -12,7 +12,7 @@ demo: .venv/.base  ## Replay a real model's log, and write build/report.html
 test: setup lint  ## Lint, types, and every test that needs only Python
 	$(BIN)/pytest -q -n auto -m "not system"
 
-test-all: .venv/.test-all  ## The tests that need Java, PostgreSQL, nginx, Chromium or curl
+test-all: .venv/.test-all  ## The tests that need Java, PostgreSQL, nginx, Chromium, Node.js or curl
 	$(BIN)/pytest -q -m system
 
 test-lowest:  ## The tests marked quick, on the lowest declared version of everything
