@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -239,8 +241,9 @@ def test_refusals_name_their_cause(frozen, column, name, error, message):
 
 def shops_map(*names):
     """A map with enough shops for a look-up table, and the SQL's arguments for it."""
-    frozen = context_map([BINARY_MAPS["platt"]()])
-    frozen.terms[1].keys[0][3 : 3 + len(names)] = names
+    known = context_map([BINARY_MAPS["platt"]()])
+    keys = [*names, *known.terms[1].keys[0][len(names) :]]
+    frozen = replace(known, terms=[replace(known.terms[1], keys=[keys])])
     return frozen, dict.fromkeys([*frozen.columns, "model"]) | {"shop": "shop"}
 
 

@@ -4,6 +4,9 @@ import math
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+
 from driftcal.tables import doubts
 from driftcal.tables.database import Database, double
 from driftcal.tables.log import Log
@@ -13,6 +16,7 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 OLD = "rows < 0"
 """Rows that an earlier run took are numbered below 0."""
 
+_HASHES_AT_ONCE = 13_000_000
 _TABLES = "forecasts", "outcomes"
 
 
@@ -147,9 +151,21 @@ def _align_ids(database: Database) -> None:
 
 
 def _find_repeats(database: Database, table: str) -> None:
-    """Most ids occur once, so the costly steps need look only at the others."""
-    repeats = f"SELECT ids FROM {table} GROUP BY ids HAVING count() > 1"
-    database.run(f"CREATE OR REPLACE TABLE repeats AS {repeats}")
+    """Most ids occur once, so the costly steps need look only at those that share a hash.
+
+    Sorting hashes, a bounded share at a time, is several times quicker than a group-by.
+    """
+    n_shares = 1 + database.value(f"SELECT count() FROM {table}") // _HASHES_AT_ONCE
+    shared = []
+    for share in range(n_shares):
+        query = f"SELECT hash(ids) FROM {table} WHERE hash(ids) % {n_shares} = {share}"
+        runs = (np.asarray(batch[0]) for batch in database.batches(query, width=1))
+        hashes = np.concatenate([np.empty(0, np.uint64), *runs])
+        hashes.sort()
+        shared.append(np.unique(hashes[1:][hashes[1:] == hashes[:-1]]))
+    repeats = f"SELECT DISTINCT ids FROM {table} WHERE hash(ids) IN (FROM shared)"
+    found = pa.table({"hashes": np.concatenate(shared)})
+    database.run(f"CREATE OR REPLACE TABLE repeats AS {repeats}", shared=found)
 
 
 def _number_the_turns(database: Database, window: float, has_outcome_times: bool) -> bool:
