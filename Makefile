@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 EXTRAS := serve,sklearn,river,onnx,cloud,delta
 RIVALS := 0.1.0 0.2.0
 
-.PHONY: demo test test-all test-lowest lint bench evidence setup lock
+.PHONY: demo test test-all test-lowest lint docs bench evidence setup lock
 
 demo: .venv/.base  ## Replay a real model's log, and write build/report.html
 	@sh examples/demo.sh $(BIN)/driftcal
@@ -24,6 +24,9 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+docs: .venv/.docs  ## Build the manual as a site, in build/site
+	$(BIN)/python -m mkdocs build --strict
+
 bench: .venv/.bench  ## Speed and memory against their targets; ONLY="auto live" picks some
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -33,8 +36,8 @@ evidence: .venv/.mcgrad  ## The quality studies; LOGS=FOLDER adds your own logs
 setup: .venv/.test
 
 lock:  ## Pin everything afresh; needs uv
-	uv pip compile --quiet pyproject.toml --all-extras --group test-all --group bench --universal \
-		--python-version 3.11 --no-header --no-annotate --output-file requirements.lock
+	uv pip compile --quiet pyproject.toml --all-extras --group test-all --group bench --group docs \
+		--universal --python-version 3.11 --no-header --no-annotate --output-file requirements.lock
 
 .venv/.base: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "driftcal needs Python 3.11 or later: try make PYTHON=python3.11")'
@@ -54,6 +57,10 @@ lock:  ## Pin everything afresh; needs uv
 
 .venv/.test-all .venv/.bench: .venv/.%: .venv/.test
 	$(INSTALL) --editable ".[spark]" --group $*
+	@touch $@
+
+.venv/.docs: .venv/.test
+	$(INSTALL) --group docs
 	@touch $@
 
 # MCGrad declares PyTorch and Ax, gigabytes that the class we compare never imports.
