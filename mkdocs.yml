@@ -36,6 +36,8 @@ nav:
       - recipes/fraud.md
       - recipes/nightly.md
       - recipes/fleet.md
+      - recipes/going-live.md
+      - recipes/incident.md
       - recipes/threshold.md
       - recipes/neural.md
       - recipes/findings.md

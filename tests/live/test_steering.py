@@ -145,6 +145,18 @@ def test_a_renamed_column_keeps_its_effects_and_its_findings(live):
     assert (change.time, change.reason) == (99 * HOUR, "new schema")
 
 
+def test_a_rename_after_the_fact_joins_the_two_columns(live):
+    before, ids = live.calibrate(SCORES, context={"country": 0}), -1 - np.arange(300)
+    live.issue(ids, np.linspace(0.01, 0.4, 300), time=100 * HOUR, context={"geo": ids % 4})
+    assert any("country went missing" in each.text for each in live.findings())
+    live.configure(rename={"country": "geo"})
+    assert list(live.columns) == ["geo", "device"]
+    assert live.calibrate(SCORES, context={"geo": 0}) == pytest.approx(before, rel=0.05)
+    live.configure(rename={"geo": "country"})
+    assert list(reloaded(live).columns) == ["country", "device"]
+    assert live.calibrate(SCORES, context={"country": 0}) == pytest.approx(before, rel=0.05)
+
+
 @pytest.mark.parametrize("setting", ["drop", "watch"])
 def test_a_column_that_is_dropped_or_watched_loses_its_effect(live, setting):
     live.configure(**{setting: ["country"]})

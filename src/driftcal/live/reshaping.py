@@ -16,11 +16,18 @@ from driftcal.live.stream import Stream
 ERASED = "(erased)"
 
 
-def reconfigured(old: Stream, settings: Settings, names: dict[str, str]) -> Stream:
-    """A copy of a stream with other settings, and with some columns renamed."""
+def reconfigured(
+    old: Stream, settings: Settings, names: dict[str, str], joined: dict[str, str]
+) -> Stream:
+    """A copy of a stream with other settings, and with some columns renamed.
+
+    First, each of the `joined` columns gives its values to another, both by their old names.
+    """
     stream, before = Stream(old.start, settings, old.columns), old.settings
     stream.restore(old.to_state())
     ledger, feed = stream.ledger, stream.monitor.feed
+    for source, target in joined.items():
+        _join(stream, source, target)
     stream.vocabulary.rename(names)
     stream.monitor.rename(names)
     exclusions = stream.archive.exclusions.in_force
@@ -40,7 +47,7 @@ def reconfigured(old: Stream, settings: Settings, names: dict[str, str]) -> Stre
             stream.model.start_from(Fit(stream.model.settled.setting))
         feed.positives_only, stream.model.usual = PositivesOnly(), {}
     stream.model.revise_settings()
-    if (settings.unreported, settings.hidden) != (before.unreported, before.hidden):
+    if joined or (settings.unreported, settings.hidden) != (before.unreported, before.hidden):
         stream.relearn()
     stream.review_promises(is_changed=True)
     return stream
@@ -62,6 +69,19 @@ def erase_value(stream: Stream, column: str, name: str) -> None:
 def blanked(reason: str | None, name: str) -> str | None:
     """A reason without a value, where that stands as a word."""
     return re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", ERASED, reason) if reason and name else reason
+
+
+def _join(stream: Stream, source: str, target: str) -> None:
+    vocabulary, ledger = stream.vocabulary, stream.ledger
+    given, taken = (list(vocabulary.kinds).index(name) for name in (source, target))
+    held = ledger.context[ledger.table.start : ledger.table.end]
+    for table in (held, stream.archive.closed.context):
+        values = table[is_given := table[:, given] != NOT_GIVEN, given]
+        if source in vocabulary.categories and values.size:
+            labels = np.array(vocabulary.categories[source].names, object)[values.astype(int)]
+            category, limit = vocabulary.categories[target], vocabulary.max_values
+            values = category.encode(labels.tolist(), limit, False)
+        table[is_given, taken] = values
 
 
 def _take_window(stream: Stream, before: Settings) -> None:

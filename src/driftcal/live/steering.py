@@ -14,6 +14,7 @@ from driftcal.live import arguments
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.exclusions import MAX_EXCLUSIONS, Exclusion
+from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.monitor.selection import select
 from driftcal.live.reshaping import ERASED, blanked, erase_value, reconfigured
 from driftcal.live.settings import as_columns
@@ -136,7 +137,8 @@ class Steering:
 
         Args:
             window: Open forecasts take it, unless they have a shorter one of their own.
-            rename: New names for columns of context, by their old ones.
+            rename: New names for columns of context, by their old ones. If forecasts have already
+                come with the new name in place of the old, the two columns are joined.
             drop: Columns to forget, and to ignore from now on. Watching one brings it back.
             watch: Replaces the list of watched columns, by their new names. Likewise `goals`.
             odds_within: None removes the limits.
@@ -144,25 +146,32 @@ class Steering:
         with self._lock:
             stream, made = self._stream, self._entry(reason, time)
             old, names = stream.settings, _checked_renames(rename, stream)
+            # A column that is joined to another is left with that one's old name, and is dropped.
+            joined = {new: name for name, new in names.items() if _is_successor(stream, name, new)}
+            joined = {new: name for new, name in joined.items() if new not in names}
+            asked, names = names, names | joined
+            _require_distinct([names.get(name, name) for name in stream.vocabulary.kinds])
             kinds = {names.get(name, name) for name in stream.vocabulary.kinds}
             dropped = as_columns(drop or (), "drop")
             if unknown := set(dropped) - kinds:
                 raise ValueError(f"drop names {min(unknown)!r}: the columns are {sorted(kinds)}")
             watched = (
-                [names.get(n, n) for n in old.watch]
+                [asked.get(n, n) for n in old.watch]
                 if watch is None
                 else as_columns(watch, "watch")
             )
             if watch is not None and (both := set(watched) & set(dropped)):
                 raise ValueError(f"{min(both)!r} cannot be both watched and dropped")
+            dropped += joined.values()
             watched = [name for name in watched if name not in dropped]
+            dropped = [name for name in old.drop if name not in joined] + dropped
             given = {"unreported": unreported, "expect_late": expect_late, "goals": goals}
             given["window"] = None if window is None else as_duration(window) // MICROSECOND
             settings = dataclasses.replace(
                 old,
                 **{name: value for name, value in given.items() if value is not None},
                 watch=watched,
-                drop=[name for name in dict.fromkeys(old.drop + dropped) if name not in watched],
+                drop=[name for name in dict.fromkeys(dropped) if name not in watched],
                 odds_within=old.odds_within if odds_within is _KEEP else odds_within,
             )
             settings.require_suits(self.inputs)
@@ -170,8 +179,8 @@ class Steering:
             if "window" in changed:
                 changed["window"] = settings.window / SECOND
             if changed or names:
-                self._stream = reconfigured(stream, settings, names)
-                self._note(made, "configure", **changed, **({"rename": names} if names else {}))
+                self._stream = reconfigured(stream, settings, names, joined)
+                self._note(made, "configure", **changed, **({"rename": asked} if names else {}))
 
     def erase(
         self, values: Mapping[str, Any], reason: str | None = None, *, time: Any = None
@@ -241,13 +250,22 @@ def _checked_renames(rename: Any, stream: Stream) -> dict[str, str]:
             raise ValueError(f"{new!r:.100} cannot be the name of a column")
         if new == SEGMENT and kinds[old] == "number":
             raise ValueError(f"{old!r} is a number, and a segment must be a category")
-    after = [names.get(name, name) for name in kinds]
-    if twice := {name for name in after if after.count(name) > 1}:
-        raise ValueError(
-            f"there is already a column {min(twice)!r}. If it came by mistake, rename it in the "
-            "same call, and drop it by its new name"
-        )
     return names
+
+
+def _is_successor(stream: Stream, old: str, new: str) -> bool:
+    """Whether two columns are of one kind, and no forecast that is held has both."""
+    kinds = stream.vocabulary.kinds
+    if kinds.get(new) != kinds[old]:
+        return False
+    both = stream.ledger.context[stream.ledger.table.start : stream.ledger.table.end]
+    both = both[:, [list(kinds).index(name) for name in (old, new)]]
+    return not (both != NOT_GIVEN).all(axis=1).any()
+
+
+def _require_distinct(columns: list[str]) -> None:
+    if twice := {name for name in columns if columns.count(name) > 1}:
+        raise ValueError(f"there is already a column {min(twice)!r}, which holds something else")
 
 
 def _without(change: Change, name: str) -> Change:

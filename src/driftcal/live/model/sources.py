@@ -126,7 +126,8 @@ def _renewed(sources: Records, serial: int, blocks: Blocks, own: Ints, window: i
     if not known.size:
         return np.append(sources, new)
     is_unknown = np.isinf(sources["deviation"][known]).all(axis=1)
-    if own.size < FEWEST_BLOCKS and not is_unknown.any():
+    is_brief = own.size < FEWEST_BLOCKS or np.ptp(blocks.periods[own]) < window / 2
+    if is_brief and not is_unknown.any():  # Part of a cycle would understate the deviation.
         return sources
     distances = _distances(new["usual"], new["deviation"], sources[known])
     alike = own[_distances(blocks.figures[own], blocks.errors[own], new) <= 1]
@@ -221,9 +222,12 @@ def _jump(
     jump, (wanted, spread) = 0.0, mean_of(before, 0.0)
     for _ in range(8):
         jump += mean_of(own, -jump)[0] - wanted
-    # A few rows can sway the mean forecast, so the mean log-odds must agree.
-    shift = np.subtract(*(np.average(z[some], weights=weights[some]) for some in (own, before)))
-    jump = float(np.clip(jump, min(shift, 0), max(shift, 0)))
+    # A few rows can sway the mean forecast, so the mean log-odds must agree. And they must agree
+    # with the parent's last rows too, or else the scores had moved before the release.
+    last = before & (periods >= min(periods[before].max(), born) - ANCHOR_WINDOWS * window)
+    for some, error in ((before, 0.0), (last, z[before].std() / math.sqrt(last.sum()))):
+        shift = np.subtract(*(np.average(z[each], weights=weights[each]) for each in (own, some)))
+        jump = float(np.clip(jump, min(shift - error, 0), max(shift + error, 0)))
     noise = parent["deviation"][0] ** 2 + spread / own.sum() + spread / before.sum() + 1e-6
     share = RELEASE_SPREAD**2 / (RELEASE_SPREAD**2 + noise)
     log_odds = math.log(RELEASE_ODDS * math.sqrt(1 - share) + 1e-300) + share * jump**2 / noise / 2
