@@ -45,7 +45,7 @@ groups:
           description: "Since {{ $value | humanizeTimestamp }}. See /streams/{{ $labels.stream }} for what to do."
 
       - alert: DriftcalForecastsOff
-        expr: max by (job, stream, kind, where) (driftcal_finding_ratio{about="forecasts"})
+        expr: max by (job, stream, kind, where) (driftcal_finding_ratio{about="forecasts", kind!~"limited|goal missed"})
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -66,6 +66,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The scores or the context of {{ $labels.stream }} have moved{{ with $labels.where }} for {{ . }}{{ end }}."
+          description: "Since {{ $value | humanizeTimestamp }}. See /streams/{{ $labels.stream }} for what to do."
+
+      - alert: DriftcalGoalMissed
+        expr: max by (job, stream) (driftcal_finding_start_timestamp_seconds{kind="goal missed"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The decisions of {{ $labels.stream }} are missing a goal."
+          description: "Since {{ $value | humanizeTimestamp }}. See /streams/{{ $labels.stream }} for what to do."
+
+      - alert: DriftcalLimitsBind
+        expr: max by (job, stream) (driftcal_finding_start_timestamp_seconds{kind="limited"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The limits on the odds hold back the forecasts of {{ $labels.stream }}."
           description: "Since {{ $value | humanizeTimestamp }}. See /streams/{{ $labels.stream }} for what to do."
 
       - alert: DriftcalLongPinned

@@ -82,3 +82,35 @@ tests:
             exp_annotations:
               summary: "The feed of s has a fault: no outcomes."
               description: Since 1970-01-01 00:01:00 +0000 UTC. See /streams/s for what to do.
+
+  - name: findings with no observed and expected counts have alerts of their own
+    interval: 1m
+    input_series:
+      - {series: 'driftcal_finding_ratio{stream="s", about="scores", kind="moved"}', values: 2x10}
+      - {series: 'driftcal_finding_ratio{stream="s", about="forecasts", kind="limited"}', values: NaNx10}
+      - {series: 'driftcal_finding_ratio{stream="s", about="forecasts", kind="goal missed"}', values: NaNx10}
+      - {series: 'driftcal_finding_start_timestamp_seconds{stream="s", kind="moved", where="model v2"}', values: 60x10}
+      - {series: 'driftcal_finding_start_timestamp_seconds{stream="s", kind="limited"}', values: 60x10}
+      - {series: 'driftcal_finding_start_timestamp_seconds{stream="s", kind="goal missed"}', values: 60x10}
+    alert_rule_test:
+      - {alertname: DriftcalModelOff, eval_time: 6m, exp_alerts: []}
+      - {alertname: DriftcalForecastsOff, eval_time: 6m, exp_alerts: []}
+      - alertname: DriftcalScoresMoved
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: s, where: model v2}
+            exp_annotations:
+              summary: The scores or the context of s have moved for model v2.
+              description: &since Since 1970-01-01 00:01:00 +0000 UTC. See /streams/s for what to do.
+      - alertname: DriftcalGoalMissed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: s}
+            exp_annotations: {summary: The decisions of s are missing a goal., description: *since}
+      - alertname: DriftcalLimitsBind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: s}
+            exp_annotations:
+              summary: The limits on the odds hold back the forecasts of s.
+              description: *since

@@ -91,7 +91,7 @@ def test_a_small_wrong_segment_is_first_and_has_a_history(fleet):
     assert "History: segment k&#34;&lt;b&gt;" in history
     assert 70 < float(re.search(r"Last hour</dt><dd>([\d.]+)%", history)[1]) < 90
     assert re.findall(r">(v\d)</a>", section(page, "models")) == ["v2", "v1"]
-    assert "has no value" in fleet.http.get("/streams/segment?segment=none&other=1").text
+    assert "has no value" in fleet.http.get("/streams/segment?segment=none").text
 
 
 def test_the_page_of_a_large_stream_asks_for_less(fleet, monkeypatch):

@@ -169,3 +169,43 @@ def test_a_page_says_it_is_stale_in_an_outage_and_recovers(
     proxy.fault = None
     page.get_by_role("link", name="newer").wait_for()
     assert page.locator("#stale").is_hidden()
+
+
+@pytest.mark.system  # It needs a shell.
+def test_the_commands_of_a_finding_cure_it_and_can_be_undone(start, tmp_path):
+    api, name = start(token="t"), "it's $(touch hit) `touch hit` <b>\\\"é"
+    api.http.headers["Authorization"] = "Bearer t"
+    api.create()
+    for step in range(12):
+        for value in (name, "plain"):
+            ids = [f"{step}{value}{row}" for row in range(200)]
+            api.issue(forecasts(ids, 0.25, segment=value))
+            is_spoiled = step >= 8 and value == name
+            api.resolve([{"id": each, "y": is_spoiled or i % 4 == 0} for i, each in enumerate(ids)])
+        api.wait(20)
+
+    def paste(word):
+        """A shell reads the command, and a stand-in for curl hands back its arguments."""
+        command = next(c for c in commands_in(api.http.get("/streams/s").text) if word in c)
+        script = f'DRIFTCAL_TOKEN=t; curl() {{ printf "%s\\n" "$@"; }}; {command}'
+        printed = subprocess.check_output(script, shell=True, cwd=tmp_path, text=True)
+        _, method, url, _, header, *body = printed.splitlines()
+        assert header == "Authorization: Bearer t"
+        return api.http.request(method, url, content=body and body[1]).raise_for_status().json()
+
+    def forecast():
+        return api.map()[1].calibrate(0.25, segment=name)
+
+    assert api.http.patch("/v1/streams/s", json={}).is_success  # It publishes the present map.
+    assert forecast() > 0.5
+    assert paste("-X PUT")["pinned"]
+    assert forecast() == pytest.approx(0.25, abs=0.05)
+    assert paste("-X POST")["exclusion"]["where"] == {"segment": name}
+    assert not paste("-X DELETE")["pinned"]
+    assert forecast() == pytest.approx(0.25, abs=0.05)
+    paste("exclusions/1")
+    assert forecast() > 0.5
+    page = api.http.get("/streams/s").text
+    for said in ("Pinned map", "Made exclusion 1", "Unpinned", "Withdrew exclusion 1", "Map "):
+        assert said in page
+    assert ("<b>" in page, (tmp_path / "hit").exists()) == (False, False)

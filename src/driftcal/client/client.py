@@ -23,6 +23,7 @@ from driftcal.core.frozen import FrozenMap
 
 _STREAM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _SECONDS_AT_EXIT = 5.0
+_SECONDS_TO_CHANGE = 600.0  # An erasure rewrites the store before it replies.
 _OPEN: set["Client"] = set()
 
 _log = logging.getLogger("driftcal.client")
@@ -90,9 +91,13 @@ class Client:
         def start(known: KnownMap) -> Courier:
             return Courier(name, self._servers(name), known, spool, self._capacity, self._refresh)
 
+        def connect() -> Servers:
+            timeout = max(self._timeout, _SECONDS_TO_CHANGE)
+            return Servers(self._addresses, name, self._token, timeout)
+
         with self._lock:
             if name not in self._streams:
-                self._streams[name] = Stream(name, start, known)
+                self._streams[name] = Stream(name, start, known, connect)
             return self._streams[name]
 
     def flush(self, timeout: float | None = None) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-_MISTAKES = {401, 403, 404}
+_ERRORS = {401: PermissionError, 403: PermissionError, 404: LookupError}
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 2.0
 _LONGEST_RETRY_AFTER = 600.0
 _JITTER = random.SystemRandom()  # Workers that seed the global generator alike must still differ.
@@ -49,6 +49,12 @@ class Reply(NamedTuple):
             case 429:  # A stream may stay full for days, and the outcomes behind cannot wait.
                 return fields.get("full") is True
         return False
+
+    @property
+    def settles_change(self) -> bool:
+        """Whether the service itself has made a change, or refused it for good."""
+        is_made = self.status == 200 and "in_force" in self.json()
+        return is_made or (self.is_own_refusal and self.status < 500)
 
     @property
     def is_own_refusal(self) -> bool:
@@ -145,8 +151,20 @@ class Servers:
         """Seconds until some server may be tried."""
         return max(min(server.not_before for server in self._servers) - time.monotonic(), 0.0)
 
-    def request(self, route: str, body: bytes | None = None, tag: str = "") -> Reply:
-        """POST a body, or GET unless this entity tag matches. No server is tried twice.
+    def change(self, method: str, route: str, arguments: dict[str, Any] | None) -> dict[str, Any]:
+        """Have a server change the stream, and return its reply or raise its refusal."""
+        body = b"" if arguments is None else json.dumps(arguments).encode()
+        reply = self.request(route, body, method=method)
+        if reply.status != 200:
+            raise _ERRORS.get(reply.status, ValueError)(reply.json().get("detail"))
+        return reply.json()
+
+    def request(
+        self, route: str, body: bytes | None = None, tag: str = "", method: str | None = None
+    ) -> Reply:
+        """POST a batch, or GET a map unless this entity tag matches. No server is tried twice.
+
+        With a `method`, the request is a change.
 
         Raises:
             Unanswered: Try again after `wait`.
@@ -157,12 +175,15 @@ class Servers:
                 continue
             place, asked = server.place, 0.0
             try:
-                reply = self._exchange(server, route, body, tag)
+                reply = self._exchange(
+                    server, method or ("POST" if body else "GET"), route, body, tag
+                )
             except (OSError, http.client.HTTPException) as error:
                 failures.append(Unanswered(f"{place}: {str(error) or type(error).__name__}"))
             else:
                 is_map = reply.status == 200 and "Driftcal-Map" in reply.headers
-                if reply.is_verdict if body else is_map or (tag and reply.status == 304):
+                is_final = reply.is_verdict if body else is_map or (tag and reply.status == 304)
+                if reply.settles_change if method else is_final:
                     server.wait = _SHORTEST_WAIT
                     return reply
                 failures.append(reply.failure(place))
@@ -171,7 +192,7 @@ class Servers:
             self._servers.remove(server)
             self._servers.append(server)
         # A wrong token or name is the news, even if another server is down.
-        self._failure = max(failures or [self._failure], key=lambda each: each.status in _MISTAKES)
+        self._failure = max(failures or [self._failure], key=lambda each: each.status in _ERRORS)
         raise self._failure.with_traceback(None)
 
     def close(self) -> None:
@@ -179,10 +200,12 @@ class Servers:
         for server in self._servers:
             server.connection.close()
 
-    def _exchange(self, server: _Server, route: str, body: bytes | None, tag: str) -> Reply:
+    def _exchange(
+        self, server: _Server, method: str, route: str, body: bytes | None, tag: str
+    ) -> Reply:
         headers = self._headers | server.headers | ({"If-None-Match": tag} if tag else {})
-        path = f"{server.prefix}{self._path}/{route}"
-        server.connection.request("GET" if body is None else "POST", path, body, headers)
+        path = f"{server.prefix}{self._path}/{route}".removesuffix("/")
+        server.connection.request(method, path, body, headers)
         with server.connection.getresponse() as response:
             return Reply(response.status, response.headers, response.read())
 

@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike
 
 from driftcal.client import events as wire
 from driftcal.client.courier import Courier, KnownMap
+from driftcal.client.servers import Servers
+from driftcal.client.steering import Steering
 from driftcal.core import checks
-from driftcal.core.context_map import ContextMap
+from driftcal.core.context_map import ContextMap, threshold_in
 from driftcal.core.frozen import FrozenMap
 
 _MAX_CLASSES = 1000
@@ -43,11 +45,17 @@ class StreamStatus:
     error: str | None
 
 
-class Stream:
-    """Made by `Client.stream`. Only `flush` ever waits, and any thread may call any method."""
+class Stream(Steering):
+    """Made by `Client.stream`. Only `flush` and changes wait. Any thread may call any method."""
 
-    def __init__(self, name: str, start: Callable[[KnownMap], Courier], known: KnownMap) -> None:
-        self.name, self._start = name, start
+    def __init__(
+        self,
+        name: str,
+        start: Callable[[KnownMap], Courier],
+        known: KnownMap,
+        connect: Callable[[], Servers],
+    ) -> None:
+        self.name, self._start, self._connect = name, start, connect
         self._courier, self._is_closed = start(known), False
         self._warned_of: set[str] = set()
 
@@ -63,6 +71,7 @@ class Stream:
         window: Any = None,
         sample_weight: ArrayLike | None = None,
         sampling_weight: ArrayLike | None = None,
+        goal: str | None = None,
         with_map: bool = False,
     ) -> Any:
         """Forecast from the latest map, and queue what was served for the service to learn from.
@@ -70,11 +79,13 @@ class Stream:
         The arguments are those of `LiveCalibrator.issue`.
 
         Returns:
-            The forecasts, or with `with_map` a pair of them and the id of the map that made them.
+            The forecasts. With a `goal`, whether each reaches its cut-off comes next, and with
+            `with_map`, last, the id of the map that both came from.
         """
         courier = self._running()
         frozen, map_id, _, _ = courier.map
         q, context = self._forecast(frozen, p, context, segment, model)
+        result = _result(q, frozen, goal, map_id, with_map)
         if type(q) is float and (type(ids) is str or type(ids) is int):
             events = [{"id": wire.as_id(ids), "p": float(p), "q": q}]  # type: ignore[arg-type]
         else:
@@ -94,7 +105,7 @@ class Stream:
             wire.add(events, "sample_weight", sample_weight, wire.as_repeats)
             wire.add(events, "sampling_weight", sampling_weight, wire.as_weight)
         courier.outbox.add("served", events)
-        return (q, map_id) if with_map else q
+        return result
 
     def calibrate(
         self,
@@ -103,12 +114,23 @@ class Stream:
         segment: Any = None,
         model: Any = None,
         context: Any = None,
+        goal: str | None = None,
         with_map: bool = False,
     ) -> Any:
         """What `issue` would return. Nothing is queued."""
         frozen, map_id, _, _ = self._running().map
         q, _ = self._forecast(frozen, p, context, segment, model)
-        return (q, map_id) if with_map else q
+        return _result(q, frozen, goal, map_id, with_map)
+
+    def explain(
+        self, p: ArrayLike, *, segment: Any = None, model: Any = None, context: Any = None
+    ) -> dict[str, Any]:
+        """The factors on the odds that make up the latest map's correction."""
+        frozen = self._running().map.frozen
+        if type(frozen) is not ContextMap:
+            return frozen.explain(p)
+        _, context = self._forecast(frozen, p, context, segment, model)
+        return frozen.explain(p, context=context, segment=segment, model=model)
 
     def resolve(self, ids: Any, y: ArrayLike, *, time: Any = None, revise: bool = False) -> None:
         """Queue outcomes. The arguments are those of `LiveCalibrator.resolve`."""
@@ -199,3 +221,11 @@ class Stream:
                 event["time"] = now
         else:
             wire.add(events, "time", time, wire.as_time)
+
+
+def _result(q: Any, frozen: FrozenMap, goal: str | None, map_id: int | None, with_map: bool) -> Any:
+    """A cut-off holds only for its own map's forecasts, so one call gives both."""
+    if goal is None:
+        return (q, map_id) if with_map else q
+    acts = (q if frozen.inputs == "binary" else q.max(axis=-1)) >= threshold_in(frozen, goal)
+    return (q, acts, map_id) if with_map else (q, acts)

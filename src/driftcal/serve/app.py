@@ -25,6 +25,7 @@ from driftcal.serve.metrics import Metrics, Timer
 from driftcal.serve.openapi import operation_id, refusals, require_bearer
 from driftcal.serve.overview import overview
 from driftcal.serve.publishing import KEEP_DAYS
+from driftcal.serve.queries import KnownQueries
 from driftcal.serve.relay import MISDIRECTED, Letter, Relay
 from driftcal.serve.rendering import refusal_reply
 from driftcal.serve.requests import BODY
@@ -97,9 +98,10 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
         generate_unique_id_function=operation_id,
     )
     relay, metrics = Relay(service, app), Metrics()
-    app.state.service, app.state.relay = service, relay
+    app.state.service, app.state.relay, app.state.needs_token = service, relay, bool(token)
     # `include_router` would add a layer of matching that slows small requests by a tenth.
     app.router.routes += [*ROUTES, *pages.router.routes, *readers.router.routes]
+    app.add_middleware(KnownQueries, routes=app.router.routes)
     app.add_middleware(HeadAsGet)
     app.add_middleware(Guard, token=token)
     app.add_middleware(Timer, durations=metrics.durations)

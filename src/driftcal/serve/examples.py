@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from driftcal.serve.guard import TOKEN_VARIABLE
 
@@ -35,17 +36,22 @@ def routes_of(api: dict[str, Any], url: str) -> list[Route]:
 
 
 def _curl(api: dict[str, Any], url: str, method: str, path: str, operation: dict[str, Any]) -> str:
-    values = {
-        each["name"]: each["schema"]["examples"][0]
-        for each in operation.get("parameters", [])
-        if each["in"] == "path"
-    }
+    values, query = _examples(operation, "path"), urlencode(_examples(operation, "query"))
+    path += f"?{query}" if query else ""
     values["name"] = _COPY if operation["operationId"] == "put_state" else _STREAM
     verb = "" if method == "GET" else f"-X {method} "
     lines = [f"curl {verb}{shlex.quote(url + path.format(**values))}"]
     if operation["operationId"] == "delete_stream":
         lines.append(shlex.quote(url + path.format(name=_COPY)))
     return " \\\n  ".join([*lines, *_options(api, operation)])
+
+
+def _examples(operation: dict[str, Any], place: str) -> dict[str, Any]:
+    return {
+        each["name"]: each["schema"]["examples"][0]
+        for each in operation.get("parameters", [])
+        if each["in"] == place and "examples" in each["schema"]
+    }
 
 
 def _options(api: dict[str, Any], operation: dict[str, Any]) -> Iterator[str]:

@@ -29,8 +29,8 @@ _GAUGES = {
     "remembered": "Forecasts with an open window.",
     "segments": "Segments known.",
     "too_late": "1 while so many outcomes miss their window as to bias forecasts.",
-    "alarm": "1 while the issued forecasts are found to be wrong.",
-    "raw_alarm": "1 while the model's own scores are found to be wrong.",
+    "alarm": "1 while a finding about the issued forecasts is open.",
+    "raw_alarm": "1 while a finding about the model's own scores is open.",
 }
 _SCORES = {"log_loss": "Log loss", "brier": "Brier score", "ece": "Expected calibration error"}
 

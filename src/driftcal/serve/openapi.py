@@ -13,8 +13,8 @@ FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "bin
 _REFUSALS = {
     401: "The token is missing or wrong.",
     403: "With no token set, the request came from another host or origin, or a proxy.",
-    404: "There is no such stream, or map.",
-    409: "The stream exists with other settings, or the sender has passed this sequence.",
+    404: "There is no such stream, map or exclusion.",
+    409: "The stream has other settings or is pinned, or the sender has passed this sequence.",
     413: f"Over {MAX_EVENTS:,} events, {MAX_BODY_BYTES >> 20} MiB of JSON or "
     f"{MAX_STATE_BYTES >> 30} GiB of state.",
     422: "Something in the request is wrong, and none of it was recorded.",

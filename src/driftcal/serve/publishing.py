@@ -1,19 +1,21 @@
 """Numbered maps: when a stream gets a new one, and which is in force."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
+from driftcal.core.context import MODEL
 from driftcal.core.context_map import ContextMap
 from driftcal.live import LiveCalibrator
 from driftcal.serve.limits import Refusal
 from driftcal.serve.store.base import LeaseLost, Store, StoreError
 from driftcal.serve.store.maps import MapArchive
 from driftcal.serve.store.schema import Lease
-from driftcal.serve.stream import MapInForce, Stream
+from driftcal.serve.stream import MapInForce, Reply, Stream, describe
 from driftcal.serve.writer import Held, NotHere, Writer
 
 KEEP_DAYS = 30.0
@@ -63,11 +65,7 @@ class Publisher:
     async def _try_to_publish(self, held: Held, stream: Stream) -> float:
         """Returns the processor time that it took."""
         try:
-            async with self._writer.borrow(held) as stream:
-                n_calls = stream.n_calls
-                frozen, freezing = await asyncio.to_thread(_timed_freeze, stream.live)
-            async with self._changing:
-                saving = await asyncio.to_thread(self._publish, stream, held.lease, frozen, n_calls)
+            return await self.publish_now(held)
         except (NotHere, LeaseLost, Refusal):
             return 0.0
         except Exception as error:
@@ -75,17 +73,54 @@ class Publisher:
             _log.warning("no new map of %r: %s", stream.name, error, exc_info=not is_foreseen)
             self._latest[stream] = _Latest(-1, self._wall_clock() + 5 * _SHORTEST_GAP)
             return 0.0
+
+    async def publish_now(self, held: Held) -> float:
+        """Publish a stream's map, if it has changed. Returns the processor time that it took."""
+        async with self._writer.borrow(held) as stream:
+            n_calls = stream.n_calls
+            frozen, freezing = await asyncio.to_thread(_timed_freeze, stream.live)
+        async with self._changing:  # It is fair, so no map overtakes one that was frozen earlier.
+            saving = await asyncio.to_thread(self._publish, stream, held.lease, frozen, n_calls)
         return freezing + saving
 
-    async def pin(self, held: Held, map_id: int | None) -> Stream:
+    async def pin(self, held: Held, map_id: int | None, reason: str | None) -> Reply:
         """Keep a map in force, or with None follow the latest again."""
-        async with self._writer.borrow(held) as stream, self._changing:
-            self._latest.pop(stream, None)  # If the store fails, the next map shows what it did.
+
+        def pin() -> Reply:
             archive, now = self._archives[stream], self._wall_clock()
-            if not await asyncio.to_thread(archive.pin, held.lease, map_id, now):
-                raise Refusal(404, f"stream {stream.name!r} has no map {map_id}")
+            if map_id and (content := archive.content(map_id)):
+                _require_goals(stream, map_id, _read(content))
+            with self._store.transaction():
+                before = archive.term_at()
+                if not archive.pin(held.lease, map_id, now):
+                    raise Refusal(404, f"stream {stream.name!r} has no map {map_id}")
+                if (term := archive.term_at()) and term != before:
+                    entry = {"map": term.map, "reason": reason}
+                    stream.act("pin" if map_id else "unpin", entry, now)
+                    self._writer.save(held, stream)
+            self._refresh(stream)
+            conflict = conflict_of(stream)
+            return {**describe(stream.in_force.term), **({"warning": conflict} if conflict else {})}
+
+        async with self._writer.borrow(held) as stream, self._changing:
+            return await self._writer.commit(held, stream, pin)
+
+    async def erase(self, held: Held, stream: Stream, pairs: list[tuple[str, str]]) -> None:
+        """Remove each column's value from every map that is kept."""
+        quoted = [json.dumps(value).encode() for _, value in pairs]
+
+        def without(content: bytes) -> bytes:
+            if not any(each in content for each in quoted):
+                return content
+            frozen = _read(content)
+            for column, value in pairs:
+                frozen = frozen.without(column, value)
+            return frozen.to_json().encode()
+
+        await self.publish_now(held)  # After this, no map with those values is on its way.
+        await asyncio.to_thread(self._archives[stream].rewrite, held.lease, without)
+        async with self._changing:
             await asyncio.to_thread(self._refresh, stream)
-        return stream
 
     def _publish(self, stream: Stream, lease: Lease, frozen: ContextMap, n_calls: int) -> float:
         start, archive = time.thread_time(), self._archives[stream]
@@ -105,9 +140,37 @@ class Publisher:
         archive, old = self._archives[stream], getattr(stream, "in_force", None)
         if (term := archive.term_at()) is None:
             raise LeaseLost(stream.name)
-        frozen = old.frozen if old and old.term.map == term.map else (at_hand or {}).get(term.map)
-        frozen = frozen or cast(ContextMap, ContextMap.from_json(archive.content(term.map) or b""))
-        stream.in_force = MapInForce(term, frozen)
+        is_same = old and old.term.digest == term.digest
+        frozen = old.frozen if old and is_same else (at_hand or {}).get(term.map)
+        stream.in_force = MapInForce(term, frozen or _read(archive.content(term.map) or b""))
+
+
+def conflict_of(stream: Stream) -> str | None:
+    """In what way a pinned map goes against the stream's settings, if it does."""
+    (term, frozen), settings = stream.in_force, stream.live._stream.settings
+    if not term.pinned:
+        return None
+    used = {column for each in frozen.terms for column in each.columns} - {MODEL}
+    stale = sorted(used - (stream.live.columns.keys() - settings.hidden))
+    faults = [f"uses the column {each!r}, which is renamed, dropped or watched" for each in stale]
+    if settings.limits and frozen.limits != settings.limits:
+        faults.append("was not made with the present odds_within")
+    if missing := settings.goals.keys() - frozen.thresholds.keys():
+        faults.append(f"has no cut-off for the goal {min(missing)!r}")
+    return f"the pinned map {term.map} {', and '.join(faults)}" if faults else None
+
+
+def _require_goals(stream: Stream, map_id: int, frozen: ContextMap) -> None:
+    if missing := stream.settings.get("goals", {}).keys() - frozen.thresholds.keys():
+        raise Refusal(
+            422,
+            f"map {map_id} has no cut-off for the goal {min(missing)!r}, so clients could not "
+            "decide by it: pin a later map, or first remove the goal with PATCH",
+        )
+
+
+def _read(content: bytes) -> ContextMap:
+    return cast(ContextMap, ContextMap.from_json(content))
 
 
 def _timed_freeze(live: LiveCalibrator) -> tuple[ContextMap, float]:

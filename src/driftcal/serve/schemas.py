@@ -11,7 +11,8 @@ from driftcal.core.types import Inputs
 from driftcal.live import LiveStatus
 from driftcal.live.ids import MAX_ID_LENGTH
 from driftcal.live.ledger.vocabulary import MAX_COLUMNS
-from driftcal.live.settings import Unreported
+from driftcal.live.settings import MAX_GOALS, Unreported
+from driftcal.live.steering import MAX_REASON
 from driftcal.serve.limits import MAX_CLASSES, MAX_EVENTS
 
 EXACT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, cache_strings="keys")
@@ -44,8 +45,24 @@ ADVICE = {
     "sequence": "an integer that rises with each of the sender's requests, given with `sender`",
     "map": "the id of a map",
     "inputs": '"binary", or for a multiclass stream "logits" or "probabilities"',
+    "watch": "a list of the context columns that get findings, and never change a forecast",
+    "odds_within": "the least and the most factor on a score's odds, such as [0.5, 2], or null",
+    "goals": f"an object of at most {MAX_GOALS} named goals, such as "
+    '{"review": {"alert_rate": 0.02}}',
+    "expect_late": "true if the window defines the outcome, so that later reports are no fault",
+    "rename": 'new names for context columns by their old ones, such as {"country": "geo"}',
+    "drop": "a list of the context columns to forget, and to ignore from now on",
+    "reason": f"text of at most {MAX_REASON:,} characters, for the audit trail",
+    "values": 'a value for each of some columns of categories, such as {"user": "u-17"}',
+    "ids": f"a list of at most {MAX_EVENTS:,} ids of open forecasts",
+    "budget": "how many of them can be labelled, at least 1",
 }
-ADVICE["model"], ADVICE["at"] = ADVICE["segment"], ADVICE["time"]
+ADVICE["model"] = ADVICE["segment"]
+ADVICE["at"] = ADVICE["since"] = ADVICE["until"] = ADVICE["time"]
+
+
+def _about(field: str, **limits: Any) -> Any:
+    return Field(description=ADVICE[field], **limits)
 
 
 def _either(field: str) -> Any:
@@ -75,6 +92,8 @@ _Duration = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?[smhd]$", max_lengt
 _OwnWindow = Annotated[Annotated[float, Field(ge=0)] | _Duration | None, _either("window")]
 _Sender = Annotated[str, Field(min_length=1, max_length=64, description=ADVICE["sender"])]
 _Sequence = Annotated[int, Field(ge=0, lt=2**63, description=ADVICE["sequence"])]
+_MapId = Annotated[int, _about("map", ge=1, lt=2**62)]
+_Reason = Annotated[str | None, _about("reason", max_length=MAX_REASON)]
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Vector = Annotated[list[float], Field(min_length=2, max_length=MAX_CLASSES, fail_fast=True)]
@@ -167,8 +186,46 @@ class Outcomes(_Numbered):
 class Pin(TypedDict):
     """A map, by its id or by a time when it was in force. With neither, the one in force now."""
 
-    map: NotRequired[Annotated[int, Field(ge=1, lt=2**62, description=ADVICE["map"])]]
+    map: NotRequired[_MapId]
     at: NotRequired[_Time]
+    reason: NotRequired[_Reason]
+
+
+@with_config(EXACT)
+class Exclude(TypedDict):
+    """The forecasts issued from `since` up to `until`. An end that is left out is open."""
+
+    since: NotRequired[_Time]
+    until: NotRequired[_Time]
+    where: NotRequired[Annotated[Context, _about("where")]]
+    reason: NotRequired[_Reason]
+
+
+@with_config(EXACT)
+class Erase(TypedDict):
+    """Values to remove from all that is kept of a stream."""
+
+    values: Annotated[dict[_Column, _Name], _about("values", min_length=1, max_length=MAX_COLUMNS)]
+    reason: NotRequired[_Reason]
+
+
+@with_config(EXACT)
+class Select(TypedDict):
+    """Open forecasts, of which some are to be labelled."""
+
+    ids: Annotated[list[_Id], _about("ids", min_length=1, max_length=MAX_EVENTS, fail_fast=True)]
+    budget: Annotated[int, _about("budget", ge=1, le=MAX_EVENTS)]
+
+
+@with_config(EXACT)
+class Explain(TypedDict):
+    """A score as it was or would be sent, and perhaps the numbered map that calibrated it."""
+
+    p: Annotated[Probability | Vector, _about("p")]
+    segment: NotRequired[_Name]
+    model: NotRequired[_Name]
+    context: NotRequired[Context]
+    map: NotRequired[_MapId]
 
 
 Window = Annotated[
@@ -178,14 +235,42 @@ Window = Annotated[
 KeepRate = Annotated[float, Field(gt=0, le=1, description=ADVICE["keep_rate"])]
 
 
+_Limits = Annotated[list[float], Field(min_length=2, max_length=2)]
+_Goals = dict[_Column, dict[_Column, float]]
+_Dropped = Annotated[list[_Column], _about("drop", max_length=MAX_COLUMNS)]
+
+
+class _Changeable(TypedDict, total=False):
+    unreported: Annotated[Unreported, _about("unreported")]
+    watch: Annotated[list[_Column], _about("watch", max_length=MAX_COLUMNS)]
+    odds_within: Annotated[_Limits | None, _about("odds_within")]
+    goals: Annotated[_Goals, _about("goals", max_length=MAX_GOALS)]
+    expect_late: Annotated[bool, _about("expect_late")]
+
+
 @with_config(EXACT)
-class Settings(TypedDict):
-    """A stream's settings. Replies give all four, with the window in seconds."""
+class Settings(_Changeable):
+    """A new stream's settings."""
 
     window: Window
-    unreported: NotRequired[Annotated[Unreported, Field(description=ADVICE["unreported"])]]
     keep_rate: NotRequired[KeepRate]
     inputs: NotRequired[Annotated[Inputs, Field(description=ADVICE["inputs"])]]
+
+
+class PresentSettings(Settings):
+    """The window in seconds, `unreported`, `keep_rate`, `inputs`, and any other that is set."""
+
+    drop: NotRequired[_Dropped]
+
+
+@with_config(EXACT)
+class Configure(_Changeable, total=False):
+    """The settings to change. `watch` and `goals` replace the present ones."""
+
+    window: Window
+    rename: Annotated[dict[_Column, _Column], _about("rename", max_length=MAX_COLUMNS)]
+    drop: _Dropped
+    reason: _Reason
 
 
 class Calibrated(TypedDict):
@@ -211,6 +296,67 @@ class InForce(TypedDict):
     map: int
     since: float
     pinned: bool
+
+
+class Pinned(InForce):
+    """The map in force, and in what way it goes against the stream's settings, if it does."""
+
+    warning: NotRequired[str]
+
+
+class Exclusion(TypedDict):
+    """Forecasts that teach nothing and raise no finding. A null end is open."""
+
+    id: int
+    since: float | None
+    until: float | None
+    where: dict[str, str]
+    reason: str | None
+
+
+class Exclusions(TypedDict):
+    """Those in force. Forecasts from before `settled` are learned for good."""
+
+    exclusions: list[Exclusion]
+    settled: float | None
+
+
+class Changed(TypedDict):
+    """The stream after a change, any exclusion that it made, and what it could not do."""
+
+    settings: PresentSettings
+    in_force: InForce
+    exclusion: NotRequired[Exclusion]
+    warning: NotRequired[str]
+
+
+class Change(TypedDict):
+    """An entry in the audit trail."""
+
+    time: float
+    action: str
+    details: dict[str, Any]
+    reason: str | None
+
+
+class Changes(TypedDict):
+    """The audit trail, oldest first."""
+
+    changes: list[Change]
+
+
+class Selected(TypedDict):
+    """The forecasts to have labelled."""
+
+    ids: list[str | int]
+
+
+class Explanation(TypedDict):
+    """A forecast, and the factors that make its correction. `map` is null if it has no number."""
+
+    calibrated: float | list[float]
+    factors: dict[str, float | list[float | None] | None]
+    map: int | None
 
 
 class MapEntry(TypedDict):
@@ -252,7 +398,7 @@ class Status(LiveStatus):
     """A stream's counts, scores and alarms. Times are seconds since 1970."""
 
     name: str
-    settings: Settings
+    settings: PresentSettings
     in_force: InForce
 
 
@@ -262,6 +408,23 @@ class Interval(TypedDict):
     value: float | None
     low: float | None
     high: float | None
+
+
+class Performance(TypedDict):
+    """What acting on the forecasts at or above a cut-off gives."""
+
+    precision: Interval
+    recall: Interval
+    false_positive_rate: Interval
+    alert_rate: Interval
+
+
+class Threshold(Performance):
+    """A cut-off that meets a goal. If none is known to, `value` is null: act on nothing."""
+
+    value: float | None
+    labels_needed: int | None
+    note: str
 
 
 class Finding(TypedDict):

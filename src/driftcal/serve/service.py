@@ -5,16 +5,17 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
 
 from driftcal.core.state import State
 from driftcal.serve import snapshots, starts
 from driftcal.serve.events import Kind, read_events
 from driftcal.serve.leases import Leases
 from driftcal.serve.limits import MAX_STREAMS, Refusal
-from driftcal.serve.publishing import KEEP_DAYS, Publisher
+from driftcal.serve.publishing import KEEP_DAYS, Publisher, conflict_of
 from driftcal.serve.store.base import LeaseLost, Store, StoreError
-from driftcal.serve.store.schema import Lease
-from driftcal.serve.stream import Reply, Stream
+from driftcal.serve.store.schema import Action, Lease
+from driftcal.serve.stream import Reply, Stream, describe
 from driftcal.serve.writer import Held, NotHere
 
 _HEARTBEAT = 0.25
@@ -34,7 +35,7 @@ class Service:
         wall_clock: Callable[[], float] = time.time,
         keep_maps: float = KEEP_DAYS,
     ) -> None:
-        self.store = store
+        self.store, self.wall_clock = store, wall_clock
         self.leases = Leases(store, wall_clock, self._load)
         self._writer = self.leases.writer
         self._publisher = Publisher(store, self._writer, wall_clock, keep_maps)
@@ -119,9 +120,26 @@ class Service:
             self.leases.drop(name)
         self._unswept.append(name)
 
-    async def pin(self, name: str, map_id: int | None) -> Stream:
+    async def pin(self, name: str, map_id: int | None, reason: str | None) -> Reply:
         """Keep a map in force, or with None follow the latest again."""
-        return await self._publisher.pin(self.leases.held(name), map_id)
+        return await self._publisher.pin(self.leases.held(name), map_id, reason)
+
+    async def act(self, name: str, action: Action, arguments: dict[str, Any]) -> Reply:
+        """Commit an operator's call. Only that stream waits, however long it takes."""
+        held = self.leases.held(name)
+        async with self._writer.borrow(held) as stream:
+            return await self._writer.commit(
+                held, stream, lambda: stream.act(action, arguments, self.wall_clock())
+            )
+
+    async def change(self, name: str, action: Action, arguments: dict[str, Any]) -> Reply:
+        """The same for a call that changes the map, which is then published at once."""
+        reply, held = await self.act(name, action, arguments), self.leases.held(name)
+        await (self._replace_log(held) if action == "erase" else self._publisher.publish_now(held))
+        async with self._writer.borrow(held) as stream:
+            if warnings := list(filter(None, [reply.get("warning"), conflict_of(stream)])):
+                reply["warning"] = "; ".join(warnings)
+            return reply | {"settings": stream.settings, "in_force": describe(stream.in_force.term)}
 
     async def state(self, name: str) -> State:
         """A copy of any stream. One that is held elsewhere is rebuilt from the store."""
@@ -163,13 +181,9 @@ class Service:
                 del self._unswept[0]
 
     async def _snapshot(self, held: Held) -> None:
-        """Replace a stream's log. Only its own requests wait, and only while it is copied."""
         try:
-            async with self._writer.borrow(held) as stream:
-                number, weight, last_call = stream.n_calls, stream.log_weight, stream.last_call
-                state = [await asyncio.to_thread(stream.state)]
-            # The thread has the only reference, so that the copy is freed off the loop too.
-            size = await asyncio.to_thread(lambda: self._save(held.lease, number, state.pop()))
+            if not held.saving.locked():
+                await self._replace_log(held)
         except (NotHere, LeaseLost, Refusal):
             return
         except Exception as error:
@@ -177,9 +191,25 @@ class Service:
                 "stream %r keeps its log, for want of a snapshot: %r", held.lease.name, error
             )
             self._next_snapshot[held] = time.monotonic() + _SNAPSHOT_RETRY
-            return
-        stream.snapshot_size, stream.snapshot_time = size, last_call
-        stream.log_weight -= weight
+
+    async def _replace_log(self, held: Held) -> None:
+        """Only the stream's own requests wait, and only while it is copied.
+
+        An erasure leaves the log only once it is done to the maps, so a crash cannot lose it.
+        """
+        async with held.saving:
+            async with self._writer.borrow(held) as stream:
+                number, weight, last_call = stream.n_calls, stream.log_weight, stream.last_call
+                state, erasing = [await asyncio.to_thread(stream.state)], list(stream.erasing)
+            if erasing:
+                await self._publisher.erase(held, stream, erasing)
+            # The thread has the only reference, so that the copy is freed off the loop too.
+            size = await asyncio.to_thread(lambda: self._save(held.lease, number, state.pop()))
+            stream.snapshot_size, stream.snapshot_time = size, last_call
+            stream.log_weight -= weight
+            if erasing:
+                await asyncio.to_thread(self.store.scrub)
+                del stream.erasing[: len(erasing)]
 
     def _save(self, lease: Lease, number: int, state: State) -> int:
         file, size = snapshots.as_file(state)

@@ -1,6 +1,7 @@
 """The calibrator that a new stream starts with."""
 
 import functools
+import logging
 from typing import IO
 
 import numpy as np
@@ -12,7 +13,11 @@ from driftcal.core.storage import read_state
 from driftcal.core.types import Inputs
 from driftcal.live import LiveCalibrator
 from driftcal.live.settings import Unreported
+from driftcal.live.times import as_duration
+from driftcal.serve.limits import MAX_SECONDS_AHEAD
 from driftcal.serve.schemas import Settings
+
+_log = logging.getLogger(__name__)
 
 
 def untrained(settings: Settings) -> LiveCalibrator:
@@ -23,25 +28,44 @@ def untrained(settings: Settings) -> LiveCalibrator:
         calibrator=None if inputs == "binary" else AutoMulticlassCalibrator(inputs=inputs),
         unreported=settings.get("unreported", "ignore"),
         keep_rate=settings.get("keep_rate", 1.0),
+        expect_late=settings.get("expect_late", False),
+        watch=settings.get("watch", ()),
+        odds_within=settings.get("odds_within"),  # type: ignore[arg-type]
+        goals=settings.get("goals"),
     )
 
 
 def seeded(
-    file: IO[bytes], window: float | str | None, unreported: Unreported | None
+    file: IO[bytes], window: float | str | None, unreported: Unreported | None, now: float
 ) -> LiveCalibrator:
-    """What a saved state has learned, without its open forecasts, counts or alarms."""
+    """A saved state. Unless it has forecasts that may yet get outcomes, only what it learned."""
     try:
-        saved = restore(read_state(file))
+        saved = restore(state := read_state(file))
     except StateError as error:
         raise ValueError(f"cannot read the state: {error}") from None
     if isinstance(saved, LiveCalibrator):
-        saved.restart(window, unreported)
+        columns = state.parts.get("columns")  # A replay with no id column has made ids up.
+        if (not columns or columns.settings.get("id")) and _can_go_on(saved, window, now):
+            saved.configure(window=window, unreported=unreported, reason="going live", time=now)
+        else:
+            saved.restart(window, unreported)
         return saved
     if not isinstance(saved, Calibrator):
         raise ValueError(f"the state holds a {type(saved).__name__}, which cannot learn")
     if window is None:
         raise ValueError("the state has no window of its own: add one, as in ?window=72h")
     return LiveCalibrator(window, calibrator=saved, unreported=unreported or "ignore")
+
+
+def _can_go_on(live: LiveCalibrator, window: float | str | None, now: float) -> bool:
+    if not live.remembered or (clock := live.status().clock) is None:
+        return False
+    if clock > now + MAX_SECONDS_AHEAD:
+        _log.warning(
+            "a state is %.0f s ahead of us, so its open forecasts are dropped", clock - now
+        )
+        return False
+    return clock + as_duration(window or live.window).total_seconds() > now
 
 
 @functools.cache
@@ -57,6 +81,8 @@ def rehearse(inputs: Inputs) -> None:
         live.resolve(ids, rows % 3 == 0, time=4 * step + 1)
     live.issue([0], table[:1], time=32)
     live.findings(ended=True)
+    live.threshold(alert_rate=0.1)
+    live.performance(0.5)
     live.history()
     live.nowcast(where=None if inputs == "binary" else {"class": 0})
     live.advance(40)

@@ -1,7 +1,8 @@
 """One stream: a live calibrator, and the log of calls from which it can be rebuilt."""
 
+import json
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -10,16 +11,18 @@ from driftcal.core.state import State, restore, state_of
 from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
 from driftcal.live.status import VERDICTS
+from driftcal.serve import actions
 from driftcal.serve.events import Events, read_events
 from driftcal.serve.limits import MAX_SENDERS, Refusal
 from driftcal.serve.outages import Clock, Outage
-from driftcal.serve.schemas import InForce, Settings, Status
-from driftcal.serve.store.schema import Call, Term, Verb
+from driftcal.serve.schemas import InForce, PresentSettings, Status
+from driftcal.serve.store.schema import Action, Call, Term, Verb
 
 Reply = dict[str, Any]
 
 _DOUBLES = np.dtype("<f8")
 _NOTE = "service"
+_ACTIONS = frozenset(get_args(Action))
 
 # A snapshot is due when the log weighs twice as much as the last one. That bounds the disk and
 # the replay by the size of the state, and the cost of snapshots by a share of the log's.
@@ -49,7 +52,8 @@ class Stream:
     Attributes:
         seed: The digest of the state it started from, if any.
         n_calls: The number of its latest call.
-        last_call: When that was made, or 0.
+        last_call: When the latest was made that was no `Action`, or 0.
+        erasing: The columns and values that are erased from `live`, but not yet from the store.
         log_weight: Roughly the bytes logged since the last snapshot.
         snapshot_time: The `last_call` of that snapshot.
     """
@@ -59,16 +63,13 @@ class Stream:
     def __init__(self, name: str, live: LiveCalibrator, seed: str | None = None) -> None:
         self.name, self.live, self.seed = name, live, seed
         self.inputs, self._window = live.inputs, live.window.total_seconds()
-        self.settings = Settings(
-            window=self._window,
-            unreported=live.unreported,
-            keep_rate=live.keep_rate,
-            inputs=live.inputs,
-        )
-        self.clock = Clock(None, Outage())
+        # Since a seed's last event nothing has been heard, which is an outage like any other.
+        self.last_call = (live.status().clock or 0.0) if seed else 0.0
+        self.clock = Clock(self.last_call or None, Outage())
         self.unsaved: list[Call] = []
+        self.erasing: list[tuple[str, str]] = []
         self.n_calls = self.log_weight = self.snapshot_size = 0
-        self.last_call = self.snapshot_time = 0.0
+        self.snapshot_time = 0.0
         self._last_of_sender: dict[str, tuple[int, Reply]] = {}
 
     @classmethod
@@ -101,12 +102,25 @@ class Stream:
         )
 
     @property
+    def settings(self) -> PresentSettings:
+        """The calibrator's settings, as replies give them."""
+        own = self.live._stream.settings
+        settings: Any = {"window": self._window, "unreported": own.unreported}
+        settings |= {"keep_rate": own.keep_rate, "inputs": self.inputs}
+        for name in ("watch", "drop", "odds_within", "goals", "expect_late"):
+            if value := getattr(own, name):
+                settings[name] = value
+        return cast(PresentSettings, settings)
+
+    @property
     def wants_snapshot(self) -> bool:
-        """Whether the log has grown enough to be worth replacing."""
+        """Whether the log has grown enough to be worth replacing, or holds an erased value."""
         affordable = (self.last_call - self.snapshot_time) * _LEISURELY_BYTES_A_SECOND
         is_leisurely = self.snapshot_size < affordable
         share = _LOG_PER_SNAPSHOT_AT_LEISURE if is_leisurely else _LOG_PER_SNAPSHOT
-        return self.log_weight > max(share * self.snapshot_size, _LIGHTEST_LOG)
+        return bool(self.erasing) or self.log_weight > max(
+            share * self.snapshot_size, _LIGHTEST_LOG
+        )
 
     def take(self, events: Events) -> Reply:
         """Apply a request and return its reply, or refuse it and apply none of it."""
@@ -125,6 +139,22 @@ class Stream:
         except (ValueError, TypeError) as error:
             raise events.refusal_for(error) from None
         self._log(events.kind, now, events.body)
+        return reply
+
+    def act(self, action: Action, arguments: dict[str, Any], now: float) -> Reply:
+        """Apply an operator's call and return its reply, or refuse it and apply none of it."""
+        try:
+            reply = self._act(action, arguments, now)
+        except (ValueError, TypeError) as error:
+            raise Refusal(422, str(error)) from None
+        self._log(action, now, json.dumps(arguments).encode())
+        return reply
+
+    def _act(self, action: Action, arguments: dict[str, Any], now: float) -> Reply:
+        reply = actions.apply(self.live, action, arguments, now)
+        self._window = self.live.window.total_seconds()
+        if action == "erase":
+            self.erasing += actions.under_all_names(self.live, arguments["values"])
         return reply
 
     def tick(self) -> None:
@@ -160,7 +190,7 @@ class Stream:
     def _end_any_break(self) -> None:
         """With no window open nothing ticks, and a calibrator distrusts an event's leap in time."""
         is_long = self.clock.now - self.last_call > self._window / _TICKS_PER_WINDOW
-        if self.n_calls and is_long and self.live.next_close is None:
+        if self.last_call and is_long and self.live.next_close is None:
             self.live.advance(self.clock.now)
             self._log("advance", self.clock.now)
 
@@ -245,8 +275,10 @@ class Stream:
             events = read_events(call.verb, call.body, self.live)
             served = np.frombuffer(call.forecasts, _DOUBLES).reshape(events.columns["p"].shape)
             self._issue(events, call.time, served)
-        else:
+        elif call.verb == "served" or call.verb == "decisions" or call.verb == "outcomes":
             self._report(read_events(call.verb, call.body, self.live), call.time)
+        else:
+            self._act(call.verb, json.loads(call.body), call.time)
         self._count(call)
 
     def _log(self, verb: Verb, time: float, body: bytes = b"", forecasts: bytes = b"") -> None:
@@ -255,7 +287,11 @@ class Stream:
         self._count(call)
 
     def _count(self, call: Call) -> None:
-        self.n_calls, self.last_call = call.number, call.time
+        self.n_calls = call.number
+        if call.verb not in _ACTIONS:  # Those do not move the calibrator's clock.
+            self.last_call = call.time
+        elif call.verb in actions.RELEARNING:  # Slow to replay, so a snapshot should follow.
+            self.log_weight += _LIGHTEST_LOG + _LOG_PER_SNAPSHOT * self.snapshot_size
         self.log_weight += _WEIGHT_OF_A_CALL + len(call.body) + len(call.forecasts)
 
 

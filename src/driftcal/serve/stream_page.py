@@ -2,10 +2,11 @@
 
 import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.frozen import FrozenMap
@@ -15,6 +16,7 @@ from driftcal.live.monitor.finding import CLASS
 from driftcal.live.status import SegmentStatus
 from driftcal.metrics import Estimate, RunningSummary, observed_over_expected
 from driftcal.report import plot_reliability
+from driftcal.report.axes import as_dates
 from driftcal.report.findings import entry_of, place_of
 from driftcal.report.history import History, draw_rates, draw_volume
 from driftcal.report.markup import picture
@@ -22,12 +24,15 @@ from driftcal.report.page import main_figures
 from driftcal.report.plots import draw_maps
 from driftcal.report.words import Cell, count, number, percent, points, span
 from driftcal.serve.overview import state_of
+from driftcal.serve.publishing import conflict_of
+from driftcal.serve.remedies import Steered, setting_in_words
 from driftcal.serve.schemas import Status
 from driftcal.serve.stream import Stream
 
 _MOST_ROWS = 20
 _MOST_VERSIONS = 8
 _MOST_MAPS = 4
+_STEERED = "#6b3fa0"
 _LARGE = 250_000  # Open windows. Each history and nowcast reads them all, while the stream waits.
 _LARGE_RELOAD = 120
 _RECENT = {"Last hour": 3600, "Last day": 86_400, "Last week": 604_800, "Last 30 days": 2_592_000}
@@ -49,14 +54,18 @@ class Seen(NamedTuple):
     maps: dict[str, FrozenMap]
     segments: dict[str, SegmentStatus]
     summaries: dict[str, RunningSummary]
+    steered: Steered
 
 
-def look_at(stream: Stream, query: Mapping[str, str]) -> Seen:
-    """Read a stream. Of the query, only its columns, the model and the class count."""
+def parameters_of(stream: Stream) -> set[str]:
+    """What a query may narrow the history by."""
+    return {*stream.live.columns, MODEL, *([CLASS] if stream.live.n_classes else [])}
+
+
+def look_at(stream: Stream, where: dict[str, str]) -> Seen:
+    """Read a stream."""
     live, status, now = stream.live, stream.status(), stream.clock.now
     findings = live.findings(ended=True, time=now)
-    known = {*live.columns, MODEL, *([CLASS] if live.n_classes else [])}
-    where = {column: value for column, value in query.items() if column in known}
     if live.n_classes:
         named = (each.where[CLASS] for each in findings if CLASS in each.where)
         where.setdefault(CLASS, next(named, "0"))
@@ -91,6 +100,7 @@ def look_at(stream: Stream, query: Mapping[str, str]) -> Seen:
         },
         live.segments(),
         live.summaries(),
+        Steered(live.changes(), live.exclusions(), live.settled, conflict_of(stream)),
     )
 
 
@@ -114,6 +124,8 @@ def parts_of(seen: Seen) -> dict[str, Any]:
         "status": seen.status,
         "state": state,
         "is_caught_up": is_caught_up,
+        "kinds": {each.kind for each in current if each.about == state},
+        "settings": {name: setting_in_words(name, v) for name, v in seen.status.settings.items()},
         "n_current": len(current),
         "current": [entry_of(each) for each in current[:_MOST_ROWS]],
         "ended": [entry_of(each) for each in ended[:_MOST_ROWS]],
@@ -133,15 +145,35 @@ def parts_of(seen: Seen) -> dict[str, Any]:
 def _history_plots(seen: Seen) -> dict[str, str] | None:
     if not (history := seen.history):
         return None
-    own = [
-        each
-        for each in seen.findings
-        if all(seen.where.get(column, value) == value for column, value in each.where.items())
-    ]
+    own = [each for each in seen.findings if _overlap(seen.where, each.where)]
+
+    def marked(draw: Callable[[Axes], None]) -> str:
+        def draw_both(ax: Axes) -> None:
+            draw(ax)
+            _mark_changes(ax, seen, history["start"][0])
+
+        return picture(draw_both)
+
     return {
-        "rates": picture(lambda ax: draw_rates(ax, history, own, seen.now)),
-        "volume": picture(lambda ax: draw_volume(ax, history, seen.now)),
+        "rates": marked(lambda ax: draw_rates(ax, history, own, seen.now)),
+        "volume": marked(lambda ax: draw_volume(ax, history, seen.now)),
     }
+
+
+def _overlap(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    return all(one.get(column, value) == value for column, value in other.items())
+
+
+def _mark_changes(ax: Axes, seen: Seen, start: float) -> None:
+    """A line at each change, and a band over what is excluded."""
+    for change in seen.steered.changes[-_MOST_ROWS:]:
+        if start <= change.time <= seen.now + 1:  # The latest may lie on the plot's edge.
+            style: dict[str, Any] = {"linestyle": ":", "linewidth": 1.5, "clip_on": False}
+            ax.axvline(as_dates(np.array([change.time]))[0], color=_STEERED, **style)
+    for each in seen.steered.exclusions[-_MOST_ROWS:]:
+        since, until = as_dates(np.clip(each.span, start, seen.now))
+        if since < until and _overlap(seen.where, each.where):
+            ax.axvspan(since, until, color=_STEERED, alpha=0.13, linewidth=0)
 
 
 def _evidence(seen: Seen) -> dict[str, Any]:

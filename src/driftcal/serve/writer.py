@@ -51,6 +51,7 @@ class Held:
         stream: None until it is loaded, and again if a failed commit leaves it ahead of the store.
         fault: Why it could not be loaded, if it could not.
         apart: Its turn on a thread, while that lasts.
+        saving: Held while a snapshot is made, since each drops the drafts of any other.
     """
 
     lease: Lease
@@ -60,6 +61,7 @@ class Held:
     is_tick_due: bool = False
     apart: asyncio.Task[None] | None = None
     noted: Outage | None = None
+    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting: deque[_Request] = field(default_factory=deque)
 
     @property
@@ -118,6 +120,30 @@ class Writer:
             if loan.done() and not loan.cancelled() and not loan.exception():
                 held.is_lent = False
                 self.resume(held)
+
+    async def commit(self, held: Held, stream: Stream, work: Callable[[], Reply]) -> Reply:
+        """Change a borrowed stream on a thread, and commit the calls that this leaves."""
+
+        def work_and_save() -> Reply:
+            reply = work()
+            self.save(held, stream)
+            return reply
+
+        if self.trouble:
+            raise Refusal(503, self.trouble)
+        try:
+            return await asyncio.to_thread(work_and_save)
+        except Refusal:
+            raise
+        except BaseException as error:
+            self._reload(held)
+            if isinstance(error, LeaseLost):
+                raise NotHere(held.lease.name) from None
+            raise
+
+    def save(self, held: Held, stream: Stream) -> None:
+        """Commit a borrowed stream's calls, in this thread's transaction if it has one."""
+        self._save({held: stream})
 
     def resume(self, held: Held) -> None:
         """Give a stream its turn, if it has requests and can take them."""

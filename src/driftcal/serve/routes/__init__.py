@@ -1,5 +1,7 @@
 """The routes under `/v1`. Their docstrings are their OpenAPI descriptions."""
 
-from driftcal.serve.routes import events, maps, monitoring, streams
+from driftcal.serve.routes import events, maps, monitoring, steering, streams
 
-ROUTES = [route for part in (events, streams, maps, monitoring) for route in part.router.routes]
+_PARTS = events, streams, maps, monitoring, steering
+
+ROUTES = [route for part in _PARTS for route in part.router.routes]

@@ -1,11 +1,15 @@
 """The routes that take events."""
 
 from fastapi import Request, Response
+from pydantic import TypeAdapter
 
 from driftcal.serve import schemas
 from driftcal.serve.events import Kind
 from driftcal.serve.openapi import json_body, refusals, streams_router
+from driftcal.serve.parsing import parse
 from driftcal.serve.requests import Name, body_of, json_reply, service_of
+
+_SELECT = TypeAdapter(schemas.Select)
 
 router = streams_router()
 
@@ -15,7 +19,8 @@ router = streams_router()
     response_model=schemas.Calibrated,
     responses=refusals(413, 429),
     openapi_extra=json_body(
-        schemas.Forecasts[schemas.Probability | schemas.Vector], {"events": [{"id": "a", "p": 0.3}]}
+        schemas.Forecasts[schemas.Probability | schemas.Vector],
+        {"events": [{"id": "a", "p": 0.3, "context": {"country": "FR"}}]},
     ),
 )
 async def post_forecasts(name: Name, request: Request) -> Response:
@@ -57,6 +62,18 @@ async def post_served(name: Name, request: Request) -> Response:
 async def post_decisions(name: Name, request: Request) -> Response:
     """Say whether outcomes can be seen, so that a blocked order never becomes a negative."""
     return await _submit(request, name, "decisions")
+
+
+@router.post(
+    "/{name}/select",
+    response_model=schemas.Selected,
+    responses=refusals(413),
+    openapi_extra=json_body(schemas.Select, {"ids": ["a", "b"], "budget": 1}),
+)
+async def post_select(name: Name, request: Request) -> Response:
+    """Draw the forecasts to have labelled, and record their chances so that rates stay unbiased."""
+    draw = parse(_SELECT, await body_of(request))
+    return json_reply(await service_of(request).act(name, "select", {**draw}))
 
 
 async def _submit(request: Request, name: str, kind: Kind) -> Response:

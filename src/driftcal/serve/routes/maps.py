@@ -1,20 +1,32 @@
-"""The routes that give and pin maps. Any server reads numbered ones straight from the store."""
+"""The routes that give, explain and pin maps. Any server reads numbered ones from the store."""
 
 import asyncio
 import json
 import math
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import Header, Path, Query, Request, Response
 from pydantic import TypeAdapter
 
 from driftcal.core.context import MAX_NAME_LENGTH
+from driftcal.core.context_map import ContextMap
+from driftcal.report.words import moment
 from driftcal.serve import schemas
 from driftcal.serve.limits import MAX_MAPS_LISTED, Refusal
 from driftcal.serve.openapi import json_body, refusals, streams_router
 from driftcal.serve.parsing import parse
 from driftcal.serve.relay import no_stream
-from driftcal.serve.requests import Moment, Name, body_of, service_of, time_of
+from driftcal.serve.requests import (
+    Moment,
+    Name,
+    Reason,
+    answer,
+    body_of,
+    json_reply,
+    service_of,
+    time_of,
+)
 from driftcal.serve.store.maps import MapArchive, digest_of
 from driftcal.serve.store.schema import Term
 from driftcal.serve.stream import Stream, describe
@@ -24,7 +36,8 @@ Tags = Annotated[str, Header()]
 
 MAP_HEADER, WARNING_HEADER = "Driftcal-Map", "Driftcal-Warning"
 
-_PIN = TypeAdapter(schemas.Pin)
+_PIN, _EXPLAIN = TypeAdapter(schemas.Pin), TypeAdapter(schemas.Explain)
+_FAST_CLOCK = 2.0  # Seconds by which a caller's "now" may be ahead of ours.
 _LARGEST_ID = 2**62
 _A_MAP: dict[str, Any] = {
     "response_model": dict[str, Any],
@@ -57,7 +70,7 @@ def get_current_map(name: Name, request: Request, if_none_match: Tags = "") -> R
 def get_numbered_map(
     name: Name, id: Annotated[int, Path(ge=1, le=_LARGEST_ID, examples=[1])], request: Request
 ) -> Response:
-    """One numbered map, for `driftcal.FrozenMap.from_json`. It never changes."""
+    """One numbered map, for `driftcal.FrozenMap.from_json`. Only an erasure changes it."""
     headers = {MAP_HEADER: str(id)}
     return Response(_content(request, name, id), 200, headers, "application/json")
 
@@ -88,20 +101,64 @@ async def get_map(
     return Response(content, 200, headers, "application/json")
 
 
-@router.put("/{name}/pin", responses=refusals(413), openapi_extra=json_body(schemas.Pin, {}))
-async def put_pin(name: Name, request: Request) -> schemas.InForce:
+@router.post(
+    "/{name}/explain",
+    response_model=schemas.Explanation,
+    responses=refusals(413),
+    openapi_extra=json_body(schemas.Explain, {"p": 0.3, "context": {"country": "FR"}}),
+)
+async def post_explain(name: Name, request: Request) -> Response:
+    """The factors on a score's odds that make up its correction, now or in a numbered map."""
+    score = parse(_EXPLAIN, await body_of(request))
+
+    def numbered(map_id: int) -> Any:
+        return _explained(ContextMap.from_json(_content(request, name, map_id)), map_id, score)
+
+    def present(stream: Stream) -> Any:
+        term, frozen = stream.in_force
+        if term.pinned:
+            return _explained(frozen, term.map, score)
+        return _explained(stream.live.freeze(context=True), None, score)
+
+    if "map" in score:
+        return json_reply(await asyncio.to_thread(numbered, score["map"]))
+    return await answer(request, name, present)
+
+
+@router.put(
+    "/{name}/pin",
+    response_model=schemas.Pinned,
+    responses=refusals(413),
+    openapi_extra=json_body(schemas.Pin, {}),
+)
+async def put_pin(name: Name, request: Request) -> Response:
     """Keep a map in force while learning goes on: the present one, or to roll back an earlier."""
     pin = parse(_PIN, await body_of(request) or b"{}")
-    if len(pin) > 1:
+    service, at = service_of(request), pin.get("at")
+    if "map" in pin and "at" in pin:
         raise Refusal(422, "give map or at, not both")
-    map_id = pin.get("map") or (await asyncio.to_thread(_term, request, name, pin.get("at"))).map
-    return describe((await service_of(request).pin(name, map_id)).in_force.term)
+    if at is not None and time_of("at", at) > (now := service.wall_clock()) + _FAST_CLOCK:
+        advice = "leave it out to pin the present map"
+        raise Refusal(422, f"at is {at!r}, which is in the future. It is {moment(now)}: {advice}")
+    map_id = pin.get("map") or (await asyncio.to_thread(_term, request, name, at)).map
+    return json_reply(await service.pin(name, map_id, pin.get("reason")))
 
 
-@router.delete("/{name}/pin")
-async def delete_pin(name: Name, request: Request) -> schemas.InForce:
+@router.delete("/{name}/pin", response_model=schemas.InForce)
+async def delete_pin(name: Name, request: Request, reason: Reason = None) -> Response:
     """Put the latest map in force, and each new one after it."""
-    return describe((await service_of(request).pin(name, None)).in_force.term)
+    return json_reply(await service_of(request).pin(name, None, reason))
+
+
+def _explained(frozen: Any, map_id: int | None, score: schemas.Explain) -> dict[str, Any]:
+    p, setting = score["p"], {key: score.get(key) for key in ("context", "segment", "model")}
+    if isinstance(p, list) == (frozen.inputs == "binary"):
+        raise Refusal(422, f"p must be {schemas.ADVICE['p']}")
+    try:
+        q, factors = frozen.calibrate(p, **setting), frozen.explain(p, **setting)
+    except (ValueError, TypeError) as error:
+        raise Refusal(422, str(error)) from None
+    return {"calibrated": np.asarray(q).tolist(), "factors": factors, "map": map_id}
 
 
 def _plain_map(

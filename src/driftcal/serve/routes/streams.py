@@ -1,6 +1,7 @@
 """The routes that create, describe, copy and delete streams."""
 
 import asyncio
+import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from typing import IO, Annotated, Any
@@ -65,17 +66,15 @@ async def put_state(
     unreported: Unreported | None = None,
 ) -> Response:
     """Create a stream from a saved state, such as that of `driftcal replay --save`."""
-    if others := sorted(request.query_params.keys() - {"window", "unreported"}):
-        advice = "only window and unreported can differ from the state's"
-        raise Refusal(422, f"{others[0][:100]} is not a known parameter: {advice}")
     with snapshots.scratch_file() as file:
         digest = hashlib.sha256()
         async for chunk in chunks(request, MAX_STATE_BYTES):
             digest.update(chunk)
             await asyncio.to_thread(file.write, chunk)
         file.seek(0)
-        seed = digest.hexdigest()
-        return await _create(request, name, lambda: starts.seeded(file, window, unreported), seed)
+        now = service_of(request).wall_clock()
+        start = functools.partial(starts.seeded, file, window, unreported, now)
+        return await _create(request, name, start, digest.hexdigest())
 
 
 @router.get("/{name}/state", response_class=Response, responses={200: {"content": FILE}})
@@ -110,7 +109,7 @@ async def _create(
     is_new = await service_of(request).create(new)
     old_seed, status = await readers.read(request, name, seed_and_status)
     if status["settings"] != new.settings:
-        detail = f"stream {name!r} already exists with other settings"
+        detail = f"stream {name!r} already exists with other settings: change them with PATCH"
         raise Refusal(409, detail, settings=status["settings"])
     if seed not in (None, old_seed):
         raise Refusal(409, f"stream {name!r} exists, and began from another state")

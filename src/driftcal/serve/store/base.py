@@ -281,6 +281,10 @@ class Store(ABC):
             totals = list(accumulate(size for (size,) in ahead))
             self.run(step, limit=max(bisect_right(totals, _PAGE_BYTES), 1), **values)
 
+    def scrub(self) -> None:
+        """Leave no trace of deleted rows in the files, where that is ours to do."""
+        return
+
     def prove_room(self, size: int) -> None:
         """Raise unless this many bytes can be written."""
         self.insert("probe", os.urandom(size))

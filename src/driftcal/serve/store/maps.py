@@ -3,6 +3,7 @@
 import hashlib
 import math
 import zlib
+from collections.abc import Callable
 
 from driftcal.serve.store.base import Store
 from driftcal.serve.store.schema import Lease, Term
@@ -20,7 +21,7 @@ def digest_of(content: bytes) -> str:
 
 
 class MapArchive:
-    """The maps of one stream. A map never changes, and its id is never used again.
+    """The maps of one stream. Only an erasure changes a map, and its id is never used again.
 
     Attributes:
         last_published: The id of the last map added through this object, or 0 for a new stream.
@@ -102,6 +103,18 @@ class MapArchive:
         if (last.map, last.pinned) != (map_id, pinned):
             since = max(now, last.since)  # The last holder's clock may have been ahead.
             self._store.insert("terms", self._name, last.number + 1, since, map_id, pinned)
+
+    def rewrite(self, lease: Lease, revised: Callable[[bytes], bytes]) -> None:
+        """Replace the JSON of each map that is kept."""
+        update = (
+            "UPDATE maps SET digest = :digest, content = :content WHERE stream = :name AND id = :id"
+        )
+        for map_id, _, old_digest, packed in self._store.rows("maps", self._name):
+            content = revised(zlib.decompress(packed))
+            if (digest := digest_of(content)) != old_digest:
+                row = {"id": map_id, "digest": digest, "content": zlib.compress(content, 1)}
+                with self._store.fenced(lease):
+                    self._store.run(update, name=self._name, **row)
 
     def forget_before(self, time: float) -> None:
         """Drop the maps that were neither made nor in force since then, except the latest."""

@@ -41,7 +41,10 @@ TABLES = {
     "probe": "padding {bytes}",
 }
 
-Verb = Literal["forecasts", "served", "decisions", "outcomes", "advance", "skip"]
+Action = Literal["exclude", "withdraw", "configure", "erase", "select", "pin", "unpin"]
+"""Calls whose body is a JSON object of their arguments."""
+
+Verb = Literal["forecasts", "served", "decisions", "outcomes", "advance", "skip"] | Action
 
 
 class Lease(NamedTuple):

@@ -118,6 +118,13 @@ class SqliteStore(Store):
     def servers(self) -> set[int]:
         return {self.server}
 
+    def scrub(self) -> None:
+        """`secure_delete` would miss the copies that a row leaves when it moves between pages."""
+        with self._turn():
+            self.run("VACUUM")
+            if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise StoreError("another program is reading the file, so old pages remain")
+
     def prove_room(self, size: int) -> None:
         self.run("PRAGMA wal_checkpoint")  # So that the log's own space can be used again.
         super().prove_room(size)

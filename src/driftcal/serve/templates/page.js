@@ -11,9 +11,11 @@ function showAddress() {
   }
 }
 
-// What is being typed survives, so that the page never has to hold still.
+// What is open or being typed survives, so that the page never has to hold still.
 function swap(main) {
   const old = document.activeElement;
+  const open = [...document.querySelectorAll("details[open]")].map((each) => each.id);
+  for (const each of main.querySelectorAll("details")) each.open = open.includes(each.id);
   document.querySelector("main").replaceWith(main);
   const box = old.matches("input") && [...main.querySelectorAll("input")].find((each) => each.name === old.name);
   if (!box) return;
