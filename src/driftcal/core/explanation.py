@@ -37,7 +37,8 @@ def explain(
     logs = _log_odds if is_binary else _logs
     if isinstance(frozen, ContextMap):
         row = frozen._read(context, segment, model, len(table))
-        parts, final = _parts(frozen, table, row), logs(frozen._forecast_rows(table, row))
+        parts = _parts(frozen, table, row) if is_binary or frozen.n_classes else {}
+        final = logs(frozen._forecast_rows(table, row))
         if frozen.limits:
             parts["limit"] = final - logs(replace(frozen, limits=None)._forecast_rows(table, row))
     else:
