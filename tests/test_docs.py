@@ -17,7 +17,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-RUN_BESIDE_THEIR_SERVERS = {"spark.md", "service.md", "fleet.md"}
+RUN_BESIDE_THEIR_SERVERS = {"spark.md", "service.md", "fleet.md", "going-live.md", "incident.md"}
 BLOCK = re.compile(
     r"^```(python|console)\n(.*?)^```(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )

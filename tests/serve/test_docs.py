@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from driftcal.serve.examples import routes_of
+from tests import test_docs
 from tests.serve.servers import forecasts
 from tests.test_docs import BLOCK, assert_printed, promised_by
 
@@ -46,6 +47,15 @@ def test_the_fleet_recipe_runs_and_prints_what_it_shows(launch, tmp_path, monkey
         exec(re.sub(r"http://localhost:800\d", server.url, code), names)
         assert_printed(promised_by(code) or "...", capsys.readouterr().out)
     assert server.status("fraud")["resolved"] == 1
+
+
+@pytest.mark.system  # It needs curl.
+@pytest.mark.parametrize("name", ["going-live.md", "incident.md"])
+def test_a_recipe_runs_beside_a_server(launch, name, tmp_path, monkeypatch, capsys):
+    text, host = (ROOT / "docs/recipes" / name).read_text("utf-8"), launch().url.partition("//")[2]
+    (page := tmp_path / name).write_text(text.replace("localhost:8000", host), "utf-8")
+    monkeypatch.setenv("no_proxy", "*")
+    test_docs.test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.system  # It needs curl.
