@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(reply.content)
 
-    do_GET = do_POST = answer
+    do_GET = do_POST = do_PATCH = answer
 
 
 @pytest.fixture

@@ -87,8 +87,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'driftcal_finding_ratio{stream="s", about="scores", kind="moved"}', values: 2x10}
-      - {series: 'driftcal_finding_ratio{stream="s", about="forecasts", kind="limited"}', values: NaNx10}
-      - {series: 'driftcal_finding_ratio{stream="s", about="forecasts", kind="goal missed"}', values: NaNx10}
+      - {series: 'driftcal_finding_ratio{stream="s", about="forecasts", kind="limited"}', values: NaN NaN NaN NaN NaN NaN NaN}
+      - {series: 'driftcal_finding_ratio{stream="s", about="forecasts", kind="goal missed"}', values: NaN NaN NaN NaN NaN NaN NaN}
       - {series: 'driftcal_finding_start_timestamp_seconds{stream="s", kind="moved", where="model v2"}', values: 60x10}
       - {series: 'driftcal_finding_start_timestamp_seconds{stream="s", kind="limited"}', values: 60x10}
       - {series: 'driftcal_finding_start_timestamp_seconds{stream="s", kind="goal missed"}', values: 60x10}

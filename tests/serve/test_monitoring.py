@@ -71,10 +71,10 @@ def test_streams_are_ranked_by_need(fleet):
     ("name", "said"),
     [
         ("calm", "Nothing is found to be wrong"),
-        ("classes", "for class 2 are too low"),
+        ("classes", "too low for class 2"),
         ("no-forecasts", "No forecast was asked for"),
         ("no-outcomes", "No outcome was reported"),
-        ("positives", "set unreported="),
+        ("positives", "configure unreported="),
     ],
 )
 def test_a_page_opens_with_what_is_wrong(fleet, name, said):

@@ -17,7 +17,8 @@ from driftcal.serve.guard import TOKEN_VARIABLE
 from driftcal.serve.store.maps import MapArchive
 
 _MOST_FINDINGS, _MOST_MAPS, _MOST_CHANGES = 8, 10, 20
-_NO_CURE = ("limited", "no forecasts")  # Neither an older map nor less to learn would help.
+# Neither an older map nor less to learn would mend these.
+_NO_CURE = ("limited", "no forecasts", "positives only", "too late", "blind spot")
 
 
 class Steered(NamedTuple):
@@ -74,7 +75,7 @@ def _cure(
     if where := {column: value for column, value in finding.where.items() if column != CLASS}:
         span["where"] = where
     return {
-        "id": f"cure-{finding.about}-{finding.kind}-{finding.since}-{place_of(finding.where)}",
+        "id": f"cure-{finding.about}-{finding.kind}-{finding.until}-{place_of(finding.where)}",
         "entry": entry_of(finding),
         "map": term and term.map,
         "pin": term and curl("PUT", "pin", {"map": term.map, "reason": reason}),
