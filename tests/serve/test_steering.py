@@ -332,3 +332,14 @@ def test_a_seed_keeps_only_the_forecasts_that_may_still_be_open(api, end, n_open
     api.issue(forecasts("a", time=START), "t")
     status = api.status("t")
     assert (status["remembered"], status["clock"]) == (n_open + 1, START)
+
+
+@pytest.mark.parametrize(("options", "is_kept"), [(["--id", "id"], True), ([], False)])
+def test_a_replays_made_up_ids_are_not_kept_open(api, tmp_path, options, is_kept):
+    times = range(int(START) - 300, int(START))
+    rows = [f"c{t},0.5,{t},{f'{t % 2},{t + 1}' if t % 5 else ','}" for t in times]
+    (log := tmp_path / "log.csv").write_text("\n".join(["id,p,t,y,known", *rows]))
+    flags = "--score p --outcome y --time t --outcome-time known --window 100s --save"
+    assert main(["replay", str(log), *options, *flags.split(), str(tmp_path / "state")]) == 0
+    reply = api.http.put("/v1/streams/t/state", content=(tmp_path / "state").read_bytes())
+    assert (reply.json()["pending"] > 0) == is_kept
