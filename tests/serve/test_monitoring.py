@@ -71,10 +71,10 @@ def test_streams_are_ranked_by_need(fleet):
     ("name", "said"),
     [
         ("calm", "Nothing is found to be wrong"),
-        ("classes", "for class 2 are too low"),
+        ("classes", "too low for class 2"),
         ("no-forecasts", "No forecast was asked for"),
         ("no-outcomes", "No outcome was reported"),
-        ("positives", "set unreported="),
+        ("positives", "configure unreported="),
     ],
 )
 def test_a_page_opens_with_what_is_wrong(fleet, name, said):
@@ -91,7 +91,7 @@ def test_a_small_wrong_segment_is_first_and_has_a_history(fleet):
     assert "History: segment k&#34;&lt;b&gt;" in history
     assert 70 < float(re.search(r"Last hour</dt><dd>([\d.]+)%", history)[1]) < 90
     assert re.findall(r">(v\d)</a>", section(page, "models")) == ["v2", "v1"]
-    assert "has no value" in fleet.http.get("/streams/segment?segment=none&other=1").text
+    assert "has no value" in fleet.http.get("/streams/segment?segment=none").text
 
 
 def test_the_page_of_a_large_stream_asks_for_less(fleet, monkeypatch):
