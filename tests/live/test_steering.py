@@ -14,6 +14,8 @@ from scipy.special import logit
 import driftcal
 from benchmarks.traffic import HOUR, Traffic
 from driftcal import LiveCalibrator
+from driftcal.core.maps import LogisticMap
+from driftcal.core.margins import MarginMap
 from driftcal.integrations.sql import to_sql
 
 SCORES = np.array([0.02, 0.1, 0.4])
@@ -133,6 +135,11 @@ def test_an_explanation_multiplies_out_and_finds_the_true_effects(live):
     assert parts["device"] / others["device"] == pytest.approx(0.5, rel=0.2)
     kept = driftcal.FrozenMap.from_json(live.freeze(context=True).to_json())
     assert explained(kept, country=0, device=1) == pytest.approx(parts)
+
+
+def test_a_margin_is_explained_on_its_own_scale():
+    frozen = MarginMap(driftcal.MarginScale(0, 10), LogisticMap(1.0, np.log(2)))
+    assert frozen.explain([0.5, -30])["curve"] == pytest.approx([2, 2])
 
 
 def test_a_renamed_column_keeps_its_effects_and_its_findings(live):

@@ -9,8 +9,8 @@ import numpy as np
 from numba.core.compiler import Compiler
 
 from driftcal.core import lanes_lowering, plain_lowering
-from driftcal.core.jit import Kernel
 from driftcal.core.kernel_cache import KernelCache
+from driftcal.core.source import Source
 
 # A callee that stayed a function would run as whichever copy of it was loaded first. Copies round
 # differently, so a restart would not reproduce a state bit for bit.
@@ -22,7 +22,7 @@ lanes_lowering.register()
 plain_lowering.register()
 
 
-def entry_point(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+def entry_point(kernel: Source, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     """What Python should call from now on, given the first call's arguments."""
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(kernel.py_func)  # Machine code does not warn either.
@@ -43,7 +43,7 @@ _KEPT_ALIVE: list[Any] = []  # A dispatcher owns the code that its entry points 
 
 
 @functools.cache
-def callee_type(kernel: Kernel) -> Any:
+def callee_type(kernel: Source) -> Any:
     """The kernel for other kernels to inline. It needs no wrapper for Python, and no cache."""
     options = {**_OPTIONS, **kernel.options, "no_cpython_wrapper": True}
     _KEPT_ALIVE.append(callee := numba.njit(**options, pipeline_class=_Inlined)(kernel.py_func))

@@ -16,6 +16,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, get_args
@@ -34,7 +35,9 @@ from driftcal.core.context import (
     read_context,
     read_row,
 )
+from driftcal.core.explanation import factors_of, log_odds, name_of
 from driftcal.core.frozen import FrozenMap
+from driftcal.core.inverse import inverse, least_scores, rows_of
 from driftcal.core.jit import numpy_only
 from driftcal.core.maps import LinearMap, between
 from driftcal.core.names import UNNAMED, as_names
@@ -236,9 +239,15 @@ class ContextMap(FrozenMap, kind="context_map"):
         self, q: Any, /, *, context: Any = None, segment: Any = None, model: Any = None
     ) -> Any:
         """As `FrozenMap.inverse`, for one context, or with a threshold for each row of context."""
-        from driftcal.core.inverse import inverse
+        rows = rows_of(context, segment, model)
+        forecast = partial(self.calibrate, context=context, segment=segment, model=model)
+        solve = partial(least_scores, forecast, self._turns(), is_by_row=rows is not None)
+        return inverse(self.inputs, solve, q, rows)
 
-        return inverse(self, q, context=context, segment=segment, model=model)
+    def _turns(self) -> Floats:
+        """Context keeps the order of a curve's forecasts."""
+        own = ((self.curves[v.curve]._turns(), 1 / v.odds) for v in self.versions.values())
+        return np.concatenate([folding.scaled(*each) for each in own])
 
     def select(self, *, context: Any = None, segment: Any = None, model: Any = None) -> FrozenMap:
         """The map of one context and one version, in a standard shape, to within 1e-6."""
@@ -255,9 +264,46 @@ class ContextMap(FrozenMap, kind="context_map"):
         self, scores: Any, /, *, context: Any = None, segment: Any = None, model: Any = None
     ) -> dict[str, Any]:
         """As `FrozenMap.explain`, with factors for the level, the version and the context too."""
-        from driftcal.core.explanation import explain
 
-        return explain(self, scores, context, segment, model)
+        def correct(table: Floats) -> tuple[Floats, dict[str, Floats]]:
+            row = self._read(context, segment, model, len(table))
+            is_known = self.inputs == "binary" or self.n_classes
+            q, parts = self._forecast_rows(table, row), self._parts(table, row) if is_known else {}
+            if self.limits:
+                unlimited = replace(self, limits=None)._forecast_rows(table, row)
+                parts["limit"] = log_odds(q) - log_odds(unlimited)
+            return q, parts
+
+        return factors_of(self.inputs, scores, correct, self.n_classes)
+
+    def _parts(self, scores: Floats, row: Mapping[str, Values]) -> dict[str, Floats]:
+        """The logs of all factors but the curve's. A version's level counts against the newest's.
+
+        Where a bound cuts a sum short, its terms are all scaled alike.
+        """
+        names = np.broadcast_to(np.array(row[MODEL], object), n := len(scores))
+        levels = np.array([self.version(name).level for name in names])
+        level, (curved, spans) = np.array(self.version(None).level), np.zeros((2, n, 1))
+        for name in dict.fromkeys(names) if self.inputs == "binary" else ():
+            own, version = names == name, self.version(name)
+            curve = self.curves[version.curve].calibrate
+            after = log_odds(curve(folding.scaled(scores[own], version.odds)))
+            curved[own] = after - log_odds(curve(scores[own]))
+            spans[own] = (after + version.level - self.centre).clip(-MAX_SPAN, MAX_SPAN)
+        shifts = {"level": level + 0 * levels, MODEL: levels - level}
+        shifts |= {name_of([column]): 0 * levels for column in sorted(self.columns)}
+        slopes = {name: np.zeros((n, 1)) for name in shifts}
+        for term in self.terms:
+            if all(column in row for column in term.columns):
+                entries, name = term.entries(row, n), name_of(term.columns)
+                is_found = (entries >= 0)[:, None]
+                shifts[name] = shifts.get(name, 0) + term.shifts[entries] * is_found
+                slopes[name] = slopes.get(name, 0) + term.slopes[entries, None] * is_found
+        kept = LEAST_SLOPE / np.minimum(sum(slopes.values()), LEAST_SLOPE)
+        parts = {name: shifts[name] + kept * slopes[name] * spans for name in shifts}
+        kept = MAX_SHIFT / np.maximum(np.abs(sum(parts.values())), MAX_SHIFT)
+        parts = {name: kept * part for name, part in parts.items()}
+        return parts | {MODEL: parts[MODEL] + curved}
 
     def without(self, column: str, name: str) -> "ContextMap":
         """The same map, with no entry for one value of a category."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core import grid, maps
+from driftcal.core import maps
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.types import Floats
 
@@ -43,7 +43,7 @@ def folded(
         # The two clip scores at different places, which shows only if the slope is slight.
         if np.abs(line.calibrate(_ENDS) - exact(_ENDS)).max() < _ERROR:
             return line
-    return _traced(exact, scaled(corners(frozen), 1 / odds))
+    return _traced(exact, scaled(frozen._corners(), 1 / odds))
 
 
 def scaled(p: Any, factor: Any) -> Any:
@@ -75,19 +75,3 @@ def _traced(exact: Callable[[Floats], Floats], first_knots: Floats) -> maps.Line
         if finer.size == knots.size:
             return maps.LinearMap(knots, values)
         knots = finer
-
-
-def corners(frozen: FrozenMap) -> Floats:
-    """The scores between which a binary map is smooth."""
-    if isinstance(frozen, maps.LinearMap):
-        return np.array(frozen.knots)
-    if isinstance(frozen, maps.BucketOddsMap):
-        return _around_edges(frozen.multipliers.size)
-    if isinstance(frozen, maps.BucketRateMap):
-        return _around_edges(frozen.rates.size)
-    return np.array(grid.EDGES)
-
-
-def _around_edges(n_buckets: int) -> Floats:
-    """Both sides of each jump between buckets, which rounding may move by a few floats."""
-    return np.outer(np.linspace(0, 1, n_buckets + 1)[1:-1], [1 - 1e-14, 1, 1 + 1e-14]).reshape(-1)

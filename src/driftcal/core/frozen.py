@@ -8,7 +8,9 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from driftcal.core import checks, pairing
+from driftcal.core import checks, grid, pairing
+from driftcal.core.explanation import factors_of
+from driftcal.core.inverse import inverse, least_scores
 from driftcal.core.state import Saveable, State, StateError, check_format, restore, state_of
 from driftcal.core.types import Floats, Inputs
 
@@ -43,9 +45,18 @@ class FrozenMap(Saveable):
         Raises:
             TypeError: The map is multiclass.
         """
-        from driftcal.core.inverse import inverse
+        return inverse(self.inputs, self._least_scores, q)
 
-        return inverse(self, q)
+    def _least_scores(self, targets: Floats) -> tuple[Floats, Any]:
+        return least_scores(self.calibrate, self._turns(), targets)
+
+    def _corners(self) -> Floats:
+        """The scores between which a binary map is smooth."""
+        return np.array(grid.EDGES)
+
+    def _turns(self) -> Floats:
+        """The scores between which it only rises or only falls."""
+        return self._corners()
 
     def explain(self, scores: Any, /) -> dict[str, Any]:
         """The factors on a score's odds whose product is the whole correction, by what makes each.
@@ -53,9 +64,7 @@ class FrozenMap(Saveable):
         A number gives floats, and an array arrays. With many classes, they are factors on each
         class's probability.
         """
-        from driftcal.core.explanation import explain
-
-        return explain(self, scores, None, None, None)
+        return factors_of(self.inputs, scores, lambda table: (self.calibrate(table), {}))
 
     def to_json(self) -> str:
         """The map as JSON that any language can evaluate. Equal maps give equal text."""

@@ -6,16 +6,12 @@ and `calibrate(p) >= q` agree to the map's own rounding.
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from driftcal.core import checks, folding, maps
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
-from driftcal.core.types import Floats, Ints
+from driftcal.core import checks
+from driftcal.core.types import Floats, Inputs, Ints
 
 Forecast = Callable[[Floats], Floats]
 
@@ -23,18 +19,19 @@ _ROUNDING = 1e-12
 _ALL_BUT_SIGN = 2**63 - 1
 
 
-def inverse(frozen: FrozenMap, q: Any, **where: Any) -> Any:
-    """See `FrozenMap.inverse`. `where` is passed on to `calibrate`."""
-    if frozen.inputs != "binary":
+def inverse(
+    inputs: Inputs, solve: Callable[[Floats], tuple[Floats, Any]], q: Any, rows: int | None = None
+) -> Any:
+    """See `FrozenMap.inverse`. `solve` is like `least_scores`, and there may be `rows` of maps."""
+    if inputs != "binary":
         raise TypeError(
             "a multiclass map has no inverse, since each class's forecast depends on every "
             "score: compare the forecasts themselves with q"
         )
-    targets, rows = checks.check_scores(q, "q"), _rows_of(**where)
-    is_lone = checks.is_number(q)
+    targets, is_lone = checks.check_scores(q, "q"), checks.is_number(q)
     if is_lone and rows is not None:
         targets, is_lone = np.repeat(targets, rows), False
-    thresholds, falls_back = _thresholds(frozen, targets, where)
+    thresholds, falls_back = solve(targets)
     if falls_back.any():
         row = int(falls_back.argmax())
         warnings.warn(
@@ -46,7 +43,7 @@ def inverse(frozen: FrozenMap, q: Any, **where: Any) -> Any:
     return thresholds.item() if is_lone else thresholds
 
 
-def _rows_of(context: Any = None, segment: Any = None, model: Any = None) -> int | None:
+def rows_of(context: Any, segment: Any, model: Any) -> int | None:
     """How many rows the arguments describe, or None if each is one value for all."""
     if hasattr(context, "columns"):
         return len(context)
@@ -54,14 +51,12 @@ def _rows_of(context: Any = None, segment: Any = None, model: Any = None) -> int
     return next((len(column) for column in columns if np.ndim(column)), None)
 
 
-def _thresholds(frozen: FrozenMap, targets: Floats, where: dict[str, Any]) -> tuple[Floats, Any]:
+def least_scores(
+    forecast: Forecast, turns: Floats, targets: Floats, is_by_row: bool = False
+) -> tuple[Floats, Any]:
     """Each target's least score, and whether a higher score falls short of it."""
-    if isinstance(frozen, MarginMap):
-        scores, falls_back = _thresholds(frozen.then, targets, where)
-        ends = np.full(targets.size, np.inf)
-        return _bisect(frozen.scale.probabilities, scores, -ends, ends), falls_back
-    forecast, corners = partial(frozen.calibrate, **where), np.union1d(_turns(frozen), [0.0, 1.0])
-    if _rows_of(**where) is None:
+    corners = np.union1d(turns, [0.0, 1.0])
+    if not is_by_row:
         heights = forecast(corners)
         first = np.maximum.accumulate(heights).searchsorted(targets)
         lowest_beyond = np.append(np.minimum.accumulate(heights[::-1])[::-1], np.inf)[first]
@@ -72,21 +67,11 @@ def _thresholds(frozen: FrozenMap, targets: Floats, where: dict[str, Any]) -> tu
             np.minimum(first, place, out=first, where=heights >= targets)
             np.minimum(lowest_beyond, heights, out=lowest_beyond, where=first <= place)
     low, high = corners.take([first - 1, first], mode="clip")
-    thresholds = np.where(first < corners.size, _bisect(forecast, targets, low, high), np.inf)
+    thresholds = np.where(first < corners.size, bisect(forecast, targets, low, high), np.inf)
     return thresholds, lowest_beyond < targets * (1 - _ROUNDING)
 
 
-def _turns(frozen: FrozenMap) -> Floats:
-    """Scores between which the map only rises or only falls."""
-    if isinstance(frozen, ContextMap):  # Context keeps the order of a curve's forecasts.
-        versions = frozen.versions.values()
-        turns = [folding.scaled(_turns(frozen.curves[v.curve]), 1 / v.odds) for v in versions]
-        return np.concatenate(turns)
-    rises = isinstance(frozen, maps.LinearMap) and (np.diff(frozen.values) >= 0).all()
-    return np.empty(0) if rises or isinstance(frozen, maps.LogisticMap) else folding.corners(frozen)
-
-
-def _bisect(forecast: Forecast, targets: Floats, low: Floats, high: Floats) -> Floats:
+def bisect(forecast: Forecast, targets: Floats, low: Floats, high: Floats) -> Floats:
     """The least double from `low` to `high` at which a rising function reaches each target."""
     first, last = _in_order(low.view(np.int64)), _in_order(high.view(np.int64))
     while (first < last).any():

@@ -10,21 +10,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar, cast
 
+from driftcal.core.source import Source
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MANY = 100_000  # Below this many numbers, NumPy is done before a kernel is read from disk.
 _MAY_COMPILE = ContextVar("may_compile", default=True)
 
 
-class Kernel(functools.partial[Any]):
+class Kernel(Source):
     """A function that is compiled on its first call.
 
     A `partial` can be pointed at the machine code then, so later calls pass through no Python.
     """
-
-    py_func: Callable[..., Any]
-    options: dict[str, Any]
-    has_fixed_types = False
 
     def __new__(cls, function: Callable[..., Any], **options: Any) -> Self:
         def first_call(*arguments: Any, **keywords: Any) -> Any:

@@ -21,7 +21,7 @@ import numba
 import numpy as np
 
 from driftcal.core.atomic import writing
-from driftcal.core.jit import Kernel
+from driftcal.core.source import Source
 
 _HASH_BYTES = hashlib.sha256().digest_size
 
@@ -46,7 +46,7 @@ class KernelCache:
     unsaved: list[str] = []  # noqa: RUF012
     """Why kernels compiled by this process are not on disk."""
 
-    def __init__(self, kernel: Kernel, compiler: Any) -> None:
+    def __init__(self, kernel: Source, compiler: Any) -> None:
         """`compiler` is whatever else shapes the machine code: values and functions."""
         self._name = f"{kernel.py_func.__module__}.{kernel.py_func.__name__}"
         tools = numba.__version__, np.__version__, numba.config.BOUNDSCHECK, numba.config.OPT
@@ -107,7 +107,7 @@ def _hash(*pieces: bytes) -> bytes:
 @functools.cache
 def _fingerprint(function: Any) -> bytes:
     """A hash of a function's code, and of every function and constant that it names."""
-    options = function.options if isinstance(function, Kernel) else {}
+    options = function.options if isinstance(function, Source) else {}
     function = inspect.unwrap(function)
     codes = list(_codes_in(function.__code__))
     names = [name for code in codes for name in code.co_names]

@@ -38,6 +38,12 @@ class LinearMap(BinaryForecaster, FrozenMap, kind="linear_map"):
         apply = interpolate if is_worthwhile(scores.size) else numpy_maps.interpolate
         return apply(scores, self.knots, self.values)
 
+    def _corners(self) -> Floats:
+        return np.array(self.knots)
+
+    def _turns(self) -> Floats:
+        return np.empty(0) if (np.diff(self.values) >= 0).all() else self._corners()
+
 
 IDENTITY = LinearMap(np.array([0.0, 1.0]), np.array([0.0, 1.0]))
 
@@ -97,6 +103,14 @@ class BucketOddsMap(BinaryForecaster, FrozenMap, kind="bucket_odds_map"):
         apply = scale_bucket_odds if is_worthwhile(scores.size) else numpy_maps.scale_bucket_odds
         return apply(scores, self.multipliers)
 
+    def _corners(self) -> Floats:
+        return _around_edges(self.multipliers.size)
+
+
+def _around_edges(n_buckets: int) -> Floats:
+    """Both sides of each jump between buckets, which rounding may move by a few floats."""
+    return np.outer(np.linspace(0, 1, n_buckets + 1)[1:-1], [1 - 1e-14, 1, 1 + 1e-14]).reshape(-1)
+
 
 @kernel
 def scale_bucket_odds(scores: Floats, multipliers: Floats) -> Floats:
@@ -124,6 +138,9 @@ class BucketRateMap(BinaryForecaster, FrozenMap, kind="bucket_rate_map"):
         apply = look_up_rates if is_worthwhile(scores.size) else numpy_maps.look_up_rates
         return apply(scores, self.rates)
 
+    def _corners(self) -> Floats:
+        return _around_edges(self.rates.size)
+
 
 @kernel
 def look_up_rates(scores: Floats, rates: Floats) -> Floats:
@@ -149,6 +166,9 @@ class LogisticMap(BinaryForecaster, FrozenMap, kind="logistic_map"):
     def _forecast(self, scores: Floats) -> Floats:
         apply = _logistic if is_worthwhile(scores.size) else numpy_maps.logistic
         return apply(scores, self.slope, self.intercept)
+
+    def _turns(self) -> Floats:
+        return np.empty(0)
 
 
 def logistic(slope: float, intercept: float) -> FrozenMap:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from driftcal.core import checks, pairing
 from driftcal.core.frozen import FrozenMap
+from driftcal.core.inverse import bisect
 from driftcal.core.state import State, restore, state_of
 from driftcal.core.types import Floats, Inputs
 
@@ -129,6 +130,14 @@ class MarginMap(FrozenMap, kind="margin_map"):
     def calibrate(self, margins: Any, /) -> Any:
         """The forecasts that the calibrator gave when it was frozen."""
         return self.then.calibrate(scores_of(self.scale, margins, self.then.inputs))
+
+    def explain(self, margins: Any, /) -> dict[str, Any]:
+        """The factors on the odds that the scale gives these margins."""
+        return self.then.explain(scores_of(self.scale, margins, self.then.inputs))
+
+    def _least_scores(self, targets: Floats) -> tuple[Floats, Any]:
+        (scores, falls_back), ends = self.then._least_scores(targets), np.full(targets.size, np.inf)
+        return bisect(self.scale.probabilities, scores, -ends, ends), falls_back
 
     def _forecast(self, margins: Floats, /) -> Floats:
         forecasts: Floats = self.calibrate(margins)
