@@ -94,7 +94,7 @@ def goal_missed(
     if not best * (1 - goal.share) * (1 + tolerance) < goal.share * (1 - best):
         return None
     text = (
-        f"The goal {name}, a {goal}, is being missed: recent decisions reach about "
+        f"The goal {name} ({goal}) is being missed: recent decisions reach about "
         f"{100 * reached.value:.3g}%."
     )
     advice = "Look at the other findings. If there are none, raise the goal's confidence."
