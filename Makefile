@@ -27,7 +27,7 @@ lint: .venv/.test
 bench: .venv/.bench  ## Speed and memory against their targets; ONLY="auto live" picks some
 	$(BIN)/python -m benchmarks $(ONLY)
 
-evidence: .venv/.mcgrad  ## The quality studies; LOGS=FOLDER adds your own logs
+evidence: .venv/.mcgrad .venv/.decisions  ## The quality studies; LOGS=FOLDER adds your own logs
 	$(BIN)/python -m benchmarks.evidence $(if $(LOGS),--logs "$(LOGS)")
 
 setup: .venv/.test
@@ -59,4 +59,10 @@ lock:  ## Pin everything afresh; needs uv
 # MCGrad declares PyTorch and Ax, gigabytes that the class we compare never imports.
 .venv/.mcgrad: .venv/.bench
 	$(INSTALL) --no-deps --upgrade --target .venv/rivals/mcgrad-0.1.5 mcgrad==0.1.5 psutil
+	@touch $@
+
+# NannyML holds back libraries that we use, so these two have an environment of their own.
+.venv/.decisions: .venv/.base benchmarks/evidence/rivals.txt
+	$(PYTHON) -m venv --clear .venv/rivals/decisions
+	.venv/rivals/decisions/bin/python -m pip install --quiet --requirement benchmarks/evidence/rivals.txt
 	@touch $@

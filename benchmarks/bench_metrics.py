@@ -12,7 +12,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 import driftcal
-from benchmarks.harness import Result, faster, race
+from benchmarks.harness import Result, costs, faster, race
 from benchmarks.rivals import streamcal
 
 ROWS = 1_000_000
@@ -89,6 +89,10 @@ def run() -> Iterator[Result]:
         for name, metric, oracle, rows in entries:
             ours, theirs = race(partial(metric, *rows), partial(oracle, *rows), rounds=3)
             yield faster(f"{name}, a million rows", ours, theirs, rival, 1)
+
+    for goal in ({"precision": 0.8}, {"recall": 0.9}, {"precision": 0.9999}):
+        ours, theirs = race(partial(driftcal.threshold, y, p, **goal), partial(np.sort, p))
+        yield costs(f"threshold, {goal}, a million rows", ours, theirs, "sorting them", 2)
 
     add = driftcal.RunningSummary().add
     one, many = race(partial(add, y[:1], p[:1]), partial(add, y[:10_000], p[:10_000]))

@@ -1,9 +1,10 @@
 """Run the quality studies: tables go to standard output, and pictures to a folder."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from benchmarks.evidence import context, logs, pictures, published, scenarios
+from benchmarks.evidence import context, decisions, logs, pictures, published, scenarios
 
 STUDIES = {
     "published": lambda args: published.last_batch(args.seeds),
@@ -11,6 +12,7 @@ STUDIES = {
     "harm": lambda args: scenarios.harm(5 * args.seeds),  # Its worst case is rare.
     "logs": lambda args: logs.real_logs(args.logs),
     "context": lambda args: context.against_rivals(args.out),
+    "decisions": lambda args: decisions.against_rivals(args.out, args.rivals),
     "pictures": lambda args: pictures.draw_all(args.out, args.seeds),
 }
 
@@ -25,6 +27,12 @@ def main():
         type=Path,
         default=Path("build/evidence"),
         help="for pictures, and the results of rivals",
+    )
+    parser.add_argument(
+        "--rivals",
+        type=Path,
+        default=Path(sys.prefix, "rivals", "decisions"),
+        help="the environment that has MAPIE and NannyML",
     )
     args = parser.parse_args()
     if args.logs and not logs.files_in(args.logs):

@@ -403,8 +403,8 @@ def _share(part: Floats, rest: Floats) -> Estimate:
     """part / (part + rest), for two counts that each have an interval and independent errors."""
     if not (total := part[0] + rest[0]):
         return _UNKNOWN
-    value = part[0] / total
+    value = float(part[0] / total)
     lower = [part[1] / (part[1] + rest[0] + 1e-300), part[0] / (part[0] + rest[2])]
     upper = [part[2] / (part[2] + rest[0]), part[0] / (part[0] + rest[1] + 1e-300)]
     below, above = (math.dist(ends, [value] * 2) for ends in (lower, upper))
-    return Estimate(float(value), max(value - below, 0.0), min(value + above, 1.0))
+    return Estimate(value, max(value - below, 0.0), min(value + above, 1.0))

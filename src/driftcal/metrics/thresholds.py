@@ -289,7 +289,7 @@ def _starts(goal: Goal, cuts: Floats, good: Counts, bad: Counts) -> tuple[Ints, 
     precise, and a quarter of all those that do. In case they mislead, there is another wherever the
     rows have grown fourfold.
     """
-    rows = (good.total + bad.total) ** 2 / (good.variance + bad.variance + TINY)
+    rows = (good.total + bad.total) / bad.largest  # Counted in errors of the largest weight.
     alpha, claimed = 1 - goal.confidence, rows[cuts >= goal.target].max(initial=0)
     enough = [_fewest(goal.share, _MAIN_LEVEL * alpha, errors) for errors in range(3)]
     main = max(enough[0], float(claimed) / 4, *(n for n in enough if n <= claimed))
@@ -311,7 +311,7 @@ def _fewest(share: float, level: float, errors: int) -> int:
 def _labels_needed(goal: Goal, cuts: Floats, matrix: Counts, n_labels: float) -> int | None:
     """If further labels had the same shares. The top few rows may be all right by luck."""
     good, bad = matrix.sides(goal.measure)
-    rows = (good.total + bad.total) ** 2 / (good.variance + bad.variance + TINY)
+    rows = (good.total + bad.total) / bad.largest
     fewest = _fewest(goal.share, 1 - goal.confidence, 0)
     is_fair = (rows >= min(fewest, rows.max() / 4)) | (cuts == np.inf)
     cuts, (total, variance, largest) = cuts[is_fair], matrix.at(is_fair)
