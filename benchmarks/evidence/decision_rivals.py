@@ -11,18 +11,20 @@ os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
 
 
 def by_mapie(y, p, precision, method):
-    """A fixed sequence cannot start among too few rows, so its grid ends at the top 5%, or 30."""
+    """Its grid ends within the scores, since one cut-off with no rows stops all its tests.
+
+    A fixed sequence needs rows to start with, so there it ends at the top 5%, or the top 30.
+    """
     from mapie.risk_control import BinaryClassificationController
 
-    top = np.sort(p)[-max(p.size // 20, 30)]
-    grid = {"list_predict_params": np.linspace(0, top, 100)} if method == "fixed_sequence" else {}
+    top = np.sort(p)[-max(p.size // 20, 30) if method == "fixed_sequence" else -1]
     controller = BinaryClassificationController(
         lambda x: np.column_stack([1 - x, x]),
         "precision",
         precision,
         confidence_level=0.95,
         fwer_method=method,
-        **grid,
+        list_predict_params=np.linspace(0, top, 100),
     )
     cut = controller.calibrate(p, y.astype(int)).best_predict_param
     return np.inf if cut is None else cut

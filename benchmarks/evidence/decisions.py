@@ -13,7 +13,7 @@ from benchmarks.evidence.timeline import DAY
 PRECISION, CUT = 0.4, 0.3
 SIZES, DRAWS = (300, 3000), 100
 REFERENCE, MEMORY, ASKED_AT, ASKED_OF = 28 * DAY, 7 * DAY, 22 * 3600, 3 * 3600
-MAPIE = {"bonferroni_holm": "MAPIE, default", "fixed_sequence": "MAPIE, fixed sequence"}
+MAPIE = {"bonferroni_holm": "MAPIE, Holm", "fixed_sequence": "MAPIE, fixed sequence"}
 CBPE = {"p": "CBPE on the raw score", "served": "CBPE on our forecasts"}
 
 

@@ -376,7 +376,10 @@ def _still_to_come(stream: "Stream", rows: _Rows) -> tuple[float, float, Floats]
         rows.weights @ np.isnan(rows.outcomes) * np.average(progress.to_come, weights=weights)
     )
     design = np.average(progress.sampling, weights=weights * progress.to_come)
-    return silent, *to_come(pending, chances, silent, design)
+    coming, margins = to_come(pending, chances, silent, design)
+    # A continuity correction: a few rows may well all turn out alike.
+    margins = np.minimum(np.sqrt(margins) + design / 2, [coming, silent - coming])
+    return silent, coming, margins**2
 
 
 def _of_top_label(pending: Pending, labels: Ints) -> Pending:
