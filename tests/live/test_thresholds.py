@@ -238,3 +238,16 @@ def test_a_bad_argument_is_named_and_changes_nothing(call, message):
     with pytest.raises(ValueError, match=message):
         call(live)
     assert saved_bytes(live) == before
+
+
+def test_outcomes_that_will_never_come_add_no_noise():
+    rng, live = np.random.default_rng(0), LiveCalibrator(8)
+    p, served = rng.random((30, 1000)), []
+    y = rng.random(p.shape) < p
+    for now, ids in enumerate(np.arange(p.size).reshape(p.shape)):
+        served.append(live.issue(ids, p[now], time=now))
+        live.resolve(ids[::10], y[now, ::10], time=now)
+    found, acted = live.performance(0.5, since=24).precision, np.array(served[24:]) >= 0.5
+    rate = y[24:][acted].mean()
+    assert found.low < rate < found.high
+    assert found.high - found.low < 2 * 3.92 * math.sqrt(rate * (1 - rate) / (acted.sum() / 10))

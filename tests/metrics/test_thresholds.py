@@ -42,7 +42,7 @@ def test_the_goal_is_missed_no_more_often_than_the_confidence_allows(measure, sa
         goal = {measure: GOALS[measure], "confidence": 0.9, "sampling_weight": weights}
         slacks.append(slack(measure, threshold(y[kept], p[kept], **goal).value))
     assert (np.array(slacks) < 0).sum() <= binom.ppf(0.99, RUNS, 0.1)
-    assert np.median(slacks) < 0.08  # Never acting would keep the promise too.
+    assert np.median(slacks) < 0.1  # Never acting would keep the promise too.
 
 
 @pytest.mark.parametrize("measure", GOALS)

@@ -72,12 +72,7 @@ class _Traffic(NamedTuple):
         if measure == "alert_rate":
             events = self._by_cut(np.ones(self.weights.size), 2)
             return Counts(total, confusion(events, events), heaviest)
-        # No bound is tighter than the labels on each side of the cut-off allow.
-        events = self._by_cut(np.ones(self.weights.size), 1)[0]
-        labels = self.labels + more * events / events.sum()
-        both = np.array([events, labels])
-        events, labels = confusion(both, both).reshape(2, 2, -1).swapaxes(0, 1)
-        per_label = ((events + 1e-9) / (labels + 1e-9)).repeat(2, axis=0)
+        per_label = self._events_per_label(more)
         # Precision is a mean over the rows acted on, so it barely depends on how many were drawn.
         return Counts(total, total * per_label + sampled * (measure != "precision"), per_label)
 
@@ -96,6 +91,14 @@ class _Traffic(NamedTuple):
         """Of one cut-off."""
         each = ([self.matrix(m, z).at([place]) for z in (0, Z, -Z)] for m in Performance._fields)
         return Performance(*(performance_at(*own)[k] for k, own in enumerate(each)))
+
+    def _events_per_label(self, more: float) -> Floats:
+        """On each cell's side of the cut-off. No bound is tighter than those labels allow."""
+        events = np.bincount(self.places, self.weights, self.cuts.size)
+        both = np.array([events, self.labels + more * events / events.sum()])
+        sums = confusion(both, both) + 1e-9
+        ratios: Floats = (sums[::2] / sums[1::2]).repeat(2, axis=0)
+        return ratios
 
     def _by_cut(self, q: Floats, power: int) -> Floats:
         parts = (self.weights * q) ** power, (self.weights * (1 - q)) ** power
@@ -154,7 +157,7 @@ def _traffic_of(stream: "Stream", rows: Ints) -> _Traffic:
     served, forecasts, variance = _forecast_again(stream, rows)
     weights = ledger.rows["repeats"][rows].astype(float) * ledger.rows["sampling_weight"][rows]
     values, ranks = np.unique(-served, return_inverse=True)
-    starts = thinned(np.bincount(ranks, weights))
+    starts = thinned(np.bincount(ranks, weights).astype(float))
     # Midway between two values, so that tied forecasts do not straddle it when they move.
     cuts = np.hstack([math.inf, -(values[starts[1:] - 1] + values[starts[1:]]) / 2, 0.0])
 
@@ -169,7 +172,7 @@ def _traffic_of(stream: "Stream", rows: Ints) -> _Traffic:
         seen = np.append(seen, served[ledger.rows["propensity"][rows] > 0])
     return _Traffic(
         cuts,
-        labels * (labelled.size / max(kept.size, 1)),
+        labels.astype(float) * (labelled.size / max(kept.size, 1)),
         places_of(served),
         weights,
         logit(forecasts.clip(1e-12, 1 - 1e-12)),
@@ -212,7 +215,8 @@ def _is_blocked(stream: "Stream", scores: Floats, served: Floats) -> NDArray[np.
 
 
 def _is_beyond(served: Floats, seen: Floats) -> NDArray[np.bool_]:
-    return (served < seen.min(initial=math.inf)) | (served > seen.max(initial=-math.inf))
+    low, high = float(seen.min(initial=math.inf)), float(seen.max(initial=-math.inf))
+    return (served < low) | (served > high)
 
 
 class _Rows(NamedTuple):
@@ -354,9 +358,10 @@ def _seen_rate(stream: "Stream", rows: _Rows) -> Estimate:
         error -= silent * np.average(rows.served, weights=rows.weights * is_silent)
     rate = min(max(np.average(rows.served, weights=rows.volumes) + error / weight, 0.0), 1.0)
     # Each known outcome stands for others, and one more may be as far off as any.
-    others = (rows.sampling / min(weight / rows.volumes.sum(), 1.0) - 1).clip(0).round(9)
+    others = (rows.sampling - min(weight / rows.volumes.sum(), 1.0)).clip(0).round(9)
     squares = np.where(is_silent, rows.served * (1 - rows.served), errors**2)
-    noise = (rows.weights * others) @ squares
+    heard = np.where(is_silent, silent / (rows.weights @ is_silent + TINY), 1.0)
+    noise = (rows.weights * heard * others) @ squares
     noise += np.average(others, weights=rows.weights) ** 2 * np.array([rate, 1 - rate])
     below, above = np.sqrt(margins + Z**2 * noise) / weight
     return Estimate(float(rate), max(rate - below, 0.0), min(rate + above, 1.0))

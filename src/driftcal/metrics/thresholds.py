@@ -302,10 +302,12 @@ def _starts(goal: Goal, cuts: Floats, good: Counts, bad: Counts) -> tuple[Ints, 
 
 def _fewest(share: float, level: float, errors: int) -> int:
     """The fewest rows in which so many errors still pass."""
+
+    def passes(n: int) -> bool:
+        return bool(betainc(n - errors, errors + 1, share) < level)
+
     sizes = range(errors + 1, int(100 / (1 - share)))
-    return sizes[
-        bisect.bisect(sizes, False, key=lambda n: betainc(n - errors, errors + 1, share) < level)
-    ]
+    return sizes[bisect.bisect(sizes, False, key=passes)]
 
 
 def _labels_needed(goal: Goal, cuts: Floats, matrix: Counts, n_labels: float) -> int | None:
