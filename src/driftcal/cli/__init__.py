@@ -12,12 +12,25 @@ from typing import Annotated
 import typer
 
 from driftcal import __version__
-from driftcal.cli import apply, export, inspect, move, options, replay, serve, update, warm
+from driftcal.cli import (
+    apply,
+    explain,
+    export,
+    inspect,
+    move,
+    options,
+    replay,
+    serve,
+    steer,
+    update,
+    warm,
+)
 from driftcal.core.pairing import PairingWarning
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 _ON_FILES = replay.replay, update.update, apply.apply, inspect.inspect, export.export
-for command in (*_ON_FILES, serve.serve, move.move):
+_STEERING = explain.explain, steer.exclude, steer.configure, steer.erase
+for command in (*_ON_FILES, *_STEERING, serve.serve, move.move):
     app.command(cls=options.Command, no_args_is_help=True)(command)
 app.command()(warm.warm)
 

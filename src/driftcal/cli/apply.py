@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ from driftcal.evaluate.replaying.log import Events
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns, ScoreScale
 from driftcal.tables.saved import load_noted
+from driftcal.tables.steering import settings_of
 
 _WithContext = LiveCalibrator | ContextMap
 
@@ -43,21 +45,29 @@ def apply(
     logits: options.Logits = False,
     percent: options.Percent = False,
     log_probs: options.LogProbs = False,
+    lasting: options.Lasting = False,
     encoding: options.Encoding = "utf-8",
     out: options.Out = None,
     out_column: options.OutColumn = "calibrated",
 ) -> None:
     """Calibrate new scores with a saved state, which does not change.
 
-    The columns of context that it learned from are found by their names.
+    The columns of context that it learned from are found by their names. Rows that are timed over
+    two days after the state get its lasting map, with a warning.
     """
+    from driftcal.cli.staleness import FRESH_FOR, TimedReader, warn_if_stale
     from driftcal.tables import reading
     from driftcal.tables.database import Database
     from driftcal.tables.files.output import Output
     from driftcal.tables.files.table import Table
     from driftcal.tables.values.scores import inputs_of
 
-    calibrator, _, source, _ = load_noted(state)
+    calibrator, _, source, _, until = load_noted(state)
+    options.check_lasting(lasting, calibrator, state)
+    noted, watched, later = source, [], None
+    if isinstance(calibrator, LiveCalibrator):
+        until, watched = calibrator.status().clock or until, settings_of(calibrator).watch
+        later = cache(partial(calibrator.freeze, context=True, lasting=True))
     if not isinstance(calibrator, Calibrator | FrozenMap | LiveCalibrator):
         raise ValueError(f"{state} holds a {type(calibrator).__name__}, which makes no forecasts")
     if score and source and score != source.score and sorted(score) == sorted(source.score):
@@ -76,7 +86,9 @@ def apply(
     if source is None:
         raise ValueError(f"{state} does not say where the scores are: pass --score COL")
     kinds = dict(calibrator.columns) if isinstance(calibrator, _WithContext) else {}
-    segment, model = segment or source.segment, model or source.model
+    kinds = {name: kind for name, kind in kinds.items() if name not in watched}
+    segment = None if SEGMENT in watched else segment or source.segment
+    model = model or source.model
     if segment:
         kinds.pop(SEGMENT, None)
     source = Columns(
@@ -103,20 +115,33 @@ def apply(
         if SEGMENT in source.context and not any(part.has(SEGMENT) for part in table.parts):
             warnings.warn(f"{state} has segments, which count only with --segment", stacklevel=1)
             source = replace(source, context=[name for name in source.context if name != SEGMENT])
-        inputs, reader = inputs_of(source.scale, len(source.score)), reading.Reader(source)
+        time = noted.time if noted and until is not None and not lasting else None
+        if noted and time and all(part.is_blank or part.has(time) for part in table.parts):
+            spelling: Any = {"date_order": noted.date_order, "time_unit": noted.time_unit}
+            source = replace(source, time=time, **spelling)
+        inputs, reader = inputs_of(source.scale, len(source.score)), TimedReader(source)
         if out:
             table.refuse_to_overwrite(out, "--out")
         output = Output(table, out, out_column, source.score)
-        segments, models = Counter[str | None](), Counter[str | None]()
+        segments, models, n_stale = Counter[str | None](), Counter[str | None](), 0
         with display.progress("Calibrating") as advance:
             for _, rows in reader.forecasts(table.parts, with_outcomes=False):
                 events = reading.as_events(rows, source)
-                output.add(events.rows, _forecast(calibrator, events, inputs))
+                forecasts, is_stale = _forecast(calibrator, events, inputs), np.zeros(1, bool)
+                if events.times is not None and until is not None:
+                    is_stale = events.times > until + FRESH_FOR
+                if later and (lasting or is_stale.any()):
+                    own = slice(None) if lasting else np.flatnonzero(is_stale)
+                    forecasts[own] = _forecast(later(), events[own], inputs)
+                n_stale += int(is_stale.sum())
+                output.add(events.rows, forecasts)
                 segments.update(events.segments)
                 models.update(events.models)
                 advance(len(events))
         if reader.n_rows > reader.n_skipped:
             reader.scores.warn_of_doubts()
+        if until is not None:
+            warn_if_stale(state, until, n_stale, reader.n_untimed, bool(later))
         if isinstance(calibrator, LiveCalibrator):
             _warn_of_new(segments, calibrator.segments(), "segment, so with no correction for it")
         if isinstance(calibrator, _WithContext):

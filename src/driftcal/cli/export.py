@@ -15,6 +15,7 @@ from driftcal.core.margins import MarginMap
 from driftcal.integrations.sql import to_sql, to_sql_tables
 from driftcal.live import LiveCalibrator
 from driftcal.tables.saved import load_noted
+from driftcal.tables.steering import settings_of
 
 
 def export(
@@ -49,12 +50,22 @@ def export(
             help="From a live state, one map of all segments, model versions and context.",
         ),
     ] = False,
+    goal: Annotated[
+        str | None, Option(metavar="NAME", help="SQL: whether this goal acts, for all context.")
+    ] = None,
+    lasting: options.Lasting = False,
 ) -> None:
     """Write a saved state's map as a SQL expression, an ONNX model or JSON."""
     if out is None and format == "onnx" and sys.stdout.isatty():
         raise ValueError("an ONNX model is not text: name a file with --out")
-    saved, _, source, _ = load_noted(state)
-    frozen = _map_of(saved, state, segment, model, context)
+    if goal is not None and (format != "sql" or segment is not None or model is not None):
+        raise ValueError(
+            "--goal takes --format sql, and no --segment or --model. "
+            "With --context, the JSON holds every goal's cut-off"
+        )
+    saved, _, source, *_ = load_noted(state)
+    options.check_lasting(lasting, saved, state)
+    frozen = _map_of(saved, state, segment, model, context or goal is not None, lasting)
     if column is None:
         column = source.score[0] if source else "score"
     frozen = source.on_own_scale(frozen) if source else frozen
@@ -75,7 +86,7 @@ def export(
 
         content = to_onnx(frozen, dtype).SerializeToString()
     elif format == "sql":
-        content = f"{to_sql(frozen, column, dialect, columns=renames)}\n".encode()
+        content = f"{to_sql(frozen, column, dialect, columns=renames, goal=goal)}\n".encode()
     elif format == "sql-tables":
         tables = to_sql_tables(frozen, column, dialect, source=table, columns=renames)
         content = "".join(f"{each};\n" for each in (*tables.setup, tables.query)).encode()
@@ -89,7 +100,7 @@ def export(
 
 
 def _map_of(
-    saved: object, state: Path, segment: str | None, model: str | None, context: bool
+    saved: object, state: Path, segment: str | None, model: str | None, context: bool, lasting: bool
 ) -> FrozenMap:
     if context:
         if segment is not None or model is not None:
@@ -97,19 +108,20 @@ def _map_of(
                 "--context holds every segment and version: leave out --segment and --model"
             )
         if isinstance(saved, LiveCalibrator):
-            return saved.freeze(context=True)
+            return saved.freeze(context=True, lasting=lasting)
     if isinstance(saved, LiveCalibrator):
         # Live traffic may bring a new name, but here one is a slip that would export the wrong map.
         if segment is not None and segment not in saved.segments():
             raise ValueError(f"{state} has no segment {segment!r}")
         if model is not None and model not in saved.status().models:
             raise ValueError(f"{state} has no model version {model!r}")
-        if unused := [name for name in saved.columns if name != SEGMENT]:
+        watched = settings_of(saved).watch
+        if unused := [name for name in saved.columns if name not in (SEGMENT, *watched)]:
             warnings.warn(
                 f"this map leaves out the effects of {', '.join(unused)}: add --context",
                 stacklevel=1,
             )
-        return saved.freeze(segment=segment, model=model)
+        return saved.freeze(segment=segment, model=model, lasting=lasting)
     if segment is not None or model is not None:
         raise ValueError(
             f"{state} has no segments or model versions: leave out --segment and --model"

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from driftcal.cli import display, options
+from driftcal.cli import display, options, trail
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
@@ -14,14 +14,16 @@ from driftcal.live.calibrator import LiveCalibrator
 from driftcal.metrics import RunningSummary
 from driftcal.report.words import moment
 from driftcal.tables.saved import load_noted
+from driftcal.tables.steering import settings_of
 
 _SAMPLE_SCORES = (0.001, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
-_INSTANTS = {"as_of", "clock", "horizon", "since", "raised"}
+_INSTANTS = {"as_of", "clock", "horizon", "since", "raised", "settled"}
+_STEERING = "expect_late", "watch", "drop", "odds_within", "goals"
 
 
 def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
     """Describe a saved state: what is wrong, what it has learned, and how it maps scores."""
-    saved, data, source, updates = load_noted(state)
+    saved, data, source, updates, _ = load_noted(state)
     kind = next(c for c in type(saved).__mro__ if not c.__name__.startswith("_"))
     fields: dict[str, Any] = {"kind": data.kind, "class": kind.__name__}
     if isinstance(saved, LiveCalibrator):
@@ -30,6 +32,8 @@ def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
             "unreported": saved.unreported,
             "keep_rate": saved.keep_rate,
         }
+        fields["settings"] |= {name: getattr(settings_of(saved), name) for name in _STEERING}
+        fields["settled"] = saved.settled
         fields["status"] = saved.status().to_dict()
     else:
         fields["settings"] = data.settings
@@ -45,16 +49,34 @@ def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
         fields["as_of"] = updates.settings.get("as_of")
     if isinstance(saved, Calibrator | FrozenMap | LiveCalibrator):
         fields |= _mapping(saved)
-    found = saved.findings() if isinstance(saved, LiveCalibrator) else None
+    if not isinstance(saved, LiveCalibrator):
+        (display.print_json if as_json else _print_fields)(fields)
+        return
+    found, exclusions, changes = saved.findings(), saved.exclusions(), saved.changes()
     if as_json:
-        listed = {} if found is None else {"findings": [each.to_dict() for each in found]}
-        display.print_json(fields | listed)
+        lists: dict[str, Any] = {"findings": found, "exclusions": exclusions, "changes": changes}
+        display.print_json(fields | {k: [each.to_dict() for each in v] for k, v in lists.items()})
         return
     if found:
         display.print_findings(sorted(found, key=lambda each: each.about != "feed"), moment)
         print()
-    elif found is not None:
+    else:
         fields["findings"] = "none"
+    for name in ("alarm", "raw_alarm"):  # An alarm that has ended must not read as an open one.
+        own = fields["status"][name]
+        fields["status"][name] = (
+            f"on: {own['direction']}" if own["active"] else "off"
+        ) + f"; findings so far: {own['count']:,}"
+    _print_fields(fields)
+    for title, lines in (
+        ("Exclusions", map(trail.exclusion_in_words, exclusions)),
+        ("Audit trail", map(trail.change_in_words, changes)),
+    ):
+        if text := "\n  ".join(lines):
+            print(f"\n{title}\n  {text}")
+
+
+def _print_fields(fields: dict[str, Any]) -> None:
     display.print_fields(_for_people(fields))
 
 
@@ -66,9 +88,14 @@ def _mapping(forecaster: Any) -> dict[str, Any]:
             "n_classes": forecaster.n_classes,
             "temperature": temperature,
         }
-    fields = {"inputs": "binary", "map": {str(p): forecaster.calibrate(p) for p in _SAMPLE_SCORES}}
+    fields: dict[str, Any] = {
+        "inputs": "binary",
+        "map": {str(p): forecaster.calibrate(p) for p in _SAMPLE_SCORES},
+    }
     if isinstance(forecaster, LiveCalibrator):
         forecaster = forecaster.freeze(context=True)
+    if isinstance(forecaster, ContextMap) and forecaster.thresholds:
+        fields["cut_offs"] = dict(forecaster.thresholds)
     if isinstance(forecaster, ContextMap) and forecaster.models != [UNNAMED]:
         return {"map_of_model": forecaster.meant_by(UNNAMED), **fields}
     return fields
@@ -81,6 +108,6 @@ def _for_people(fields: dict[str, Any]) -> dict[str, Any]:
             value = _for_people(value) or None
         elif name in _INSTANTS and isinstance(value, float):
             value = f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        if value is not None:
+        if value not in (None, []):
             shown[name or "(unnamed)"] = value
     return shown

@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from driftcal.core.atomic import replacing
 from driftcal.core.remote import Place, is_same_file, locate
+from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import ScoreScale
 
 
@@ -41,11 +42,14 @@ AsOf = Annotated[
     str | None, Option(metavar="TIME", help="Hide all that was known from this moment on.")
 ]
 Publish = Annotated[Any, place("FOLDER", "Write the numbered map, as JSON and SQL.")]
-Dialect = Annotated[
-    Literal["duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake"],
-    Option(help="SQL: the engine."),
+Engine = Literal["duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake"]
+Dialect = Annotated[Engine, Option(help="SQL: the engine.")]
+StateFile = Annotated[
+    Any, Argument(metavar="STATE", help="A saved state, or a map.", parser=_place)
 ]
-StateFile = Annotated[Any, Argument(metavar="STATE", help="A saved state.", parser=_place)]
+Lasting = Annotated[
+    bool, Option("--lasting", help="Leave out passing effects, for a map that must last.")
+]
 Logits = Annotated[bool, Option("--logits", help="The scores are logits.")]
 LogProbs = Annotated[
     bool, Option("--log-probs", help="The scores are natural logarithms of probabilities.")
@@ -74,6 +78,14 @@ class Command(TyperCommand):
                 hint = ". For more columns, use --context" * (flag.name == "segment")
                 ctx.fail(f"{flag.opts[0]} is given {count} times, but cannot repeat{hint}.")
         return super().parse_args(ctx, args)
+
+
+def check_lasting(lasting: bool, saved: object, state: Place) -> None:
+    """Only a live calibrator tells passing effects from lasting ones."""
+    if lasting and not isinstance(saved, LiveCalibrator):
+        raise ValueError(
+            f"--lasting needs a state from a replay with a window, which {state} is not"
+        )
 
 
 def scale_of(logits: bool, percent: bool, log_probs: bool) -> ScoreScale | None:

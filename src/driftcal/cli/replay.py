@@ -5,19 +5,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from driftcal.cli import display, options
+from driftcal.cli import display, options, settings
+from driftcal.cli.settings import Unreported
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.methods import NAMES
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan
-from driftcal.live.times import as_duration
 from driftcal.tables.columns import Columns, ForecastRule, OutcomeRule, TimeUnit
-
-
-class Unreported(StrEnum):
-    """What a forecast becomes when its window closes with no outcome."""
-
-    ignore = "ignore"
-    negative = "negative"
 
 
 class DateOrder(StrEnum):
@@ -67,10 +60,8 @@ def replay(
         Option(metavar="ROWS", min=0, help="Rows that pass before a batch's outcomes are known."),
     ] = 0,
     outcome_time: Annotated[str | None, _column("When each outcome became known.")] = None,
-    window: Annotated[
-        str | None,
-        Option(metavar="TIME", help="How long an outcome is awaited, as in 90s, 15m, 72h or 400d."),
-    ] = None,
+    window: settings.Window = None,
+    expect_late: settings.ExpectLate = None,
     unreported: Annotated[
         Unreported, Option(help="What no outcome within the window means.")
     ] = Unreported.ignore,
@@ -82,6 +73,8 @@ def replay(
     model: options.Model = None,
     context: options.Context = None,
     number: options.Number = None,
+    watch: settings.Watch = None,
+    odds_within: settings.OddsWithin = None,
     row_window: Annotated[
         str | None, _column("Each row's own window: seconds, or as in 3d.")
     ] = None,
@@ -99,6 +92,14 @@ def replay(
         float | None,
         Option(metavar="COST", help="What missing a positive costs. With both, it counts savings."),
     ] = None,
+    precision: settings.Target = None,
+    recall: settings.Target = None,
+    false_positive_rate: settings.Target = None,
+    alert_rate: settings.Target = None,
+    confidence: Annotated[
+        float | None, Option(metavar="SHARE", help="That each goal is met.  [default: 0.95]")
+    ] = None,
+    goal: settings.Goals = None,
     logits: options.Logits = False,
     percent: options.Percent = False,
     log_probs: options.LogProbs = False,
@@ -144,15 +145,17 @@ def replay(
     from driftcal.tables.files.output import Output
     from driftcal.tables.publishing import publish_map
 
-    if window and window.replace(".", "").isdigit():
-        raise ValueError(f"--window {window} needs a unit: s, m, h or d, as in {window}m")
-    seconds = None if window is None else as_duration(window).total_seconds()
+    targets = precision, recall, false_positive_rate, alert_rate
     plan = Plan(
         delay=delay,
-        window=seconds,
+        window=settings.seconds_of(window),
         unreported=unreported.value,
         keep_rate=keep_rate,
         costs=Costs.of(cost_fp, cost_fn),
+        expect_late=bool(expect_late),
+        watch=watch or (),
+        odds_within=odds_within,
+        goals=settings.goals_of(goal, *targets, confidence=confidence),
     )
     columns = Columns.of(
         score=score,

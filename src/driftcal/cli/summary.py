@@ -6,10 +6,12 @@ from dataclasses import asdict
 from driftcal.cli import display
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
+from driftcal.report import goals
 from driftcal.report.decisions import saving
 from driftcal.report.findings import clock_of, shown_findings
 from driftcal.report.next_steps import next_steps
 from driftcal.report.verdict import verdict
+from driftcal.report.words import moment
 from driftcal.tables.backtest import Backtest
 
 _MOST_STEPS = 2
@@ -27,6 +29,7 @@ def print_json(backtest: Backtest) -> None:
             "differences": {name: each._asdict() for name, each in differences.items()},
             "pending": result.n_pending,
             "left_out": result.n_left_out,
+            "in_doubt": result.record.n_in_doubt,
             "skipped": result.n_skipped,
             "ignored": result.n_ignored,
             "join": result.join and asdict(result.join),
@@ -38,6 +41,7 @@ def print_json(backtest: Backtest) -> None:
             "verdict": f"{judged.headline} {judged.gain}",
             "findings": [finding.to_dict() for finding in result.findings],
             "decisions": result.decisions,
+            "goals": result.goals,
         }
     )
 
@@ -49,7 +53,7 @@ def print_summary(backtest: Backtest) -> None:
     counts = {
         "pending": result.n_pending,
         "with an outcome left out as too recent to score fairly": result.n_left_out,
-        "left out since the feed lost their outcomes": backtest.engine.n_in_doubt,
+        "left out since the feed lost their outcomes": record.n_in_doubt,
         "skipped for want of a score": result.n_skipped,
         "with an ignored label": result.n_ignored,
     }
@@ -61,6 +65,8 @@ def print_summary(backtest: Backtest) -> None:
         print()
         _print_table(record)
         _print_verdict(record)
+    elif found := [each for each in record.findings if each.about == "feed"]:
+        display.print_findings(found, moment)
 
 
 def _print_verdict(record: ReplayRecord) -> None:
@@ -71,6 +77,8 @@ def _print_verdict(record: ReplayRecord) -> None:
     print(f"{record.headline}: {judged.gain}")
     if record.decisions:
         print(saving(record.decisions, record.summaries[RAW].weight))
+    for name, sums in record.goals.items():
+        print(f"{goals.asked(name, sums.goal)}. {goals.reached(sums.result())}")
     if found := shown_findings(record):
         print()
         display.print_findings(found, clock_of(record))

@@ -4,7 +4,8 @@ from dataclasses import asdict
 
 import typer
 
-from driftcal.cli import display, options
+from driftcal.cli import display, options, settings
+from driftcal.cli.trail import change_in_words
 
 DONE_WITH_WARNINGS = 3
 
@@ -16,20 +17,35 @@ def update(
     as_of: options.AsOf = None,
     publish: options.Publish = None,
     dialect: options.Dialect = "duckdb",
+    window: settings.Window = None,
+    expect_late: settings.ExpectLate = None,
+    watch: settings.Watch = None,
+    odds_within: settings.OddsWithin = None,
+    goal: settings.Goals = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Teach a saved state what is new in the tables that it was replayed on.
 
     It is safe to rerun, to skip, to kill and to start twice. The exit status is 0 when done, 3 when
-    done with warnings, and 1 on failure.
+    done with warnings, and 1 on failure. A setting that is given replaces the state's, and --watch
+    adds to its list.
     """
     from driftcal.tables.moments import describe
+    from driftcal.tables.steering import settings_of
     from driftcal.tables.updating import run_update
 
+    given = {
+        "window": settings.seconds_of(window),
+        "expect_late": expect_late,
+        "watch": watch or (),
+        "odds_within": odds_within,
+        "goals": settings.goals_of(goal) or None,
+    }
     with display.progress("Updating") as advance:
-        done = run_update(state, (file, outcomes), as_of, publish, dialect, advance)
+        done = run_update(state, (file, outcomes), as_of, publish, dialect, advance, given)
     pending = done.live.status().pending
     findings = done.live.findings()
+    goals = {n: done.live.threshold(**g) for n, g in settings_of(done.live).goals.items()}
     if as_json:
         display.print_json(
             {
@@ -42,6 +58,8 @@ def update(
                 "pending": pending,
                 "map": done.map_number,
                 "findings": [finding.to_dict() for finding in findings],
+                "goals": goals,
+                "changes": [change.to_dict() for change in done.changes],
                 "warnings": done.warnings,
             }
         )
@@ -53,6 +71,11 @@ def update(
             print(f"rows skipped for want of a score: {done.n_skipped:,}")
         for finding in findings:
             print(f"finding: {display.printable(finding.text)}")
+        for change in done.changes:
+            print(f"changed: {change_in_words(change)}")
+        for name, cut in goals.items():
+            rule = f"act on forecasts from {cut.value:.4g}" if cut.labels_needed == 0 else cut.note
+            print(f"goal {name}: {rule}")
         if publish:
             print(f"published: map {done.map_number} in {publish}")
     if done.warnings:

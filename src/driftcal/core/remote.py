@@ -62,6 +62,10 @@ class Remote:
         with self._asking() as key:
             return bytes(self.store.get(key).bytes())
 
+    def unlink(self) -> None:
+        with self._asking() as key:
+            self.store.delete(key)
+
     def download(self, path: Path) -> None:
         with self._asking() as key, path.open("wb") as file:
             file.writelines(self.store.get(key))

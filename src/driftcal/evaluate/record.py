@@ -12,6 +12,7 @@ from driftcal.core.context import SEGMENT
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.types import Floats
 from driftcal.evaluate.decisions import Costs, Decisions, DecisionSums
+from driftcal.evaluate.goals import GoalSums
 from driftcal.evaluate.groups import Breakdown, Timeline
 from driftcal.live import Finding
 from driftcal.live.monitor.finding import CLASS, with_place
@@ -62,9 +63,12 @@ class ReplayRecord:
         self.summaries = {name: RunningSummary() for name in self.methods}
         self.timeline = Timeline(self.methods)
         self.columns: dict[str, Breakdown] = {}  # Of context, and the version.
+        self.watched: list[str] = []  # Those of them that changed no forecast.
         self.classes = Breakdown(self.class_names)
         self.costs = costs
         self._decisions = costs and DecisionSums(costs)
+        self.goals: dict[str, GoalSums] = {}
+        self.n_in_doubt = 0  # Rows that are not scored, since the feed lost their outcomes.
         self.findings: list[Finding] = []  # Timed as the log is, or else by scored row.
         self.doubts: list[str] = []  # Why the scores may not mean what they were taken to.
         self.is_saved = False  # Whether the command has saved the first method's state.

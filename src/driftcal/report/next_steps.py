@@ -63,7 +63,8 @@ def _how_to_use(record: ReplayRecord) -> Step:
     settings, text = record.settings, "The gain lasts only while learning goes on."
     if "score" not in settings:
         return Step(f"{text} Give new scores and outcomes to a", "driftcal.LiveCalibrator")
-    text += " Run `driftcal update STATE FILE` each night, and then `driftcal apply STATE FILE`"
+    update = "driftcal update STATE FILE" + " --outcomes FILE" * bool(settings.get("outcomes"))
+    text += f" Run `{update}` each night, and then `driftcal apply STATE FILE`"
     flags = [f"--{name.replace(' ', '-')} COL" for name in _OF_UPDATES if name not in settings]
     if record.is_saved and not flags:
         return Step(f"{text} on new scores.")

@@ -1,13 +1,14 @@
-"""Plots against time: log loss, and observed over expected."""
+"""Plots against time: log loss, observed over expected, and goals."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from driftcal.evaluate.goals import BEFORE, FIXED, MOVING, GoalSums, share_of
 from driftcal.evaluate.groups import EXPECTED, OBSERVED, WEIGHT, Sums
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.metrics.intervals import wilson
@@ -54,6 +55,31 @@ def plot_observed_over_expected(result: Replayed, *, ax: Axes | None = None) -> 
     headroom = (high / low) ** (0.28 * bool(result.record.findings))
     ax.set(ylim=(low, high * headroom), ylabel="Error of the forecasts")
     return _finish(ax, result.record, lines)
+
+
+def draw_goal(ax: Axes, record: ReplayRecord, goal: GoalSums, measure: str) -> None:
+    """What each way of deciding reached by period, and the target if it is for this measure."""
+    x, ax = _periods(record)[0], axes.prepared(ax)
+    sums = np.add.reduceat(goal.sums, period_cuts(record)[:-1])
+    lines, labels = [], ["raw, fixed", "calibrated"]
+    for style, own in zip(
+        SERIES, (sums[:, FIXED], sums[:, BEFORE] + sums[:, MOVING]), strict=False
+    ):
+        above, below = share_of(measure, own)
+        rate = above / np.where(below > 0, below, np.nan)
+        ax.fill_between(x, *wilson(rate, below), color=style["color"], alpha=0.13, linewidth=0)
+        lines += ax.plot(x, rate, linewidth=1.4, markersize=2.5, **style)
+    if measure == goal.goal.measure:
+        lines.append(ax.axhline(goal.goal.target, color="#1c2530", linewidth=1, linestyle="--"))
+        labels.append("asked")
+    low, high = ax.get_ylim()
+    ax.set(
+        ylim=(max(low, -0.02 * high), min(high, 1.02)),
+        ylabel=measure.replace("_", " ").capitalize(),
+    )
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    _time_axis(ax, record)
+    axes.legend_above(ax, lines, labels)
 
 
 def _edges(record: ReplayRecord) -> tuple[NDArray[Any], bool]:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from driftcal.core.atomic import replacing
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.metrics import Estimate, RunningSummary, calibration_slope
-from driftcal.report import breakdown, decisions, findings, over_time, plots, words
+from driftcal.report import breakdown, decisions, findings, goals, over_time, plots, words
 from driftcal.report.axes import Replayed
 from driftcal.report.markup import TEMPLATES, picture
 from driftcal.report.next_steps import next_steps
@@ -51,6 +52,7 @@ def _evidence(result: Replayed) -> dict[str, Any]:
         "loss": picture(lambda ax: over_time.plot_loss(result, ax=ax)),
         "ratio": picture(lambda ax: over_time.plot_observed_over_expected(result, ax=ax)),
         "methods": _methods(record),
+        "goals": [_goal(record, name) for name in record.goals],
         "rankings": [_ranked(record, each) for each in breakdown.rankings(record)],
     }
 
@@ -101,6 +103,22 @@ def _ranked(record: ReplayRecord, ranking: breakdown.Ranking) -> dict[str, Any]:
                 *map(error_cell, (group.raw, group.calibrated)),
             ]
             for group in ranking.groups
+        ],
+    }
+
+
+def _goal(record: ReplayRecord, name: str) -> dict[str, Any]:
+    sums = record.goals[name]
+    result, own = sums.result(), sums.goal.measure
+    price = "recall" if own in ("alert_rate", "false_positive_rate") else "alert_rate"
+    return {
+        "asked": goals.asked(name, sums.goal),
+        "reached": goals.reached(result),
+        "table": goals.table(result),
+        "price": price,
+        "pictures": [
+            picture(partial(over_time.draw_goal, record=record, goal=sums, measure=measure))
+            for measure in (own, price)
         ],
     }
 

@@ -65,6 +65,8 @@ class Backtest:
         batch_size: int | None,
         as_of: Any,
     ) -> None:
+        columns, watched = columns.watching(plan.watch)
+        plan = replace(plan, watch=watched)
         _check(columns, plan, tables[1] is not None, as_of)
         self._columns, self._batch_size = columns, batch_size
         self.plan = plan if batch_size is None else replace(plan, batch_size=batch_size)
@@ -140,9 +142,13 @@ class Backtest:
 
     def _settings(self) -> dict[str, object]:
         columns, log = self._columns, self.log
+        learned: dict[str, Any] = {
+            kind: [name for name in getattr(columns, kind) if name not in self.plan.watch]
+            for kind in ("context", "number")
+        }
         named = {
             name.replace("_", " "): ", ".join(value) if isinstance(value, list) else value
-            for name, value in columns.to_dict().items()
+            for name, value in replace(columns, **learned).to_dict().items()
             if name not in ("scale", "encoding", "classes", "margin")
         }
         as_of = self._as_of < math.inf and moments.describe(self._as_of, self.survey.has_dates)
@@ -159,6 +165,12 @@ class Backtest:
         if engine.record.n_rows:
             if not engine.record.summaries[RAW].weight:
                 raise ValueError(f"every scored row has a weight of 0 in {columns.weight!r}")
+        elif engine.record.n_in_doubt:
+            warnings.warn(
+                f"nothing can be scored: all {engine.record.n_in_doubt:,} rows that are old enough "
+                "come from a time when the feed was losing outcomes. Check that table",
+                stacklevel=1,
+            )
         elif engine.n_left_out or (engine.n_pending and self.plan.unreported == "negative"):
             warnings.warn(
                 "nothing can be scored yet: every forecast is younger than the time that its "
@@ -190,8 +202,8 @@ class Backtest:
         if engine.live and window is None:
             warnings.warn(
                 "with no --window, the saved state's window is only a placeholder. It suits apply "
-                "and export; for live use, call restart(window=...), give the service ?window=..., "
-                "or replay with --time and --window",
+                "and export; for live use, run driftcal configure STATE --window TIME, or "
+                "replay with --time and --window",
                 stacklevel=1,
             )
         elif not self._columns.id and self.plan.unreported == "negative" and engine.n_pending:
@@ -202,7 +214,8 @@ class Backtest:
                 "outcomes, so the saved state leaves them out",
                 stacklevel=1,
             )
-        save_noted(calibrator, path, self.log.reader.settled(self.log.columns), updates)
+        until = self.survey.end if self.survey.has_dates and not updates else None
+        save_noted(calibrator, path, self.log.reader.settled(self.log.columns), updates, until)
 
 
 def _check(columns: Columns, plan: Plan, is_two_tables: bool, as_of: Any) -> None:

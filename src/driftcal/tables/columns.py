@@ -1,7 +1,7 @@
 """Which column plays which part, and how its cells are spelled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args
 
 from driftcal.core import checks
@@ -9,6 +9,7 @@ from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.margins import MarginMap, MarginScale
+from driftcal.live.settings import as_columns
 
 ScoreScale = Literal["probabilities", "percent", "logits", "log-probs"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -93,6 +94,30 @@ class Columns:
         for name in {"positive", "negative", "classes", "ignore_label"} & given.keys():
             given[name] = list(map(str, given[name]))
         return cls(**given)
+
+    @property
+    def context_names(self) -> tuple[str, ...]:
+        """The columns of context, as a calibrator knows them."""
+        return (*self.context, *self.number, *[SEGMENT] * bool(self.segment))
+
+    def known_as(self, column: str) -> str:
+        """What a calibrator calls a column of the log."""
+        if column in self.context_names:
+            return column
+        return {self.segment: SEGMENT, self.model: MODEL}.get(column, column)
+
+    def watching(self, watch: Any) -> tuple["Columns", list[str]]:
+        """With any new column to watch as a category; and the calibrator's names for them all."""
+        given = as_columns(watch, "watch")
+        # The segment's column may be context too, and must then be hidden in both parts.
+        names = [*map(self.known_as, given), *[SEGMENT] * (self.segment in given)]
+        names = as_columns(names, "watch")
+        new = [name for name in names if name not in self.context_names]
+        if twins := {name.casefold() for name in new} & {
+            str(name).casefold() for name in (*self.context_names, self.segment)
+        }:
+            raise ValueError(f"--watch must spell {min(twins)!r} as the other flags do")
+        return replace(self, context=self.context + new), names
 
     @property
     def margin_scale(self) -> MarginScale | None:

@@ -1,14 +1,14 @@
 """`replay` and `update` for Python, on frames or on paths."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from driftcal.core.remote import locate
 from driftcal.evaluate.decisions import Costs
-from driftcal.evaluate.replaying.plan import Plan, Unreported
+from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
 from driftcal.evaluate.replaying.replay import Methods
 from driftcal.live.times import Duration, as_duration
 from driftcal.tables.backtest import Backtest, TableReplay
@@ -34,6 +34,10 @@ def replay(
     save: _Path | None = None,
     cost_fp: float | None = None,
     cost_fn: float | None = None,
+    expect_late: bool = False,
+    watch: str | Sequence[str] = (),
+    odds_within: tuple[float, float] | None = None,
+    goals: Mapping[str, Mapping[str, float]] | None = None,
     **columns: Any,
 ) -> TableReplay:
     """Back-test on a table of forecasts and a table of outcomes, as `driftcal replay` does.
@@ -45,6 +49,7 @@ def replay(
         score: The column of scores, or one for each class.
         as_of: All that was known from this moment on is hidden.
         save: Where to write the state that `update` carries on.
+        watch: Columns that never change a forecast. Each is a category, unless `number` names it.
         columns: The command's other flags that name columns or labels, such as `id`, `time`,
             `outcome`, `outcome_time` and `context`. `scale` is "percent", "logits" or "log-probs".
 
@@ -60,9 +65,8 @@ def replay(
     """
     seconds = None if window is None else as_duration(window).total_seconds()
     costs = Costs.of(cost_fp, cost_fn)
-    plan = Plan(
-        delay=delay, window=seconds, unreported=unreported, keep_rate=keep_rate, costs=costs
-    )
+    steering = expect_late, watch, odds_within, goals or {}
+    plan = Plan(DEFAULT_BATCH_SIZE, delay, seconds, unreported, keep_rate, costs, *steering)
     named = Columns.of(score=score, **columns)
     with Database() as database:
         backtest = Backtest(
@@ -89,6 +93,11 @@ def update(
     as_of: Any = None,
     publish: _Path | None = None,
     dialect: str = "duckdb",
+    window: Duration | None = None,
+    expect_late: bool | None = None,
+    watch: str | Sequence[str] = (),
+    odds_within: tuple[float, float] | None = None,
+    goals: Mapping[str, Mapping[str, float]] | None = None,
 ) -> Update:
     """Teach a saved state whatever is new in the tables, as `driftcal update` does.
 
@@ -99,9 +108,15 @@ def update(
         as_of: Take what was known before this moment. By default, take all.
         publish: A folder for the numbered map, as JSON and as SQL.
         dialect: The engine that the SQL is for.
+        window: With `expect_late`, `odds_within` and `goals`, replaces the state's own if given.
+            Open forecasts are kept.
+        watch: More columns to watch.
     """
     folder = None if publish is None else locate(publish)
-    return run_update(locate(state), (forecasts, outcomes), as_of, folder, dialect, _ignore)
+    settings: dict[str, Any] = {"window": window, "expect_late": expect_late, "watch": watch}
+    settings |= {"odds_within": odds_within, "goals": goals}
+    tables = forecasts, outcomes
+    return run_update(locate(state), tables, as_of, folder, dialect, _ignore, settings)
 
 
 def _ignore(rows: int) -> None:

@@ -140,6 +140,7 @@ class Log:
         for batch in self.database.batches(f"SELECT {', '.join(wanted)} FROM {rows}"):
             survey.add(reading.as_events(batch, self.columns))
         survey.has_live_columns = any(name.startswith(LIVE_COLUMNS) for name in names)
+        survey.context = self.columns.context_names
         survey.has_dates, survey.has_ids = bool(self.reader.times.has_dates), "ids" in names
         score, outcome = self.columns.score[0], "".join(self.columns.outcome[:1])
         survey.names = f"--score {score}", f"--outcome {outcome}"

@@ -16,7 +16,7 @@ _YEAR_10000 = 253_402_300_799
 _EARLIEST_EPOCH = 1e8  # Below it, as with 20250301, a number is no date in seconds.
 
 
-def moment_of(as_of: Any) -> float:
+def moment_of(as_of: Any, flag: str = "--as-of") -> float:
     """Seconds, from a datetime, a number or either as text. With none, all is seen."""
     if as_of is None:
         return math.inf
@@ -30,7 +30,7 @@ def moment_of(as_of: Any) -> float:
         return as_instant(moment, "as_of") / SECOND
     except ValueError:
         raise ValueError(
-            f"--as-of is {as_of!r}: write it like 2025-03-01 or 2025-03-01T06:00+01:00"
+            f"{flag} is {as_of!r}: write it like 2025-03-01 or 2025-03-01T06:00+01:00"
         ) from None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from driftcal.core.atomic import writing
+from driftcal.core.context_map import ContextMap
 from driftcal.core.frozen import FrozenMap
 from driftcal.core.margins import MarginMap
 from driftcal.core.remote import Place, Remote
@@ -16,6 +17,7 @@ from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns
 
 _NUMBERED = re.compile(r"map-(\d+)\.json")
+_LATEST_GOAL = re.compile(r"(goal-[a-z0-9_-]+)-latest\.sql")
 
 
 def publish_map(
@@ -42,10 +44,7 @@ def publish_map(
         frozen = calibrator.freeze()
     frozen = columns.on_own_scale(frozen)
     if calibrator.inputs == "binary":
-        # SQL must not take a column of percentages or logits for one of probabilities.
-        is_fit = columns.scale == "probabilities" or isinstance(frozen, MarginMap)
-        column = columns.score[0] if is_fit else "probability"
-        texts["map-{}.sql"] = to_sql(frozen, column, dialect, columns=columns.renames(frozen))
+        texts |= sql_files(frozen, columns, dialect)
     texts["map-{}.json"] = frozen.to_json()
     contents = {name: f"{text}\n".encode() for name, text in texts.items()}
     if isinstance(folder, Path):
@@ -67,7 +66,25 @@ def publish_map(
                 with writing(latest) as file:
                     file.write(content)
         copied, newest = newest, _last_number(folder)
+    for name in [path.name for path in folder.iterdir()]:
+        goal = _LATEST_GOAL.fullmatch(name)  # One that has gone must not go on deciding.
+        if goal and _read(folder / f"{goal[1]}-{newest:06}.sql") is None:
+            (folder / name).unlink()
     return number
+
+
+def sql_files(frozen: FrozenMap, columns: Columns, dialect: str) -> dict[str, str]:
+    """The forecast and each goal's decision, by file name with a gap for the number."""
+    # SQL must not take a column of percentages or logits for one of probabilities.
+    is_fit = columns.scale == "probabilities" or isinstance(frozen, MarginMap)
+    column = columns.score[0] if is_fit else "probability"
+    inner = frozen.then if isinstance(frozen, MarginMap) else frozen
+    goals = inner.thresholds if isinstance(inner, ContextMap) else {}
+    names = {"map-{}.sql": None} | {f"goal-{goal}-{{}}.sql": goal for goal in goals}
+    return {
+        name: to_sql(frozen, column, dialect, columns=columns.renames(frozen), goal=goal)
+        for name, goal in names.items()
+    }
 
 
 def _last_number(folder: Place) -> int:

@@ -13,7 +13,7 @@ from driftcal.core.state import Saveable, State, StateError, restore, state_of
 from driftcal.core.storage import opened, read_state, save_state, write_state
 from driftcal.tables.columns import Columns
 
-_COLUMNS, _UPDATES = "columns", "updates"
+_COLUMNS, _UPDATES, _UNTIL = "columns", "updates", "learned_until"
 _LONGEST_WAIT = 86_400  # For another update of the same state, in seconds.
 
 
@@ -24,22 +24,29 @@ class Saved(NamedTuple):
     state: State
     columns: Columns | None = None
     updates: State | None = None
+    until: float | None = None  # The log's last date, for a calibrator that may have no clock.
 
 
-def noted(calibrator: Saveable, columns: Columns, updates: State | None = None) -> State:
+def noted(
+    calibrator: Saveable,
+    columns: Columns | None,
+    updates: State | None = None,
+    until: float | None = None,
+) -> State:
     """A state that `driftcal.load` reads like any other."""
     state = state_of(calibrator)
-    state.parts[_COLUMNS] = State(_COLUMNS, columns.to_dict())
+    if columns:
+        state.parts[_COLUMNS] = State(_COLUMNS, columns.to_dict())
+    if until is not None:
+        state.parts[_UNTIL] = State(_UNTIL, {"time": until})
     if updates:
         state.parts[_UPDATES] = updates
     return state
 
 
-def save_noted(
-    calibrator: Saveable, path: Place, columns: Columns, updates: State | None = None
-) -> None:
+def save_noted(calibrator: Saveable, path: Place, columns: Columns, *notes: Any) -> None:
     """Write such a state, whatever the path held."""
-    save_state(noted(calibrator, columns, updates), path)
+    save_state(noted(calibrator, columns, *notes), path)
 
 
 def load_noted(path: Place) -> Saved:
@@ -50,8 +57,10 @@ def load_noted(path: Place) -> Saved:
                 frozen = FrozenMap.from_json(file.read())
                 return Saved(frozen, state_of(frozen))
             state = read_state(file)
-            note, updates = (state.parts.pop(part, None) for part in (_COLUMNS, _UPDATES))
-            return Saved(restore(state), state, Columns(**note.settings) if note else None, updates)
+            note, updates, until = (state.parts.pop(p, None) for p in (_COLUMNS, _UPDATES, _UNTIL))
+            columns = Columns(**note.settings) if note else None
+            time = until.settings.get("time") if until else None
+            return Saved(restore(state), state, columns, updates, time)
         except (ValueError, TypeError) as error:
             raise StateError(f"cannot load {path}: {error}") from None
 

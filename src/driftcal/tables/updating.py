@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from driftcal.evaluate.replaying.log import EventQueue
 from driftcal.evaluate.replaying.plan import Plan
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
+from driftcal.live.status import Change
 from driftcal.tables import doubts, moments
 from driftcal.tables.database import Database, double
 from driftcal.tables.files.table import Part
@@ -24,6 +26,7 @@ from driftcal.tables.log import Advance, Log
 from driftcal.tables.memory import KIND, TIME_OF, Files, Memory, files_read, stamp_of
 from driftcal.tables.publishing import publish_map
 from driftcal.tables.saved import claimed, load_noted, noted
+from driftcal.tables.steering import BY_UPDATE, Steered
 
 _ROWS_PER_STEP = 65_536
 _MARGIN = 0.001
@@ -43,6 +46,7 @@ class Update:
         map_number: That of the published map.
         warnings: What deserves a look. Each is raised as a warning too.
         n_skipped: Rows with no score, in the files that were read.
+        changes: Its entry in the audit trail, if it changed the settings.
     """
 
     live: LiveCalibrator
@@ -55,6 +59,7 @@ class Update:
     map_number: int | None = None
     warnings: list[str] = field(default_factory=list)
     n_skipped: int = 0
+    changes: list[Change] = field(default_factory=list)
 
 
 def run_update(
@@ -64,6 +69,7 @@ def run_update(
     publish: Place | None,
     dialect: str,
     advance: Advance,
+    settings: Mapping[str, Any],
 ) -> Update:
     """The state is replaced in one step, and then the map is published. A rerun finishes either."""
     moment = moments.moment_of(as_of)
@@ -78,7 +84,7 @@ def run_update(
         Database() as database,
     ):
         warnings.simplefilter("always", UserWarning)
-        live, _, columns, updates = load_noted(state)
+        live, _, columns, updates, _ = saved = load_noted(state)
         if columns is None or updates is None:
             raise ValueError(
                 f"{state} does not say which rows it has taken: "
@@ -93,13 +99,18 @@ def run_update(
                 if memory.is_two_tables
                 else f"{state} learned from one table that holds outcomes too: leave out --outcomes"
             )
+        steered, had = Steered(saved, state), columns.context
+        steered.follow(**settings, reason=BY_UPDATE)
+        columns, changes = steered.columns or columns, live.changes()[-1:] * steered.has_changed
         night = _Night(live, memory, Log(database, columns, *tables))
         if publish:
             night.log.refuse_to_overwrite(publish, "--publish")
         known = live.findings()
-        done = night.take(moment, advance)
+        if new := [name for name in columns.context if name not in had]:
+            night.require(new)
+        done = replace(night.take(moment, advance), changes=changes)
         doubts.warn_of_findings(live, known)
-        if night.has_changed:
+        if night.has_changed or changes:
             memory.keep_rows(database, live.window.total_seconds())
             claim.save(noted(live, night.log.reader.settled(columns), memory.to_state()))
         if publish:
@@ -138,6 +149,12 @@ class _Night:
         self._live, self._memory, self.log = live, memory, log
         self._database, self._window = log.database, live.window.total_seconds()
         self._before, self.has_changed = memory.as_of, False
+
+    def require(self, names: list[str]) -> None:
+        """A night with no new file must not save a misspelt column."""
+        for name in names:
+            if not any(part.has(name) for part in reversed(self.log.forecasts.parts)):
+                raise ValueError(f"{self.log.forecasts.name} has no column {name!r} to watch")
 
     def take(self, as_of: float, advance: Advance) -> Update:
         log, memory, database = self.log, self._memory, self._database

@@ -14,6 +14,7 @@ from driftcal.core import maps
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.types import Floats
+from driftcal.evaluate.goals import GoalSums, Issued
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
@@ -22,6 +23,9 @@ from driftcal.evaluate.replaying.rows import RowPlayer
 from driftcal.evaluate.watching import Watch
 from driftcal.live import Finding, LiveCalibrator
 from driftcal.live.monitor.feed_findings import OF_TIMING
+from driftcal.metrics.rows import check_rows
+from driftcal.metrics.scores import score_rows
+from driftcal.metrics.thresholds import Goal
 
 _SCORES_PER_STEP = 65_536
 
@@ -41,6 +45,7 @@ class Replay:
         self._plan, self._log = plan, log
         self.record = ReplayRecord(list(methods), settings, class_names, plan.costs)
         self.record.doubts += doubts
+        self.record.watched += plan.watch
         gaps = [method.refit_every for method in methods.values() if isinstance(method, Refitting)]
         self.refit_every = max(gaps, default=None)
         self.conditions = plan.describe(log)
@@ -53,11 +58,14 @@ class Replay:
             for name, each in methods.items()
         }
         self._first, self._window = self._players[self.record.headline], plan.window_for(log) or 0.0
+        for name, goal in plan.goals.items():
+            assert isinstance(self._first, LivePlayer)
+            waiting = self._first.window, plan.unreported == "negative"
+            self.record.goals[name] = GoalSums(Goal.of(goal), log.n_rows, *waiting)
         self._watch = None  # With a window, the first method's live calibrator has the findings.
         if plan.window_for(log) is None:
             self._watch = Watch(log.n_rows, len(class_names or ()) or 1, plan.keep_rate)
-        self._unscored: deque[tuple[Events, dict[str, Floats]]] = deque()
-        self.n_in_doubt = 0  # Rows that are not scored, since their feed was out.
+        self._unscored: deque[tuple[Events, dict[str, Floats], Issued | None]] = deque()
         self.n_pending = 0  # Rows with no outcome yet.
         self.n_left_out = 0  # Rows with one, which are too recent to be scored without bias.
 
@@ -79,7 +87,8 @@ class Replay:
             raw = events.scores if events.unscaled is None else events.unscaled
             forecasts = {RAW: softmax(raw) if self._inputs == "logits" else raw}
             forecasts |= {name: player.play(events) for name, player in self._players.items()}
-            self._unscored.append((events, forecasts))
+            issued = self._first.issued if isinstance(self._first, LivePlayer) else None
+            self._unscored.append((events, forecasts, issued))
             self._score_closed(is_last=False)
             played += len(events)
             model = "" if events.models is None else events.models[-1]
@@ -95,7 +104,7 @@ class Replay:
         self._note_map(played, model)
         record.settings["pending rows"] = self.n_pending or None
         record.settings["outcomes too recent to score"] = self.n_left_out or None
-        record.settings["rows whose outcomes the feed lost"] = self.n_in_doubt or None
+        record.settings["rows whose outcomes the feed lost"] = record.n_in_doubt or None
 
     def _note_map(self, played: int, model: str) -> None:
         frozen = self.live.freeze(model=model) if self.live else self._first.calibrator.freeze()
@@ -130,7 +139,7 @@ class Replay:
                 return
             self._score(*self._unscored.popleft())
 
-    def _score(self, events: Events, forecasts: dict[str, Floats]) -> None:
+    def _score(self, events: Events, forecasts: dict[str, Floats], issued: Issued | None) -> None:
         outcomes, is_old = events.outcomes, self._is_old(events)
         if self._plan.expect_late and events.outcome_times is not None:
             is_late = events.outcome_times - events.times > self._waits(events, self._window)  # type: ignore[operator]
@@ -147,7 +156,7 @@ class Replay:
         first = self._first if self._log.has_outcome_times and not is_one_sided else None
         if isinstance(first, LivePlayer):
             is_in_doubt = is_known & first.is_in_doubt(events)
-            self.n_in_doubt += int(is_in_doubt.sum())
+            self.record.n_in_doubt += int(is_in_doubt.sum())
             is_known &= ~is_in_doubt
         rows = slice(None) if is_known.all() else np.flatnonzero(is_known)
         scored = replace(events, outcomes=outcomes)[rows]
@@ -158,6 +167,21 @@ class Replay:
         times = None if scored.times is None else self._as_logged(scored.times)
         columns = {name: values for name, values in named.items() if values is not None}
         self.record.add(scored.outcomes, made, scored.total_weights, times, columns)
+        if issued and self.record.goals and len(scored):
+            self._score_goals(scored, made, Issued._make(column[rows] for column in issued))
+
+    def _score_goals(self, scored: Events, made: dict[str, Floats], issued: Issued) -> None:
+        raw, calibrated = (
+            score_rows(*check_rows(scored.outcomes, made[name], None)[:2])
+            for name in (RAW, self.record.headline)
+        )
+        repeats, sampling = (
+            np.ones(len(scored)) if each is None else each
+            for each in (scored.weights, scored.sampling)
+        )
+        heard = issued.times if scored.outcome_times is None else scored.outcome_times
+        for sums, cuts in zip(self.record.goals.values(), issued.cuts.T, strict=True):
+            sums.add(issued._replace(cuts=cuts), raw, calibrated, (repeats, sampling), heard)
 
     def _is_old(self, events: Events) -> NDArray[np.bool_]:
         """Whether each row has had all its time, so that silence is an answer too."""

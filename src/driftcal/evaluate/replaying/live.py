@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Ints
+from driftcal.evaluate.goals import Issued
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DAY, Plan
 from driftcal.evaluate.replaying.reports import DueReports, ReportQueue, Reports
@@ -37,12 +38,15 @@ class LivePlayer:
     """Issues forecasts in time order, and reports each outcome once its time has passed.
 
     A log with no window runs on a clock that ticks once a batch, which gives the delay in rows.
+
+    Attributes:
+        issued: Of the rows that were played last.
     """
 
     def __init__(self, calibrator: LiveCalibrator, plan: Plan, log: Survey) -> None:
         self.calibrator, self._plan, self._log = calibrator, plan, log
         self._counts_batches = plan.window_for(log) is None
-        self._window = _window_of(plan, log)
+        self.window = _window_of(plan, log)
         self._played, self._clock = 0, calibrator.status().clock
         self._n_closed = 0  # Rows whose windows end within the log.
         self._queue, self._reports = ReportQueue(), DueReports()
@@ -57,8 +61,8 @@ class LivePlayer:
             calibrator=calibrator,
             unreported=plan.unreported,
             keep_rate=plan.keep_rate,
-            expect_late=plan.expect_late,
             max_pending=min(max(_USUAL_PENDING, 2 * log.n_rows), _MOST_PENDING),
+            **plan.steering,
         )
         return cls(live, plan, log)
 
@@ -85,18 +89,21 @@ class LivePlayer:
         self._reports.add(self._coming.popleft().result())
         rows, times = self._numbered(events, self._played)
         forecasts = np.empty(events.scores.shape)
+        self.issued = Issued(rows, times, np.empty((len(events), len(self._plan.goals))))
         edges = [*self._plan.batch_starts(events, self._log).tolist(), len(events)]
         for batch in map(slice, edges, edges[1:]):
+            self._catch_up(times[batch])
+            self.issued.cuts[batch] = list(map(self._cut_of, self._plan.goals))
             forecasts[batch] = self._issue(events[batch], rows[batch], times[batch])
             latest = float(times[batch.stop - 1])
             self._clock = latest if self._clock is None else max(self._clock, latest)
         self._played += len(events)
-        self._n_closed += int(np.searchsorted(times, self._log.end - self._window))
+        self._n_closed += int(np.searchsorted(times, self._log.end - self.window))
         return forecasts
 
     def finish(self) -> None:
         """Deliver the remaining outcomes. Windows stay open where more outcomes may follow."""
-        log, end = self._log, (self._clock or 0) + self._window + _TICK
+        log, end = self._log, (self._clock or 0) + self.window + _TICK
         is_silence_early = self._plan.unreported == "negative" and self._plan.wait_for(log)
         if log.has_outcome_times or (not self._counts_batches and is_silence_early):
             end = log.end
@@ -153,7 +160,7 @@ class LivePlayer:
 
     def _queue_reports(self, events: Events, rows: Ints, times: Floats) -> None:
         deadlines = times + np.fmin(
-            self._window, np.inf if events.windows is None else events.windows
+            self.window, np.inf if events.windows is None else events.windows
         )
         if events.outcome_times is None:
             heard = deadlines - _TICK
@@ -175,12 +182,22 @@ class LivePlayer:
             self.calibrator.advance(midnight)
             self._clock = midnight
 
+    def _catch_up(self, times: Floats) -> None:
+        """Hand over all that happened before a batch."""
+        self._pass_midnights(times[0] + _TICK)
+        self._deliver(self._reports.take_before(times[0]))
+        if self._clock is not None and times[-1] - self._clock > self.window:
+            self.calibrator._pass_time(times[0])  # The gap is the log's, and no fault of a clock.
+
+    def _cut_of(self, goal: str) -> float:
+        """The latest that the stream has noted, by which it judges the goal too."""
+        noted = self.calibrator._stream.monitor.promises.cuts.get(goal)
+        if noted is None:
+            return self.calibrator.threshold(**self._plan.goals[goal]).value
+        return float(noted[-1, 1])
+
     def _issue(self, batch: Events, rows: Ints, times: Floats) -> Floats:
         live, reports = self.calibrator, self._reports
-        self._pass_midnights(times[0] + _TICK)
-        self._deliver(reports.take_before(times[0]))
-        if self._clock is not None and times[-1] - self._clock > self._window:
-            live._pass_time(times[0])  # The gap is in the log, and is no fault of a clock.
         if not reports.has_deadline_before(times[-1], _TICK):
             return self._record(batch, rows, times)
         # Issuing moves the clock to the batch's end, which would shut out a punctual outcome. So

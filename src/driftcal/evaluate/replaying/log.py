@@ -9,20 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from driftcal.core.context import SEGMENT
 from driftcal.core.types import Floats, Ints
 
 Names = NDArray[np.object_]
 """A string for each row, which is empty where it has no name."""
 
-LIVE_COLUMNS = (
-    "segments",
-    "models",
-    "windows",
-    "sampling_weights",
-    "observed",
-    "propensities",
-    "context",
-)
+LIVE_COLUMNS = "models", "windows", "sampling_weights", "observed", "propensities"
 
 _SAMPLED_SCORES = 2**18
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly, whatever the log's period.
@@ -150,7 +143,8 @@ class Survey:
     n_rows: int = 0
     has_times: bool = False
     has_outcome_times: bool = False
-    has_live_columns: bool = False  # Any that only a live calibrator takes, such as segments.
+    has_live_columns: bool = False  # Any that only a live calibrator takes, apart from context.
+    context: tuple[str, ...] = ()  # The names of its columns, with "segment" if it has that.
     has_ids: bool = False
     has_dates: bool = False  # Its times were dates, and not plain numbers.
     start: float = math.inf
@@ -202,6 +196,7 @@ class Survey:
             self.positives += int((events.outcomes == 1).sum())
         self.has_ids = events.ids is not None
         self.has_live_columns = any(getattr(events, name) is not None for name in LIVE_COLUMNS)
+        self.context = (*(events.context or ()), *[SEGMENT] * (events.segments is not None))
         self.has_times = events.times is not None
         self.has_outcome_times = events.outcome_times is not None
         if events.times is None:

@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from driftcal.core.types import Ints
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.doubts import doubts_of
 from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
+from driftcal.live.settings import Settings
 from driftcal.live.times import MAX_SECONDS
 
 Unreported = Literal["ignore", "negative"]
@@ -35,12 +37,21 @@ class Plan:
     keep_rate: float = 1.0
     costs: Costs | None = None
     expect_late: bool = False
+    watch: Sequence[str] = ()
+    odds_within: tuple[float, float] | None = None
+    goals: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         checks.check_count(self.batch_size, "the batch size", 1, 10**12)
         checks.check_count(self.delay, "the delay", 0, 10**12)
         checks.check_choice(self.unreported, "unreported", ("ignore", "negative"))
         checks.check_real(self.keep_rate, "the keep rate", 0, 1, above=True)
+        object.__setattr__(self, "watch", Settings(1, **self.steering).watch)
+
+    @property
+    def steering(self) -> dict[str, Any]:
+        """Arguments of a `LiveCalibrator`."""
+        return {n: getattr(self, n) for n in ("expect_late", "watch", "odds_within", "goals")}
 
     @property
     def lag(self) -> int:
@@ -101,7 +112,9 @@ class Plan:
     def is_live(self, log: Survey) -> bool:
         """Whether the replay needs what only a `LiveCalibrator` does."""
         is_plain = self.window_for(log) is None and self.unreported == "ignore"
-        return not is_plain or log.has_live_columns or self.keep_rate != 1
+        is_steered = bool(self.goals) or self.odds_within is not None or self.keep_rate != 1
+        has_context = not set(log.context) <= set(self.watch)
+        return not is_plain or is_steered or has_context or log.has_live_columns
 
     def check(self, log: Survey) -> list[str]:
         """Refuse settings that do not suit the log, and warn of those that may mislead.
@@ -109,6 +122,9 @@ class Plan:
         Returns the warnings that forbid a verdict to blame the model.
         """
         window = self.window_for(log)
+        if unknown := set(self.watch) - set(log.context):
+            known = ", ".join(log.context) or "none"
+            raise ValueError(f"watch names {min(unknown)!r}, but the context has {known}")
         if window is not None and not log.has_times:
             raise ValueError("a window and outcome times both need the time of each forecast")
         if window is not None and self.delay:
@@ -168,6 +184,10 @@ class Plan:
             settings["later outcomes"] = "expected"
         if self.keep_rate != 1:
             settings["keep rate"] = self.keep_rate
+        if self.watch:
+            settings["watch"] = " and ".join(self.watch)
+        if self.odds_within is not None:
+            settings["odds within"] = "{:g} to {:g} times".format(*self.odds_within)
         return settings
 
 

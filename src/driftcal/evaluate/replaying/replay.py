@@ -13,6 +13,7 @@ from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Inputs
 from driftcal.evaluate.comparison import Comparison, compare
 from driftcal.evaluate.decisions import Costs, Decisions
+from driftcal.evaluate.goals import GoalResult
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.arrays import events_of
 from driftcal.evaluate.replaying.engine import Replay
@@ -63,6 +64,11 @@ class ReplayResult:
         """What acting on the first method's forecasts would have saved, if costs were given."""
         return self.record.decisions
 
+    @property
+    def goals(self) -> dict[str, GoalResult]:
+        """What each goal reached with the first method, beside a fixed cut-off on the raw score."""
+        return {name: sums.result() for name, sums in self.record.goals.items() if self.n_rows}
+
     def __repr__(self) -> str:
         losses = ", ".join(f"{name} {s['log_loss']:.4g}" for name, s in self.scores.items())
         return f"<ReplayResult of {self.n_rows:,} rows, log loss: {losses}>"
@@ -93,10 +99,14 @@ def replay(
     cost_fp: float | None = None,
     cost_fn: float | None = None,
     expect_late: bool = False,
+    watch: Sequence[str] = (),
+    odds_within: tuple[float, float] | None = None,
+    goals: Mapping[str, Mapping[str, float]] | None = None,
 ) -> ReplayResult:
     """Run calibrators over a log in time order, each forecast made before its outcome is known.
 
     Any argument from `outcome_time` to `propensity` runs each method inside a `LiveCalibrator`.
+    So do limits and goals, but not context that is only watched.
 
     Args:
         p_raw: A probability for each row, or a table with a column for each class.
@@ -123,6 +133,9 @@ def replay(
         cost_fp: What acting on a negative costs. With `cost_fn`, the result has `decisions`.
         cost_fn: What missing a positive costs.
         expect_late: The window defines the outcome, so one that comes after it does not count.
+        watch: Columns of context that get findings, and never change a forecast.
+        odds_within: The least and the most factor on a score's odds, after `keep_rate`.
+        goals: By name, arguments of `threshold`, such as `{"accept": {"precision": 0.9}}`.
 
     >>> result = replay([0.6] * 1000, [1, 0, 0, 0, 0] * 200, batch_size=10)
     >>> result.forecasts["auto"][[0, -1]].round(1)
@@ -132,7 +145,8 @@ def replay(
     """
     seconds = None if window is None else as_duration(window).total_seconds()
     costs = Costs.of(cost_fp, cost_fn)
-    plan = Plan(batch_size, delay, seconds, unreported, keep_rate, costs, expect_late)
+    steering = expect_late, watch, odds_within, goals or {}
+    plan = Plan(batch_size, delay, seconds, unreported, keep_rate, costs, *steering)
     entries = entries_of(methods)
     inputs = _inputs_of(p_raw, inputs, [method for _, method in entries])
     events, log = events_of(

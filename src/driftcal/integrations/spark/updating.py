@@ -9,6 +9,7 @@ import math
 import os
 import time
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,15 @@ from driftcal.integrations.spark.sampling import sampled_events
 from driftcal.integrations.spark.streaming import local_path
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
+from driftcal.live.ids import as_keys
+from driftcal.live.ledger.ledger import ANY_VERSION
 from driftcal.live.settings import period_of
-from driftcal.live.times import MICROSECOND, SECOND, Duration, as_duration
+from driftcal.live.times import MICROSECOND, SECOND, Duration
 from driftcal.tables import doubts, moments
 from driftcal.tables.columns import Columns
 from driftcal.tables.publishing import publish_map
-from driftcal.tables.saved import claimed, load_noted, noted
+from driftcal.tables.saved import Saved, claimed, load_noted, noted
+from driftcal.tables.steering import BY_UPDATE, CHECKPOINT, Steered, settings_of
 from driftcal.tables.values.ids import as_live_ids
 
 _KIND = "spark_updates"
@@ -74,10 +78,11 @@ class _Checkpoint:
     id_kind: str | None = None
     since: float | None = None  # The earliest forecast whose id an open one has too.
     n_spent: int | None = None  # Outcomes from `time` to `as_of` that no open forecast took.
+    widened_at: float | None = None  # The checkpoint's time when the window was last lengthened.
 
     def to_state(self) -> State:
         settings = {k: v for k, v in vars(self).items() if k not in ("live", "awaited")}
-        return State(_KIND, settings, self.awaited, {"live": state_of(self.live)})
+        return State(_KIND, settings, self.awaited, {CHECKPOINT: state_of(self.live)})
 
 
 def update(
@@ -89,8 +94,12 @@ def update(
     publish: str | os.PathLike[str] | None = None,
     dialect: str = "spark",
     window: Duration | None = None,
-    unreported: Unreported = "ignore",
-    keep_rate: float = 1.0,
+    unreported: Unreported | None = None,
+    keep_rate: float | None = None,
+    expect_late: bool | None = None,
+    watch: str | Sequence[str] = (),
+    odds_within: tuple[float, float] | None = None,
+    goals: Mapping[str, Mapping[str, float]] | None = None,
     **columns: Any,
 ) -> LiveCalibrator:
     """Bring a saved live calibrator up to date, as `driftcal update` does, and return it.
@@ -102,7 +111,10 @@ def update(
         as_of: Take what was known before this moment. By default, take all.
         publish: A folder on the driver for the numbered map, as JSON and as SQL.
         dialect: The engine that the SQL is for.
-        window: With `unreported` and `keep_rate`, the settings of a new state.
+        window: With `unreported` and `keep_rate`, the settings of a new state. A later window
+            replaces the state's, and open forecasts are kept.
+        watch: Columns that never change a forecast. They are added to the state's.
+        odds_within: With `expect_late` and `goals`, replaces the state's own if given.
         columns: For a new state: `id`, `score`, `time` and `outcome_time`; and any of `outcome`,
             `outcome_id`, `segment`, `model`, `context`, `number`, `observed`, `propensity` and
             `sampling_weight`. The state remembers them, and refuses others.
@@ -110,52 +122,53 @@ def update(
     path, moment = local_path(state), moments.moment_of(as_of)
     folder = None if publish is None else local_path(publish)
     checks.check_choice(dialect, "dialect", list(DIALECTS))
-    settings = {"window": window, "unreported": unreported, "keep_rate": keep_rate}
+    given = {"window": window, "unreported": unreported, "keep_rate": keep_rate}
+    settings = {name: value for name, value in given.items() if value is not None}
     with claimed(path) as claim:
-        checkpoint, named, last = _opened(path, settings, columns)
+        steered = _opened(path, settings, columns)
+        changes: dict[str, Any] = {"window": window, "expect_late": expect_late, "goals": goals}
+        steered.follow(watch, odds_within, **changes, reason=BY_UPDATE)
+        if not path.exists():
+            steered.live._changes.clear()  # A new state's settings are no change.
+        changed, named, last = steered.to_state(), steered.columns, steered.live
+        assert named
+        checkpoint = _checkpoint_of(steered)
         tables = Tables(forecasts, outcomes, named, last.window.total_seconds())
         known = last.findings()
         live = _carry_on(checkpoint, tables, moment)
         if live:
             doubts.warn_of_findings(live, known)
             claim.save(noted(live, named, checkpoint.to_state()))
+        elif steered.has_changed:
+            claim.save(changed)
         saved: LiveCalibrator = live or load_noted(path).content
         if folder:
             publish_map(saved, folder, named, dialect)
     return saved
 
 
-def _opened(
-    path: Path, settings: dict[str, Any], names: dict[str, Any]
-) -> tuple[_Checkpoint, Columns, LiveCalibrator]:
-    """The checkpoint, the columns, and the calibrator as the last update left it."""
-    nothing = {name: np.empty(0, kind) for name, kind in _AWAITED.items()}
+def _opened(path: Path, settings: dict[str, Any], names: dict[str, Any]) -> Steered:
+    """The state as the last update left it, or a new one."""
     if lacking := [n for n in (*_UNSUPPORTED, *_SPELLINGS) if names.get(n) not in (None, [], ())]:
         raise ValueError(f"on Spark, update does not take {lacking[0]}")
     if not path.exists():
         required = ("id", "score", "time", "outcome_time")
-        if settings["window"] is None or not all(map(names.get, required)):
+        if "window" not in settings or not all(map(names.get, required)):
             raise ValueError(f"{path} is new, so it needs window, id, score, time and outcome_time")
         live, columns = LiveCalibrator(**settings), Columns.of(**names)
-        checkpoint = _Checkpoint(live, nothing)
+        saved = Saved(live, state_of(live), columns)
     else:
-        live, _, own, updates = load_noted(path)
+        live, _, own, updates, _ = saved = load_noted(path)
         if own is None or updates is None:
             raise ValueError(f"{path} was saved neither by update nor by a replay with ids")
-        if not _agrees(live, settings) or Columns.of(**vars(own) | names) != own:
+        watched = [name for name in settings_of(live).watch if name in own.context]
+        given = Columns.of(**vars(own) | names).watching(watched)[0]
+        is_same = sorted(given.context) == sorted(own.context)
+        if not (_agrees(live, settings) and is_same and replace(given, context=own.context) == own):
             raise ValueError(
                 f"{path} has other columns or settings: leave them out, to use its own"
             )
-        columns, note = own, updates.settings
-        if updates.kind == _KIND:
-            awaited = {name: updates.array(name, kind, (None,)) for name, kind in _AWAITED.items()}
-            checkpoint = _Checkpoint(restore(updates.parts["live"]), awaited)
-            checkpoint = replace(checkpoint, **{k: note[k] for k in note.keys() & vars(checkpoint)})
-        else:
-            then = note["as_of"]
-            checkpoint = _Checkpoint(
-                live, nothing, then, then, replayed_until=then, id_kind=note["id_kind"]
-            )
+        columns = own
     lacking = [name for name in _UNSUPPORTED if getattr(columns, name)]
     if lacking or columns.scale != "probabilities" or len(columns.score) > 1:
         what = lacking[0] if lacking else "any score but one column of probabilities"
@@ -164,16 +177,25 @@ def _opened(
         raise ValueError(
             'name the outcome column, or say unreported="negative" if it lists positives'
         )
-    return checkpoint, columns, live
+    return Steered(saved, path)
+
+
+def _checkpoint_of(steered: Steered) -> _Checkpoint:
+    updates, nothing = steered.updates, {n: np.empty(0, kind) for n, kind in _AWAITED.items()}
+    if updates is None:
+        return _Checkpoint(steered.live, nothing)
+    note = updates.settings
+    if updates.kind != _KIND:
+        then, kind = note["as_of"], note["id_kind"]
+        return _Checkpoint(steered.live, nothing, then, then, replayed_until=then, id_kind=kind)
+    awaited = {name: updates.array(name, kind, (None,)) for name, kind in _AWAITED.items()}
+    checkpoint = _Checkpoint(restore(updates.parts[CHECKPOINT]), awaited)
+    return replace(checkpoint, **{k: note[k] for k in note.keys() & vars(checkpoint)})
 
 
 def _agrees(live: LiveCalibrator, settings: dict[str, Any]) -> bool:
-    """With no window, a setting that has its default was left out."""
-    own = live.unreported, live.keep_rate
-    given = settings["unreported"], settings["keep_rate"]
-    if settings["window"] is None:
-        return given[0] in (own[0], "ignore") and given[1] in (own[1], 1)
-    return as_duration(settings["window"]) == live.window and given == own
+    """In those that change what the past means."""
+    return all(getattr(live, name) == v for name, v in settings.items() if name != "window")
 
 
 def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibrator | None:
@@ -210,6 +232,8 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
         heard = tables.answers(checkpoint.replayed_until, start, end)
         ids = as_live_ids(heard["id"].combine_chunks(), checkpoint.id_kind or "")
         earlier.append(_answers(ids, *(heard[name].to_numpy() for name in ("t", "y", "heard"))))
+    if checkpoint.widened_at is not None and start < checkpoint.widened_at + window:
+        earlier.append(_let_in(checkpoint, tables, id_kind, (start, end)))
     closed = events[: np.searchsorted(events.times, cut)]
     size = max(DEFAULT_BATCH_SIZE, (len(events) - len(closed)) // _BATCHES_PER_WINDOW)
     _play(checkpoint.live, closed, earlier, (start, cut), size)
@@ -226,6 +250,18 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
     checkpoint.since = float(np.nanmin(still_open["min_previous"], initial=cut))
     checkpoint.n_spent = _spent(groups, cut).count()
     return live
+
+
+def _let_in(
+    checkpoint: _Checkpoint, tables: Tables, id_kind: str, span: tuple[float, float]
+) -> Events:
+    """The outcomes that only a longer window lets reach the checkpoint's open forecasts."""
+    assert checkpoint.widened_at is not None
+    heard = tables.answers(checkpoint.widened_at, *span)
+    ids = as_keys(as_live_ids(heard["id"].combine_chunks(), id_kind))[0][:, 0].copy()
+    is_sampled = checkpoint.live._stream.ledger.find(as_keys(ids)[0], ANY_VERSION) >= 0
+    answers = _answers(ids, *(heard[name].to_numpy() for name in ("t", "y", "heard")))
+    return answers[is_sampled & ~np.isin(ids, checkpoint.awaited["ids"])]
 
 
 def _counts(groups: Groups) -> tuple[int, int]:

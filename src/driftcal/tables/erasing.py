@@ -1,0 +1,83 @@
+"""Removing values of context from a folder of published maps."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from driftcal.core.context_map import ContextMap
+from driftcal.core.frozen import FrozenMap
+from driftcal.core.margins import MarginMap
+from driftcal.core.remote import Place
+from driftcal.integrations.sql.dialects import DIALECTS
+from driftcal.live.calibrator import LiveCalibrator
+from driftcal.tables.columns import Columns
+from driftcal.tables.publishing import sql_files
+
+_PUBLISHED = re.compile(r"(map|findings|goal-[a-z0-9_-]+)-(?P<tag>\d+|latest)\.(sql|json)")
+
+Erased = Collection[tuple[str, str]]
+"""Pairs of a column and a value."""
+
+
+def under_every_name(live: LiveCalibrator, values: Mapping[str, str]) -> Erased:
+    """An older map holds a value under the name that its column had then."""
+    pairs = set(values.items())
+    for change in reversed(live.changes()):
+        for old, new in change.details.get("rename", {}).items():
+            pairs |= {(old, value) for column, value in pairs if column == new}
+    return pairs
+
+
+def rewritten(
+    folder: Place, erased: Erased, columns: Columns, dialect: str | None
+) -> dict[Place, str | None]:
+    """Each file that must change, with its new text or None to delete it. Nothing is written.
+
+    A map's JSON comes after its SQL, so that a run which is cut short is completed by the next.
+    """
+    by_tag: dict[str, list[str]] = {}
+    for name in sorted(path.name for path in folder.iterdir()):
+        if match := _PUBLISHED.fullmatch(name):
+            by_tag.setdefault(match["tag"], []).append(name)
+    if not by_tag:
+        raise ValueError(f"{folder} holds no published maps")
+    changes: dict[Place, str | None] = {}
+    for tag, names in by_tag.items():
+        texts = {name: (folder / name).read_bytes().decode() for name in names}
+        new: Mapping[str, str | None] = dict.fromkeys(texts)  # Those of a killed job are unused.
+        if f"map-{tag}.json" in texts:
+            new = _without(texts, tag, erased, columns, dialect)
+        changes |= {folder / name: text for name, text in new.items() if text != texts[name]}
+    return changes
+
+
+def _without(
+    texts: dict[str, str], tag: str, erased: Erased, columns: Columns, dialect: str | None
+) -> dict[str, str]:
+    new = {}
+    if (name := f"findings-{tag}.json") in texts:
+        kept = [f for f in json.loads(texts[name]) if f["where"].items().isdisjoint(erased)]
+        new[name] = f"{json.dumps(kept, indent=2)}\n"
+    before = FrozenMap.from_json(texts[name := f"map-{tag}.json"])
+    inner = before.then if isinstance(before, MarginMap) else before
+    if not isinstance(inner, ContextMap):
+        return new
+    for column, value in erased:
+        inner = inner.without(column, value)
+    after = replace(before, then=inner) if isinstance(before, MarginMap) else inner
+    if after.to_json() == before.to_json():
+        return new
+    if old := texts.get(f"map-{tag}.sql"):
+        # The folder does not name its engine, but only one gives the same text.
+        matching = (
+            each
+            for each in DIALECTS
+            for frozen in (before, after)
+            if old == sql_files(frozen, columns, each)["map-{}.sql"] + "\n"
+        )
+        if not (engine := next(matching, dialect)):
+            raise ValueError(f"the engine of map-{tag}.sql cannot be told: name it with --dialect")
+        files = {n.format(tag): f"{sql}\n" for n, sql in sql_files(after, columns, engine).items()}
+        new |= {n: sql for n, sql in files.items() if n in texts}
+    return new | {name: f"{after.to_json()}\n"}
