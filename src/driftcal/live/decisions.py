@@ -42,7 +42,7 @@ _UNKNOWN = Estimate(math.nan, 0.0, 1.0)
 _NOTHING = Performance(_UNKNOWN, _UNKNOWN, _UNKNOWN, _UNKNOWN)
 
 
-def threshold_of(stream: "Stream", goal: Goal) -> Threshold:
+def threshold_of(stream: "Stream", goal: Goal, is_value_only: bool = False) -> Threshold:
     """Recent traffic is forecast again by the present map, whose errors are taken against us."""
     ledger, monitor = stream.ledger, stream.monitor
     start = min(ledger.finished, max(ledger.table.end - _TRAFFIC, 0))
@@ -109,10 +109,13 @@ def threshold_of(stream: "Stream", goal: Goal) -> Threshold:
         is_blind = (scores >= low) & (scores <= high)
         if goal.measure == "recall" or (is_blind & (places <= chosen)).any():
             chosen, note = 0, f"No outcomes are observed for scores from {low:.3g} to {high:.3g}."
-    elif not chosen:
+    elif not (chosen or is_value_only):
         more = (max(n_labels, 16) * 2**doublings for doublings in range(11))
         needed = next((n - n_labels for n in more if best(n)), None)
         note = shortfall(goal, needed)
+    value = float(cuts[chosen]) if chosen else none
+    if is_value_only:  # The rest takes twenty times as many bounds.
+        return Threshold(value, *_NOTHING, None, note)
     at, estimates = chosen or -(goal.measure == "recall"), []
     for measure in MEASURES:
         good, bad = (float(each[at]) for each in counts(measure, 0.0))
@@ -121,7 +124,6 @@ def threshold_of(stream: "Stream", goal: Goal) -> Threshold:
         estimates.append(
             Estimate(*(ends_ if measure in MEASURES[:2] else 1 - ends_[[0, 2, 1]]).tolist())
         )
-    value = float(cuts[chosen]) if chosen else none
     return Threshold(value, *Performance(*estimates), 0 if chosen else needed, note)
 
 

@@ -177,7 +177,8 @@ class Stream(Stored):
 
     def thresholds(self) -> dict[str, float]:
         """Each goal's cut-off for the present map."""
-        return {n: threshold_of(self, Goal.of(g)).value for n, g in self.settings.goals.items()}
+        goals = self.settings.goals.items()
+        return {n: threshold_of(self, Goal.of(g), is_value_only=True).value for n, g in goals}
 
     def review_promises(self, is_changed: bool = False) -> None:
         """Note the goals' cut-offs, and whether the goals and the limits are being kept."""
