@@ -1,4 +1,4 @@
-"""Watched columns, limits, goals, exclusions and erasure, on a saved state and night after night."""
+"""Watched columns, limits, goals, exclusions and erasure, on a state and night after night."""
 
 import json
 import shutil
@@ -130,14 +130,15 @@ def test_a_goal_is_published_as_sql_that_decides_until_it_is_removed(night, run)
 
 
 def test_an_exclusion_holds_in_later_nights_and_can_be_withdrawn(night, run):
-    FRAUDS.write_parquet("good.parquet")
     junk = ORDERS.filter(pl.col("at").is_between(day(8), day(9))).select("order", reported="at")
     shop.land("frauds", junk, "junk.parquet")
     night(10)
     poisoned, span = forecasts(), ("--since", day(8), "--until", day(9))
     made = run("exclude", "state", *span, "--reason", "bad\nimport")
     assert made.out.startswith("exclusion 1: since 2025-03-09 00:00:00 UTC; until 2025-03-10")
-    assert (forecasts() < 0.9 * poisoned).all()
+    clean = tables.replay(ORDERS, FRAUDS, **ARGUMENTS, context="shop", as_of=day(10)).live
+    assert forecasts() == pytest.approx(clean.calibrate(SCORES), rel=0.15)
+    assert poisoned != pytest.approx(clean.calibrate(SCORES), rel=0.3)
     assert run("exclude", "state", "--list").out == made.out
     shutil.copy("state", "excluded")
     assert run("exclude", "state", "--withdraw", 1).out == "no exclusions\n"
@@ -147,7 +148,6 @@ def test_an_exclusion_holds_in_later_nights_and_can_be_withdrawn(night, run):
     assert "exclude: id 1; since 2025-03-09" in run("inspect", "state").out.split("Audit trail")[1]
     shutil.copy("excluded", "state")
     night(12)
-    clean = tables.replay(ORDERS, FRAUDS, **ARGUMENTS, context="shop", as_of=day(12)).live
     assert forecasts() == pytest.approx(clean.calibrate(SCORES), rel=0.15)
 
 

@@ -41,6 +41,7 @@ def test_the_fixed_cut_off_is_from_early_rows_and_decides_only_after_their_windo
     assert got.fixed.precision.value == pytest.approx(Y[later & (got.fixed_cut <= P)].mean())
 
 
+@pytest.mark.filterwarnings("ignore:over 5%", "ignore:The scores do not rank")
 def test_no_decision_turns_on_an_outcome_that_had_not_come():
     late = {"outcome_time": TIMES[:4000] + np.where(np.arange(4000) % 2, 3600, 1e7)}
     flipped = np.where(np.arange(N) % 2, Y, 1 - Y)
@@ -50,6 +51,7 @@ def test_no_decision_turns_on_an_outcome_that_had_not_come():
     assert one.calibrated.precision.value > other.calibrated.precision.value
 
 
+@pytest.mark.filterwarnings("ignore:no window closes")
 def test_a_short_log_and_a_goal_out_of_reach_are_said_to_be_so(tmp_path):
     result = replayed(n=1000, goals={"sure": {"precision": 0.9999}})
     assert result.goals["sure"].fixed is None

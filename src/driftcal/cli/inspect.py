@@ -44,7 +44,7 @@ def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
     if isinstance(saved, RunningSummary):
         fields["scores"] = {name: getattr(saved, name) for name in ("log_loss", "brier", "ece")}
     if source:
-        fields["columns"] = source.to_dict()
+        fields["columns"] = source.without(fields["settings"].get("watch", ())).to_dict()
     if updates:
         fields["as_of"] = updates.settings.get("as_of")
     if isinstance(saved, Calibrator | FrozenMap | LiveCalibrator):

@@ -142,13 +142,9 @@ class Backtest:
 
     def _settings(self) -> dict[str, object]:
         columns, log = self._columns, self.log
-        learned: dict[str, Any] = {
-            kind: [name for name in getattr(columns, kind) if name not in self.plan.watch]
-            for kind in ("context", "number")
-        }
         named = {
             name.replace("_", " "): ", ".join(value) if isinstance(value, list) else value
-            for name, value in replace(columns, **learned).to_dict().items()
+            for name, value in columns.without(self.plan.watch).to_dict().items()
             if name not in ("scale", "encoding", "classes", "margin")
         }
         as_of = self._as_of < math.inf and moments.describe(self._as_of, self.survey.has_dates)

@@ -119,6 +119,13 @@ class Columns:
             raise ValueError(f"--watch must spell {min(twins)!r} as the other flags do")
         return replace(self, context=self.context + new), names
 
+    def without(self, names: Sequence[str]) -> "Columns":
+        """With some columns of context left out."""
+        context, number = (
+            [n for n in own if n not in names] for own in (self.context, self.number)
+        )
+        return replace(self, context=context, number=number)
+
     @property
     def margin_scale(self) -> MarginScale | None:
         """How logits are brought into range, if they must be."""

@@ -122,12 +122,8 @@ class Steered:
             raise ValueError("its outcomes list only positives, so unreported must stay negative")
         back = [n for n in watch if kinds.get(n) == "number" and n not in columns.number]
         columns, watched = replace(columns, number=columns.number + back).watching(watch)
-        self.columns = replace(
-            columns,
-            context=[name for name in columns.context if name not in drop],
-            number=[name for name in columns.number if name not in drop],
-            segment=None if SEGMENT in drop else columns.segment,
-        )
+        segment = None if SEGMENT in drop else columns.segment
+        self.columns = replace(columns.without(drop), segment=segment)
         return watched
 
 

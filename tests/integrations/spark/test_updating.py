@@ -10,6 +10,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
+from driftcal.cli import main
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, SCORES, day
 from tests.live.test_formats import ARCHIVE
@@ -76,7 +77,7 @@ def test_nights_agree_with_one_machine_and_a_rerun_changes_nothing(spark, both, 
     with pytest.raises(ValueError, match=r"score 'p' must be from 0 to 1 \(invalid rows"):
         spark.update(state, both[0].withColumn("p", both[0].p * 2), both[1], as_of=day(10))
     with pytest.raises(ValueError, match="other columns or settings"):
-        spark.update(state, *both, window="9d")
+        spark.update(state, *both, unreported="ignore")
     with pytest.raises(ValueError, match="kept by Spark"):
         tables.update(state, ORDERS, FRAUDS)
     assert state.read_bytes() == before
@@ -176,3 +177,46 @@ def test_what_it_cannot_honour_is_refused_or_warned_of(spark, session, tmp_path)
     for doubt in ("same id: 2.", "match no forecast", "never learned: 3", "no forecasts since"):
         assert doubt in said
     assert "rows that were open at the last update" in said
+
+
+@pytest.mark.filterwarnings("ignore:The limits on the odds")
+def test_what_was_steered_holds_in_later_nights_as_on_one_machine(spark, session, tmp_path):
+    orders, frauds = shop.tables(days=10, per_day=1500)
+    is_new = (pl.col("at") > day(5)) & (pl.col("order") % 2 == 0)
+    orders = orders.with_columns(
+        shop=pl.when(is_new).then(pl.lit("new")).otherwise((pl.col("order") % 3).cast(str)),
+        sex=pl.col("order") % 5,
+    )
+    junk = orders.filter(is_new).select("order", reported=pl.col("at") + timedelta(hours=20))
+    frauds = pl.concat([frauds.join(junk, on="order", how="anti"), junk])
+    named = ARGUMENTS | {"context": "shop", "watch": "sex", "goals": {"a": {"alert_rate": 0.1}}}
+    ours, theirs, both = tmp_path / "ours", tmp_path / "theirs", frames(session, orders, frauds)
+    spark.update(ours, *both, **named, as_of=day(7))
+    tables.replay(orders, frauds, **named, as_of=day(7), save=theirs)
+    for state in map(str, (ours, theirs)):  # The checkpoint has not yet seen that shop.
+        assert main(["exclude", state, "--since", str(day(5)), "--where", "shop=new"]) == 0
+        assert main(["erase", state, "shop=gone"]) == 0
+    limits = {"odds_within": (0.58, 2), "as_of": day(10)}
+    live = spark.update(ours, *both, **named, **limits, publish=tmp_path / "maps")
+    wanted = tables.update(theirs, orders, frauds, **limits).live
+    assert [each.action for each in live.changes()] == ["exclude", "erase", "configure"]
+    got = live.calibrate(SCORES, context={"shop": "new", "sex": 1})
+    assert got == pytest.approx(wanted.calibrate(SCORES, context={"shop": "new"}), rel=0.01)
+    assert (got < 0.8 * SCORES).all()
+    assert got[-1] == pytest.approx(0.58 / 1.58)
+    published = driftcal.FrozenMap.from_json((tmp_path / "maps/map-latest.json").read_text())
+    assert (list(published.columns), list(published.thresholds)) == (["shop"], ["a"])
+    spark.update(ours, *both, watch="shop", as_of=day(10))
+    assert not driftcal.load(ours).freeze(context=True).columns
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_longer_window_reaches_the_forecasts_of_the_checkpoint(spark, session, tmp_path):
+    orders, frauds = shop.tables(days=9)
+    state, both = tmp_path / "state", frames(session, orders, frauds)
+    spark.update(state, *both, **ARGUMENTS | {"window": "1d"}, as_of=day(5))
+    spark.update(state, *both, window="3d", as_of=day(6))
+    status = spark.update(state, *both, as_of=day(9)).status()
+    is_quick = pl.col("reported") <= pl.col("at") + timedelta(days=1)
+    heard = orders.join(frauds, on="order").filter(is_quick | (pl.col("at") >= day(3)))
+    assert (status.resolved, status.duplicates, status.unknown) == (len(heard), 0, 0)
