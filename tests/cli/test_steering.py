@@ -13,7 +13,9 @@ import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.tables.saved import claimed
+from driftcal.core.state import State, restore, state_of
+from driftcal.tables.columns import Columns
+from driftcal.tables.saved import claimed, load_noted, save_noted
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, SCORES, day
 
@@ -292,3 +294,16 @@ def test_a_state_with_no_clock_warns_of_later_rows_too(run):
     run("replay", "log.csv", "--score", "p", "--outcome", "y", "--time", "at", "--save", "state")
     assert not run("apply", "state", "log.csv").err
     assert "may have been a passing one" in run("apply", "state", "later.csv").err
+
+
+def test_a_checkpoint_older_than_every_column_is_steered_too(run):
+    live, behind = driftcal.LiveCalibrator("1h"), driftcal.LiveCalibrator("1h")
+    live.issue([1, 2], [0.2, 0.4], time=1e9, context={"shop": ["a", "b"], "sum": [1.0, 2.0]})
+    note = State("spark_updates", {"time": 1e9 - 3600}, {}, {"live": state_of(behind)})
+    save_noted(live, Path("state"), Columns(["p"], context=["shop"], number=["sum"]), note)
+    assert run("exclude", "state", "--where", "shop=a").code == 0
+    assert run("configure", "state", "--rename", "shop=seller", "--drop", "sum").code == 0
+    assert run("erase", "state", "seller=b").code == 0
+    behind = restore(load_noted(Path("state")).updates.parts["live"])
+    assert [each.where for each in behind.exclusions()] == [{"seller": "a"}]
+    assert (behind.columns, len(behind.changes())) == ({"seller": "category"}, 3)

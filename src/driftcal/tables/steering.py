@@ -71,37 +71,40 @@ class Steered:
         if self.columns:
             watch = self._choose_columns(watch, drop, settings.get("unreported"))
         watch = [*watch, *(name for name in watched if name not in {*unwatch, *drop})]
-        for each in self._both():
+        if names or drop:
+            self._share_columns()
+        for each in filter(None, (live, self._behind)):
             each.configure(watch=watch, drop=drop, rename=names, **settings)
         if self._behind and self.updates and live.window > window:
             self.updates.settings["widened_at"] = self.updates.settings["time"]
 
     def erase(self, values: Mapping[str, str], reason: str | None) -> None:
         """As `LiveCalibrator.erase`."""
-        for each in self._both():
+        self._share_columns()
+        for each in filter(None, (self.live, self._behind)):
             each.erase(values, reason)
 
     def to_state(self) -> State:
         """As it is to be saved."""
         if self._behind and self.updates:
             # The checkpoint may be too old to know the values that an exclusion names.
-            stream = self._both()[-1]._stream
+            stream = self._behind._stream
             own, wanted = (s.archive.exclusions for s in (stream, self.live._stream))
             if (own.n_made, own.in_force) != (wanted.n_made, wanted.in_force):
+                self._share_columns()
                 own.restore(wanted.to_state())
                 stream.relearn()
             self._behind._changes = self.live.changes()
             self.updates.parts[CHECKPOINT] = state_of(self._behind)
         return noted(self.live, self.columns, self.updates, self._until)
 
-    def _both(self) -> list[LiveCalibrator]:
-        """The checkpoint first gets any column that came after it."""
-        if self._behind is None:
-            return [self.live]
-        kinds = self.live._stream.vocabulary.kinds
-        empty: Any = {name: np.empty(0) if kinds[name] == "number" else [] for name in kinds}
-        self._behind._stream.encode(empty, 0)
-        return [self.live, self._behind]
+    def _share_columns(self) -> None:
+        """Give the checkpoint any column that came after it."""
+        if self._behind:
+            kinds, stream = self.live._stream.vocabulary.kinds, self._behind._stream
+            empty: Any = {name: np.empty(0) if kinds[name] == "number" else [] for name in kinds}
+            stream.vocabulary.add_columns(empty)
+            stream._add_columns()
 
     def _rename_columns(self, names: dict[str, str]) -> dict[str, str]:
         """Returns those that the calibrator must rename. It knows the segment by its part."""
