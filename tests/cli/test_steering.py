@@ -14,6 +14,7 @@ import pytest
 import driftcal
 from driftcal import tables
 from driftcal.core.state import State, restore, state_of
+from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.tables.columns import Columns
 from driftcal.tables.saved import claimed, load_noted, save_noted
 from tests.cli import shop
@@ -307,3 +308,13 @@ def test_a_checkpoint_older_than_every_column_is_steered_too(run):
     behind = restore(load_noted(Path("state")).updates.parts["live"])
     assert [each.where for each in behind.exclusions()] == [{"seller": "a"}]
     assert (behind.columns, len(behind.changes())) == ({"seller": "category"}, 3)
+
+
+def test_a_replay_whose_old_rows_are_all_in_doubt_says_so(night, run, monkeypatch):
+    monkeypatch.setattr(LivePlayer, "is_in_doubt", lambda _, events: np.ones(len(events), bool))
+    done = run("replay", *UPDATE[2:], *FLAGS, "--as-of", day(4), "--json", "--report", "page.html")
+    assert (done.json["rows"], done.json["in_doubt"]) == (
+        0,
+        len(ORDERS.filter(pl.col("at") < day(1))),
+    )
+    assert "when the feed was losing outcomes" in done.err

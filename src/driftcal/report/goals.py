@@ -48,7 +48,7 @@ def _outcome(goal: Goal, got: Performance) -> str:
     sign = 1 if goal.is_floor else -1
     is_met = [sign * end >= sign * goal.target for end in own]
     verb = (
-        "met it" if is_met[0] else "fell short, perhaps by chance," if any(is_met) else "missed it"
+        "met it" if is_met[0] else "missed it, perhaps by chance," if any(is_met) else "missed it"
     )
     cost = acting if goal.measure != "alert_rate" else f"with {percent(got.recall.value)} recall"
     return f"{verb} at {percent(own.value)} ({words.span(own, words.points)}), {cost}"
