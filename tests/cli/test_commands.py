@@ -207,7 +207,12 @@ def test_an_exported_json_map_is_applied_and_described(run, log):
 
 def test_a_live_state_saved_without_a_window_comes_with_advice(run, log):
     command = *REPLAY, "--segment", "shop", "--save", "state"
-    assert "restart(window=" in run(*command).err
+    assert "driftcal configure STATE --window" in run(*command).err
+    before = driftcal.load("state").calibrate(0.3)
+    assert run("configure", "state", "--window", "72h").code == 0
+    live = driftcal.load("state")
+    assert live.issue("a", 0.3, time=1.7e9) == pytest.approx(before, rel=0.02)
+    assert live.resolve("a", 1, time=1.7e9 + 200_000).accepted == 1
     assert run(*command, "--time", "t", "--window", "1h").err == ""
 
 

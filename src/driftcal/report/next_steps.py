@@ -27,7 +27,7 @@ def next_steps(record: ReplayRecord, judged: Verdict) -> list[Step]:
     steps = [Step(f"{each.text} {each.advice}") for each in current if each.about == "feed"]
     is_off_now = any(each.about == "scores" and each.kind != "moved" for each in current)
     if record.doubts:
-        return [Step("Settle the doubt above, and replay. Until then, change nothing."), *steps]
+        return [*steps, Step("Settle the doubt above, and replay. Until then, change nothing.")]
     if effect == "too few rows":
         return [*steps, Step("Replay a longer log, or this one when more of its outcomes are in.")]
     if effect == "helped" and record.settings.get("delay") == "0 rows":
