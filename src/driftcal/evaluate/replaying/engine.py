@@ -152,8 +152,10 @@ class Replay:
         self.n_pending += int((~is_known).sum())
         self.n_left_out += int((is_known & ~is_old).sum())
         is_known &= is_old
-        is_one_sided = self._plan.unreported == "ignore" and self._log.has_only_positives
-        first = self._first if self._log.has_outcome_times and not is_one_sided else None
+        log = self._log
+        is_whole = not (log.pending or log.untimed_outcomes)  # The feed lost nothing, then.
+        is_exempt = self._plan.unreported == "ignore" and (is_whole or log.has_only_positives)
+        first = self._first if log.has_outcome_times and not is_exempt else None
         if isinstance(first, LivePlayer):
             is_in_doubt = is_known & first.is_in_doubt(events)
             self.record.n_in_doubt += int(is_in_doubt.sum())
