@@ -34,6 +34,7 @@ nav:
   - Recipes:
       - recipes/is-it-calibrated.md
       - recipes/fraud.md
+      - recipes/credit.md
       - recipes/nightly.md
       - recipes/fleet.md
       - recipes/going-live.md

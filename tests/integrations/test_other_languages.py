@@ -9,6 +9,8 @@ import jsonschema_rs
 import numpy as np
 import pytest
 
+import driftcal
+from driftcal.cli import main
 from driftcal.core import maps
 from driftcal.core.margins import MarginMap, MarginScale
 from driftcal.core.vectors import vectors_of
@@ -55,7 +57,8 @@ def check(file):
 @pytest.mark.system
 @pytest.mark.parametrize("name", MAPS)
 def test_javascript_gives_the_same_forecasts(name, tmp_path):
-    (file := tmp_path / "vectors.json").write_text(vectors_of(MAPS[name]()))
+    driftcal.save(MAPS[name](), state := tmp_path / "state")
+    assert main(["export", str(state), "--test-vectors", f"--out={(file := tmp_path / 'v')}"]) == 0
     ran = check(file)
     assert "cases agree" in ran.stdout, ran.stderr
 

@@ -105,9 +105,22 @@ class _Traffic(NamedTuple):
         return np.array([np.bincount(self.places, part, self.cuts.size) for part in parts])
 
 
+def cut_off_of(stream: "Stream", goal: Goal) -> float:
+    """The `value` of `threshold_of`, without the cost of its estimates."""
+    rows = _recent_rows(stream)
+    if rows.size and (chosen := (traffic := _traffic_of(stream, rows)).best(goal)):
+        return float(traffic.cuts[chosen])
+    return _safest(goal)[0]
+
+
+def _safest(goal: Goal) -> tuple[float, int]:
+    """The cut-off that cannot miss a goal, and its place: to act on all, or on none."""
+    return (0.0, -1) if goal.measure == "recall" else (math.inf, 0)
+
+
 def threshold_of(stream: "Stream", goal: Goal) -> Threshold:
     """Recent traffic is forecast again by the present map, whose errors are taken against us."""
-    fallback, its_place = (0.0, -1) if goal.measure == "recall" else (math.inf, 0)
+    fallback, its_place = _safest(goal)
     if not (rows := _recent_rows(stream)).size:
         return Threshold(fallback, *_NOTHING, None, "There are no recent forecasts to go by.")
     traffic = _traffic_of(stream, rows)

@@ -21,7 +21,7 @@ from driftcal.core.folding import within
 from driftcal.core.state import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import SAMPLE
-from driftcal.live.decisions import performance_of, threshold_of
+from driftcal.live.decisions import cut_off_of, performance_of
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
@@ -177,7 +177,8 @@ class Stream(Stored):
 
     def thresholds(self) -> dict[str, float]:
         """Each goal's cut-off for the present map."""
-        return {n: threshold_of(self, Goal.of(g)).value for n, g in self.settings.goals.items()}
+        goals = self.settings.goals.items()
+        return {n: cut_off_of(self, Goal.of(g)) for n, g in goals}
 
     def review_promises(self, is_changed: bool = False) -> None:
         """Note the goals' cut-offs, and whether the goals and the limits are being kept."""
