@@ -58,7 +58,8 @@ def check(file):
 @pytest.mark.parametrize("name", MAPS)
 def test_javascript_gives_the_same_forecasts(name, tmp_path):
     driftcal.save(MAPS[name](), state := tmp_path / "state")
-    assert main(["export", str(state), "--test-vectors", f"--out={(file := tmp_path / 'v')}"]) == 0
+    file = tmp_path / "vectors.json"
+    assert main(["export", str(state), "--test-vectors", "--out", str(file)]) == 0
     ran = check(file)
     assert "cases agree" in ran.stdout, ran.stderr
 

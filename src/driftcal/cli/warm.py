@@ -87,7 +87,7 @@ def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
 
 
 def _use_a_replay(inputs: Inputs, scores: Floats) -> None:
-    """Long enough for reports to be sorted by radix, and for the ledger to drop old rows."""
+    """Long enough for the ledger to drop old rows."""
     rows = np.arange(40_000)
     scores, outcomes = scores[rows % _ROWS.size], rows % 3 == 0
     driftcal.replay(scores, outcomes, inputs=inputs, time=rows, outcome_time=rows + 1, window=2000)
