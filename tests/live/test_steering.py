@@ -94,6 +94,7 @@ def test_a_watched_column_gets_findings_and_changes_no_forecast(countries):
     twin.run(device=t.device)
     np.testing.assert_allclose(t.served, twin.served, rtol=1e-9)
     assert {"country": "0"} in [each.where for each in of_scores(live)]
+    assert all(("watched" in f.advice) == ("country" in f.where) for f in live.findings())
     assert live.history({"country": 0})["forecasts"].sum() == (t.country == 0).sum()
     assert "country" not in live.freeze(context=True).to_json()
 

@@ -100,6 +100,8 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
     ledger.close()  # A short window may have ended already.
     if is_spread or n_early:
         stream.advance(believed, n_early)
+    if stream.model.awaits_anchor():
+        stream.refresh(flush=False, is_exact=False)
     if ledger.count.untracked > n_untracked:
         signs.append(Sign.UNTRACKED)
     if stream.versions.retire_idle(ledger.clock.now):

@@ -80,8 +80,7 @@ def test_a_release_whose_scale_is_adjusted_says_by_how_much(jump):
     def batch(hour, z, rng):
         return {"p": expit(z + jump * (hour >= 20)), "model": f"v{hour // 20}"}
 
-    *_, (_, live) = play(range(24), lambda day, z, rng: batch(day, rng.normal(-2, 1, ROWS), rng))
-    live.advance(24 * HOUR)
+    *_, (_, live) = play(range(21), lambda day, z, rng: batch(day, rng.normal(-2, 1, ROWS), rng))
     (finding,) = moved(live)
     factor = float(finding.text.split("multiplied by ")[1].split(",")[0])
     assert finding.where == {"model": "v1"}

@@ -23,11 +23,13 @@ from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.sample import Sample
+from driftcal.live.ledger.versions import NO_VERSION, Version
 from driftcal.live.model import passes
 from driftcal.live.model.filter import Posterior
 from driftcal.live.model.fit import Fit, Setting
 from driftcal.live.model.last_map import fit_from
 from driftcal.live.model.map import Map
+from driftcal.live.model.sources import ROWS_IN_A_BLOCK
 from driftcal.live.stored import Stored, arrays_of, tuple_from
 from driftcal.live.times import SECOND
 
@@ -186,11 +188,18 @@ class Model(Stored):
     def _n_reports(self) -> int:
         return self._ledger.count.resolved + self._ledger.count.revised
 
+    def awaits_anchor(self) -> bool:
+        """Whether the version used last is a release whose scores tell more than the map knows."""
+        latest = self._setting.versions.latest
+        is_release = latest and latest.parent != NO_VERSION and latest.n_issued >= ROWS_IN_A_BLOCK
+        return bool(latest and is_release and self._has_grown(latest))
+
+    def _has_grown(self, version: Version) -> bool:
+        then = self._n_issued.get(version.serial, 0)
+        return then < ANCHORED and version.n_issued > GROWTH * then
+
     def _drop_stale(self, is_exact: bool) -> None:
-        has_grown = any(
-            version.n_issued > GROWTH * (then := self._n_issued.get(serial, 0)) and then < ANCHORED
-            for serial, version in self._setting.versions.by_serial.items()
-        )
+        has_grown = any(map(self._has_grown, self._setting.versions.by_serial.values()))
         if is_exact or has_grown or self.fit.cells.n_columns < len(self._setting.vocabulary.kinds):
             self._checkpoints = []
         for place, each in enumerate(self._checkpoints):

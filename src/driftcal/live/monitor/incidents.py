@@ -14,6 +14,10 @@ from driftcal.live.times import SECOND
 from driftcal.metrics.intervals import Estimate, wilson
 
 _CLEAR = 3.0  # Standard errors. Many subgroups are looked at, so two would not do.
+_IF_WATCHED = (
+    "This column is watched, so calibration does not correct for it. Review the model's inputs for "
+    "these events, and the decisions made on them."
+)
 
 
 @dataclass
@@ -82,8 +86,8 @@ class Incident:
     def _scale(self) -> float:
         return self.sums[OWN][EVENTS] / self.sums[TESTED][EVENTS]
 
-    def finding(self, start: float, others: Sequence["Incident"]) -> Finding:
-        """In words, given the time of the stream's first forecast and the open incidents."""
+    def finding(self, start: float, others: Sequence["Incident"], watched: Sequence[str] = ()) -> Finding:
+        """In words, given the stream's first time, the open incidents and the watched columns."""
         events, observed, expected = self.counts
         low, high = wilson(observed / events, self.sums[TESTED][EVENTS] / self.dispersion)
         ratio = Estimate(
@@ -106,7 +110,7 @@ class Incident:
             self.until / SECOND if self.is_over else None,
             self.loss,
             f"{subject} {error}{beside}: {seen}, and {expected:,.0f} expected.",
-            self._advice(start, others),
+            _IF_WATCHED if self.where.keys() & watched else self._advice(start, others),
             kind,
             observed=observed,
             expected=expected,

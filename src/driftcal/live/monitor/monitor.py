@@ -223,7 +223,8 @@ class Monitor(Stored):
         if self.feed.outcomes.last != UNSET and not self.feed.positives_only.is_plain:
             incidents = self.search.incidents(self._sample()) + self.search.ended
             current = [each for each in incidents if not each.is_over]
-            found += [(i.finding(self.feed.first, current), i.raised / SECOND) for i in incidents]
+            given = self.feed.first, current, self._settings.watch
+            found += [(each.finding(*given), each.raised / SECOND) for each in incidents]
         return found
 
     def _test(self, sample: Sample, exposure: Exposure, start: int, stop: int) -> None:

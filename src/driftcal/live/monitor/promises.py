@@ -48,6 +48,10 @@ class Promises(Stored):
         """Take what is wrong now with some promises."""
         for key, finding in faults.items():
             old = self.current.pop(key, None)
+            if finding and not old:  # One that reaches back to its last end goes on from there.
+                olds = (e for e in self.ended if _subject(e) == _subject(finding))
+                if old := next((e for e in olds if (e.until or 0) >= finding.since), None):
+                    self.ended = [each for each in self.ended if each is not old]
             if finding:
                 self.current[key] = replace(finding, since=(old or finding).since)
             elif old:
@@ -70,6 +74,10 @@ class Promises(Stored):
                 self.ended.append(finding)
             else:
                 self.current[key] = finding
+
+
+def _subject(finding: Finding) -> str:
+    return finding.text.rpartition(":")[0]
 
 
 def limit_binding(now: int, gaps: Floats, tolerance: float) -> Finding | None:
