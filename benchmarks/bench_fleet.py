@@ -22,8 +22,8 @@ from benchmarks.harness import Result, duration, race
 from benchmarks.servers import Server, bodies, drive, random_context, started
 from driftcal import LiveCalibrator
 from driftcal.client import Client
-from driftcal.core.state import restore
-from driftcal.core.storage import read_state
+from driftcal.core.state.saveable import restore
+from driftcal.core.state.storage import read_state
 from driftcal.serve.store.sqlite import FILE_NAME
 from driftcal.serve.stream import _LOG_PER_SNAPSHOT_AT_LEISURE
 from tests.postgres import running_postgres

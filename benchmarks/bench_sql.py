@@ -7,14 +7,15 @@ import numpy as np
 import psycopg
 
 from benchmarks.harness import Result, costs, duration, race
-from driftcal.core import grid, maps
-from driftcal.core.context_map import ContextMap, Term, VersionMap
+from driftcal.core import grid
+from driftcal.core.maps import shapes
+from driftcal.core.maps.context_map import ContextMap, Term, VersionMap
 from driftcal.integrations.sql import to_sql, to_sql_tables
 from tests.postgres import running_postgres
 
 ROWS = 1_000_000
 SHOPS = 5000
-CURVE = maps.GridMap(grid.EDGES, grid.EDGES**1.2)
+CURVE = shapes.GridMap(grid.EDGES, grid.EDGES**1.2)
 LOG = """
     CREATE TABLE log AS SELECT 1 / (1 + exp(8 - 12 * random())) AS p, 'v' || i % 3 AS model,
     'c' || i % 50 AS country, 's' || i * 7 % {shops} AS shop, 100 * random() AS amount

@@ -37,8 +37,8 @@ import numpy as np
 
 from driftcal import FrozenMap, LiveCalibrator
 from driftcal.client import Client, Stream
-from driftcal.core.state import restore
-from driftcal.core.storage import read_state
+from driftcal.core.state.saveable import restore
+from driftcal.core.state.storage import read_state
 from tests.postgres import Cluster, free_port, replicated_postgres
 
 STREAMS = ("a", "b")

@@ -14,11 +14,11 @@ from driftcal.calibrators.refitting.platt import PlattScaling
 from driftcal.calibrators.refitting.temperature import TemperatureScaling
 from driftcal.calibrators.streaming_isotonic import StreamingIsotonicCalibrator
 from driftcal.core.calibrator import BinaryCalibrator, Calibrator, MulticlassCalibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginScale
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginScale
 from driftcal.core.pairing import PairingWarning
-from driftcal.core.state import MODULES_OF_KINDS, StateError
-from driftcal.core.storage import load, save
+from driftcal.core.state.saveable import MODULES_OF_KINDS, StateError
+from driftcal.core.state.storage import load, save
 from driftcal.core.tally import Tally
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ __all__ = [
 
 # A process that only calibrates starts a fifth sooner without the upper layers.
 MODULES_OF_KINDS.update(
-    context_map="driftcal.core.context_map",
+    context_map="driftcal.core.maps.context_map",
     running_summary="driftcal.metrics",
     live="driftcal.live",
 )

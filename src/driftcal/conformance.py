@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.storage import load, save
+from driftcal.core.state.storage import load, save
 from driftcal.core.types import Floats
 
 __all__ = ["check_calibrator"]

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import driftcal
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 from tests.calibrators.roster import BINARY, EVERY, draw_classes, rows_for
 
 

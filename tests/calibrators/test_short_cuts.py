@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import driftcal
-from driftcal.core import checks, grid, plain
-from driftcal.core.state import state_of
+from driftcal.core import checks, grid
+from driftcal.core.kernels import plain
+from driftcal.core.state.saveable import state_of
 
 methods = pytest.mark.parametrize("make", [driftcal.MWUCalibrator, driftcal.AutoCalibrator])
 

@@ -13,7 +13,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.tables.columns import Columns
 from driftcal.tables.saved import claimed, load_noted, save_noted

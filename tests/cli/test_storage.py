@@ -204,7 +204,9 @@ def test_a_job_that_another_overtakes_undoes_none_of_its_work(
         with pytest.raises(OSError, match="another job has just replaced"):
             job(6)
     assert_like_one_replay(live := driftcal.load(f"{url}/state"), 8)
-    findings = publishing._read(driftcal.core.remote.locate(f"{url}/maps/findings-latest.json"))
+    findings = publishing._read(
+        driftcal.core.state.remote.locate(f"{url}/maps/findings-latest.json")
+    )
     assert json.loads(findings) == [each.to_dict() for each in live.findings()]
     mapping = run("inspect", f"{url}/maps/map-latest.json", "--json").json["map"]
     assert mapping["0.5"] == pytest.approx(live.calibrate(0.5), abs=1e-6)

@@ -5,8 +5,8 @@ import pkgutil
 
 import driftcal
 from driftcal.cli import main
-from driftcal.core import kernel_cache
-from driftcal.core.jit import Kernel
+from driftcal.core.kernels import cache
+from driftcal.core.kernels.jit import Kernel
 
 
 def test_every_kernel_is_run_or_is_part_of_one_that_is(capsys):
@@ -22,6 +22,6 @@ def test_every_kernel_is_run_or_is_part_of_one_that_is(capsys):
 
 
 def test_a_cache_that_cannot_be_filled_fails_the_build(monkeypatch, capsys):
-    monkeypatch.setattr(kernel_cache.KernelCache, "unsaved", ["a kernel: Read-only file system"])
+    monkeypatch.setattr(cache.KernelCache, "unsaved", ["a kernel: Read-only file system"])
     assert main(["warm"]) == 1
     assert "set NUMBA_CACHE_DIR" in capsys.readouterr().err

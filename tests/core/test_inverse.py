@@ -2,21 +2,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from driftcal.core import grid, maps
-from driftcal.core.context_map import ContextMap, Term, VersionMap
-from driftcal.core.margins import MarginMap, MarginScale
+from driftcal.core import grid
+from driftcal.core.maps import shapes
+from driftcal.core.maps.context_map import ContextMap, Term, VersionMap
+from driftcal.core.maps.margins import MarginMap, MarginScale
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-LINE = maps.LinearMap(np.array([0.2, 0.4, 0.6, 0.8]), np.array([0.1, 0.3, 0.3, 0.7]))
-HUMP = maps.LinearMap(np.array([0, 0.3, 0.6, 1]), np.array([0, 0.6, 0.2, 1]))
+LINE = shapes.LinearMap(np.array([0.2, 0.4, 0.6, 0.8]), np.array([0.1, 0.3, 0.3, 0.7]))
+HUMP = shapes.LinearMap(np.array([0, 0.3, 0.6, 1]), np.array([0, 0.6, 0.2, 1]))
 RISING = [
     LINE,
-    maps.IDENTITY,
-    maps.GridMap(grid.EDGES, grid.EDGES**2),
-    maps.LogisticMap(0.7, -1),
-    maps.BucketOddsMap(np.array([0.5, 1, 3])),
-    maps.BucketRateMap(np.array([0.1, -1, 0.9])),
+    shapes.IDENTITY,
+    shapes.GridMap(grid.EDGES, grid.EDGES**2),
+    shapes.LogisticMap(0.7, -1),
+    shapes.BucketOddsMap(np.array([0.5, 1, 3])),
+    shapes.BucketRateMap(np.array([0.1, -1, 0.9])),
 ]
 
 
@@ -45,20 +46,20 @@ def test_a_map_that_falls_back_says_so_only_where_it_matters():
     with pytest.warns(RuntimeWarning, match="not monotone"):
         assert HUMP.inverse(0.4) == pytest.approx(0.2)
     with pytest.warns(RuntimeWarning, match="not monotone"):
-        assert maps.LogisticMap(-1, 0).inverse(0.4) == 0
+        assert shapes.LogisticMap(-1, 0).inverse(0.4) == 0
     with pytest.warns(RuntimeWarning, match="not monotone"):
         found = with_context(HUMP).inverse(0.4, model=["v2", "v2"])
     assert found == pytest.approx([1 / 3, 1 / 3])
 
 
 def test_margins_come_back_as_margins():
-    frozen = MarginMap(MarginScale(-30, 10), maps.IDENTITY)
+    frozen = MarginMap(MarginScale(-30, 10), shapes.IDENTITY)
     expected = [-np.inf, -30 - 10 * np.log(3), -30, np.inf]
     assert frozen.inverse([0, 0.25, 0.5, 1]) == pytest.approx(expected)
 
 
 def test_each_context_and_version_has_its_own_threshold():
-    frozen = with_context(maps.IDENTITY)
+    frozen = with_context(shapes.IDENTITY)
     assert frozen.inverse(0.5) == pytest.approx(2 / 3)
     assert frozen.inverse(0.5, context={"country": "FR"}, model="v1") == pytest.approx(1 / 4)
     rows = pd.DataFrame({"country": ["FR", "DE", None]})
@@ -69,7 +70,7 @@ def test_each_context_and_version_has_its_own_threshold():
 
 def test_refusals():
     with pytest.raises(TypeError, match="multiclass"):
-        maps.SoftmaxMap.of_temperature("logits", 2).inverse(0.5)
+        shapes.SoftmaxMap.of_temperature("logits", 2).inverse(0.5)
     for q in (1.5, np.nan):
         with pytest.raises(ValueError, match="q"):
             LINE.inverse(q)

@@ -64,7 +64,7 @@ def test_the_cache_follows_the_code_and_survives_damage(tmp_path):
 
 def test_a_constant_from_another_module_is_part_of_a_kernel(monkeypatch):
     from driftcal.calibrators.auto import binary, curves
-    from driftcal.core.kernel_cache import _fingerprint
+    from driftcal.core.kernels.cache import _fingerprint
 
     before = _fingerprint(binary._learn_rows)
     monkeypatch.setattr(curves, "MIN_SLOPE", 0.02)

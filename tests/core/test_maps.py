@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from driftcal import FrozenMap, StateError
-from driftcal.core import grid, maps, mathematics
+from driftcal.core import grid, mathematics
+from driftcal.core.maps import shapes
 
 
 def around(points):
@@ -27,7 +28,7 @@ def test_buckets_have_the_edges_of_linspace(n_buckets):
     assert_array_equal(mathematics.buckets_of(p, n_buckets), expected)
 
 
-@pytest.mark.parametrize("shape", [maps.LinearMap, maps.GridMap])
+@pytest.mark.parametrize("shape", [shapes.LinearMap, shapes.GridMap])
 @pytest.mark.parametrize("seed", range(5))
 def test_linear_maps_interpolate_and_never_fall(shape, seed):
     rng = np.random.default_rng(seed)
@@ -41,7 +42,7 @@ def test_linear_maps_interpolate_and_never_fall(shape, seed):
 @pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -5e-324, np.nextafter(1, 2)])
 @pytest.mark.parametrize("row", [0, 255, 256, 999])
 def test_the_grid_map_checks_every_score_as_it_goes(row, bad):
-    frozen, p = maps.GridMap(grid.EDGES, grid.EDGES), np.resize([-0.0, 0.0, 1.0], 1000)
+    frozen, p = shapes.GridMap(grid.EDGES, grid.EDGES), np.resize([-0.0, 0.0, 1.0], 1000)
     assert_array_equal(frozen.calibrate(p), p)
     p[row] = bad
     with pytest.raises(ValueError, match=rf"p_raw\[{row}\] is"):
@@ -54,7 +55,7 @@ def test_the_softmax_map_follows_its_formula():
     z = logits - logits.max(axis=1, keepdims=True)
     first = softmax(np.where(z > -2, 0.5 * z, -1 + 3 * (z + 2)) + biases[0], axis=1)
     expected = (0.25 * first + 0.75 * softmax(z + biases[1], axis=1)) * weights
-    frozen = maps.SoftmaxMap("logits", [0.25, 0.75], [0.5, 1], [2, 9], [3, 1], biases, 0, weights)
+    frozen = shapes.SoftmaxMap("logits", [0.25, 0.75], [0.5, 1], [2, 9], [3, 1], biases, 0, weights)
     assert_allclose(frozen.calibrate(logits), expected / expected.sum(axis=1, keepdims=True))
 
 
@@ -71,4 +72,4 @@ def test_the_softmax_map_follows_its_formula():
 )
 def test_a_bad_json_map_is_refused(change, message):
     with pytest.raises(StateError, match=message):
-        FrozenMap.from_json(json.dumps(json.loads(maps.IDENTITY.to_json()) | change))
+        FrozenMap.from_json(json.dumps(json.loads(shapes.IDENTITY.to_json()) | change))

@@ -16,8 +16,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import driftcal
-from driftcal.core import storage
-from driftcal.core.state import state_of
+from driftcal.core.state import storage
+from driftcal.core.state.saveable import state_of
 from tests.calibrators.roster import EVERY, trained
 
 RELEASES = sorted(Path(__file__).with_name("fixtures").glob("*.zip"))

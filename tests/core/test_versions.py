@@ -12,8 +12,8 @@ from typing import ClassVar
 import pytest
 
 import driftcal
-from driftcal.core.state import Saveable, State, restore, state_of
-from driftcal.core.storage import read_state, write_state
+from driftcal.core.state.saveable import Saveable, State, restore, state_of
+from driftcal.core.state.storage import read_state, write_state
 from tests.calibrators.roster import EVERY, trained
 
 

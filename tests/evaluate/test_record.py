@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from driftcal.core.maps import LogisticMap, SoftmaxMap
+from driftcal.core.maps.shapes import LogisticMap, SoftmaxMap
 from driftcal.evaluate import groups
 from driftcal.evaluate.record import MAX_MAPS, PROBES, RAW, ReplayRecord, map_curve
 from tests.metrics import samples

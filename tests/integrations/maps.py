@@ -7,8 +7,9 @@ import pyarrow as pa
 from scipy.special import expit, logit
 
 import driftcal
-from driftcal.core import grid, maps
-from driftcal.core.context_map import ContextMap, Term, VersionMap
+from driftcal.core import grid
+from driftcal.core.maps import shapes
+from driftcal.core.maps.context_map import ContextMap, Term, VersionMap
 
 INVALID_SCORES = [np.nan, np.inf, -np.inf, -1e-300, -0.5, np.nextafter(1, 2), 1e300]
 
@@ -27,21 +28,21 @@ def trained(calibrator, rows=3000):
 
 def random_lines(n_knots):
     rng = np.random.default_rng(1)
-    return maps.LinearMap(np.sort(rng.random(n_knots)), rng.random(n_knots))
+    return shapes.LinearMap(np.sort(rng.random(n_knots)), rng.random(n_knots))
 
 
 BINARY_MAPS = {
     "auto": lambda: trained(driftcal.AutoCalibrator()),
     "untrained": lambda: driftcal.AutoCalibrator().freeze(),
-    "steep at both ends": lambda: maps.GridMap(grid.EDGES, np.linspace(0, 1, grid.EDGES.size)),
+    "steep at both ends": lambda: shapes.GridMap(grid.EDGES, np.linspace(0, 1, grid.EDGES.size)),
     "mwu": lambda: trained(driftcal.MWUCalibrator(eta=2.0)),
     "ema with unseen buckets": lambda: trained(driftcal.PerBucketEMA(n_buckets=70), rows=60),
     "one bucket": lambda: trained(driftcal.PerBucketEMA(n_buckets=1)),
     "platt": lambda: trained(driftcal.PlattScaling()),
-    "steep logistic": lambda: maps.LogisticMap(-90.0, -3.0),
+    "steep logistic": lambda: shapes.LogisticMap(-90.0, -3.0),
     "isotonic": lambda: trained(driftcal.IsotonicCalibrator()),
-    "one knot": lambda: maps.LinearMap([0.3], [0.6]),
-    "tiny knots": lambda: maps.LinearMap([1e-300, 1e-200, 0.5], [1e-320, 0.4, 0.9]),
+    "one knot": lambda: shapes.LinearMap([0.3], [0.6]),
+    "tiny knots": lambda: shapes.LinearMap([1e-300, 1e-200, 0.5], [1e-320, 0.4, 0.9]),
     "2,048 knots": lambda: random_lines(2048),
 }
 
@@ -76,7 +77,7 @@ def context_map(curves=None, odds=(0.25, 3.0, 1.0), classes=1):
     """Every kind of term, with most of its entries, and effects large enough to be clipped."""
     rng = np.random.default_rng(3)
     knots = np.linspace(0, 1, 35)
-    curves = curves or [maps.LinearMap(knots, knots**2), maps.IDENTITY]
+    curves = curves or [shapes.LinearMap(knots, knots**2), shapes.IDENTITY]
     pairs = [[ODD_NAME, "shop"], [ODD_NAME, "model"], ["new", "amount"], ["amount", "model"]]
     terms = []
     for columns in [[name] for name in VALUES if name != "model"] + pairs:

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import softmax
 
 import driftcal
-from driftcal.core.maps import SoftmaxMap
-from driftcal.core.margins import MarginMap, MarginScale
+from driftcal.core.maps.margins import MarginMap, MarginScale
+from driftcal.core.maps.shapes import SoftmaxMap
 from driftcal.integrations.onnx import to_onnx
 from tests.integrations.maps import (
     BINARY_MAPS,

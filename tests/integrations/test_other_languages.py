@@ -11,9 +11,9 @@ import pytest
 
 import driftcal
 from driftcal.cli import main
-from driftcal.core import maps
-from driftcal.core.margins import MarginMap, MarginScale
-from driftcal.core.vectors import vectors_of
+from driftcal.core.maps import shapes
+from driftcal.core.maps.margins import MarginMap, MarginScale
+from driftcal.core.maps.vectors import vectors_of
 from tests.integrations.maps import BINARY_MAPS, context_map
 
 ROOT = Path(__file__).parents[2]
@@ -22,14 +22,14 @@ SCHEMA = jsonschema_rs.validator_for(json.loads((ROOT / "docs/json-map.schema.js
 
 def softmax_map(takes):
     experts = [0.3, 0.7], [0.5, 2.0], [1.0, 4.0], [0.2, 1.0], [[0, 1, -1], [2, 0, 0.5]]
-    return maps.SoftmaxMap(takes, *experts, 1e-4, np.array([1, 2, 0.5]), ("a", "b", "c"))
+    return shapes.SoftmaxMap(takes, *experts, 1e-4, np.array([1, 2, 0.5]), ("a", "b", "c"))
 
 
 MAPS = BINARY_MAPS | {
     "logits": lambda: softmax_map("logits"),
     "probabilities": lambda: softmax_map("probabilities"),
-    "temperature": lambda: maps.SoftmaxMap.of_temperature("probabilities", 2.0),
-    "margins": lambda: MarginMap(MarginScale(3, 40), maps.LogisticMap(0.3, 1)),
+    "temperature": lambda: shapes.SoftmaxMap.of_temperature("probabilities", 2.0),
+    "margins": lambda: MarginMap(MarginScale(3, 40), shapes.LogisticMap(0.3, 1)),
     "margins of classes": lambda: MarginMap(MarginScale(0, 9), softmax_map("probabilities")),
     "context": context_map,
     "limits": lambda: dataclasses.replace(

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import driftcal
-from driftcal.core.margins import MarginMap, MarginScale
+from driftcal.core.maps.margins import MarginMap, MarginScale
 from driftcal.integrations.sql import to_sql, to_sql_tables
 from tests.integrations import engines
 from tests.integrations.maps import (

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 import driftcal
-from driftcal.core.state import state_of
-from driftcal.core.storage import write_state
+from driftcal.core.state.saveable import state_of
+from driftcal.core.state.storage import write_state
 
 T0 = 1_767_225_600.0  # The start of 2026.
 

@@ -9,7 +9,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 from driftcal.live.model import level
 from tests.cli import shop
 from tests.live.helpers import draw, trained

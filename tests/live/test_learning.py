@@ -10,7 +10,7 @@ import driftcal
 from benchmarks import live_scenarios as simulation
 from benchmarks.live_scenarios import Scenario, excess_loss, simulate
 from driftcal import LiveCalibrator
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 
 RARE = Scenario(rate=0.02, hours=300, window=24, positive_delay=4)
 POSITIVES_FIRST = replace(RARE, rate=0.3, per_hour=200, positive_delay=2, negative_delay=10)

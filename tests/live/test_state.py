@@ -12,7 +12,7 @@ import pytest
 
 import driftcal
 from driftcal import LiveCalibrator
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 from tests.live.helpers import T0, draw, play, saved_bytes, traffic, trained
 
 FIXTURE = Path(__file__).parent / "fixtures" / "live_format_1.driftcal"

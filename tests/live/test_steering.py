@@ -14,8 +14,8 @@ from scipy.special import logit
 import driftcal
 from benchmarks.traffic import HOUR, Traffic
 from driftcal import LiveCalibrator
-from driftcal.core.maps import LogisticMap
-from driftcal.core.margins import MarginMap
+from driftcal.core.maps.margins import MarginMap
+from driftcal.core.maps.shapes import LogisticMap
 from driftcal.integrations.sql import to_sql
 
 SCORES = np.array([0.02, 0.1, 0.4])

@@ -10,7 +10,7 @@ import pytest
 import driftcal
 from driftcal import RunningSummary
 from driftcal.core import grid
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 from tests.metrics import samples
 
 

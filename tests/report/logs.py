@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import expit
 
-from driftcal.core.maps import LogisticMap
+from driftcal.core.maps.shapes import LogisticMap
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.log import Events
 from driftcal.evaluate.watching import Watch

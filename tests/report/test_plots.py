@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import driftcal
 from driftcal import report
-from driftcal.core.maps import LogisticMap
+from driftcal.core.maps.shapes import LogisticMap
 from driftcal.report.breakdown import rankings
 from tests.report.logs import AWKWARD_NAMES, START, awkward, corrected, result_of, segments_of
 

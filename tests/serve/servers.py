@@ -17,8 +17,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from driftcal import FrozenMap
-from driftcal.core.state import restore, state_of
-from driftcal.core.storage import read_state, write_state
+from driftcal.core.state.saveable import restore, state_of
+from driftcal.core.state.storage import read_state, write_state
 from driftcal.serve.app import create_app
 from driftcal.serve.service import Service
 from driftcal.serve.store import open_store

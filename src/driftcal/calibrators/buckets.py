@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from driftcal.core import checks, maps
+from driftcal.core import checks
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.checks import UNWEIGHTED, all_within, are_plain
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import formula, indivisible, kernel, with_fixed_types
-from driftcal.core.lanes import WIDTH, add_to, fetch, load, look_up, store
-from driftcal.core.locking import InRecord, VisibleLock
-from driftcal.core.maps import between
+from driftcal.core.kernels.jit import formula, indivisible, kernel, with_fixed_types
+from driftcal.core.kernels.lanes import WIDTH, add_to, fetch, load, look_up, store
+from driftcal.core.kernels.locking import InRecord, VisibleLock
+from driftcal.core.kernels.plain import if_plain
+from driftcal.core.kernels.records import Record
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.shapes import between
 from driftcal.core.mathematics import bucket_of, buckets_of, exp, headroom, scale_odds, weight_at
-from driftcal.core.plain import if_plain
-from driftcal.core.records import Record
 from driftcal.core.types import Floats, Indices, Ints
 
 MAX_BUCKETS = 1_000_000
@@ -83,16 +84,16 @@ class _OddsMultipliers(_Bucketed):
 
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
-        return maps.BucketOddsMap(self._multipliers)
+        return shapes.BucketOddsMap(self._multipliers)
 
     def _checked(self, multipliers: ArrayLike) -> Floats:
-        checked = maps.BucketOddsMap(checks.as_floats(multipliers, "weights")).multipliers.copy()
+        checked = shapes.BucketOddsMap(checks.as_floats(multipliers, "weights")).multipliers.copy()
         if checked.size != self.n_buckets:
             raise ValueError(f"got {checked.size} values for {self.n_buckets} buckets")
         return checked
 
     def _forecast(self, scores: Floats) -> Floats:
-        return maps.scale_bucket_odds(scores, self._multipliers)
+        return shapes.scale_bucket_odds(scores, self._multipliers)
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
         self._forecast_and_learn(scores, outcomes, weights, as_of)
@@ -360,19 +361,19 @@ class PerBucketEMA(_Bucketed, kind="ema"):
     @property
     def has_seen(self) -> NDArray[np.bool_]:
         """Which buckets have had a row."""
-        return self._rates > maps.UNSEEN
+        return self._rates > shapes.UNSEEN
 
     def reset(self) -> None:
         """Forget everything learned, and keep the settings."""
         super().reset()
-        self._rates = np.full(self.n_buckets, maps.UNSEEN)
+        self._rates = np.full(self.n_buckets, shapes.UNSEEN)
 
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
-        return maps.BucketRateMap(self._rates)
+        return shapes.BucketRateMap(self._rates)
 
     def _forecast(self, scores: Floats) -> Floats:
-        return maps.look_up_rates(scores, self._rates)
+        return shapes.look_up_rates(scores, self._rates)
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
         _step_rates(self._rates, scores, outcomes, weights, self.alpha)

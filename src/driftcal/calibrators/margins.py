@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.core import checks, pairing
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import KNEE, MarginMap, MarginScale, check_margins, scores_of
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import KNEE, MarginMap, MarginScale, check_margins, scores_of
 from driftcal.core.outcomes import check_true_classes, without_padding
 from driftcal.core.sampling import check_sampling
-from driftcal.core.state import Saveable, State, restore, state_of
+from driftcal.core.state.saveable import Saveable, State, restore, state_of
 from driftcal.core.types import Floats
 
 _KEPT_ROWS, _KEPT_NUMBERS = 4096, 2**18

@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from driftcal.calibrators.repeats import EXACT_REPEATS, next_repeat
-from driftcal.core import maps
 from driftcal.core.calibrator import BinaryCalibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import kernel
+from driftcal.core.kernels.jit import kernel
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.mathematics import logit, sigmoid, weight_at
 from driftcal.core.types import Floats, Ints
 
@@ -41,10 +41,10 @@ class OnlinePlattScaling(BinaryCalibrator, kind="online_platt"):
 
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
-        return maps.logistic(*self._line.tolist())
+        return shapes.logistic(*self._line.tolist())
 
     def _forecast(self, scores: Floats) -> Floats:
-        return maps.apply_logistic(scores, *self._line.tolist())
+        return shapes.apply_logistic(scores, *self._line.tolist())
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
         _newton_steps(self._line, self._curvature, scores, outcomes, weights)

@@ -4,10 +4,11 @@ import numbers
 from typing import ClassVar
 
 from driftcal.calibrators.repeats import EXACT_REPEATS, next_repeat
-from driftcal.core import checks, maps
+from driftcal.core import checks
 from driftcal.core.calibrator import MulticlassCalibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import loop_kernel
+from driftcal.core.kernels.jit import loop_kernel
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.mathematics import MASKED_BELOW, tempered_mean, weight_at
 from driftcal.core.types import Floats, Ints, Scale
 
@@ -50,10 +51,10 @@ class OnlineTemperatureScaling(MulticlassCalibrator, kind="online_temperature"):
 
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
-        return maps.SoftmaxMap.of_temperature(self.inputs, self.temperature)
+        return shapes.SoftmaxMap.of_temperature(self.inputs, self.temperature)
 
     def _forecast(self, logits: Floats) -> Floats:
-        return maps.apply_temperature(logits, self.temperature)
+        return shapes.apply_temperature(logits, self.temperature)
 
     def _learn(self, logits: Floats, classes: Ints, weights: Floats, as_of: Ints | None) -> None:
         self.temperature = _descend(self.temperature, self.lr, logits, classes, weights)

@@ -1,6 +1,6 @@
 """How methods that learn row by row count a weight as repeated rows."""
 
-from driftcal.core.jit import formula
+from driftcal.core.kernels.jit import formula
 
 EXACT_REPEATS = 1000
 

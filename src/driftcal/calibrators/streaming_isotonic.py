@@ -5,12 +5,13 @@ from typing import ClassVar
 import numpy as np
 
 from driftcal.calibrators.buckets import MAX_BUCKETS, add_to_buckets
-from driftcal.core import checks, maps
+from driftcal.core import checks
 from driftcal.core.calibrator import BinaryCalibrator
-from driftcal.core.frozen import FrozenMap
 from driftcal.core.isotonic import pool_adjacent_violators
-from driftcal.core.jit import kernel
-from driftcal.core.maps import between, interpolate
+from driftcal.core.kernels.jit import kernel
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.shapes import between, interpolate
 from driftcal.core.types import Floats, Ints
 
 
@@ -49,7 +50,7 @@ class StreamingIsotonicCalibrator(BinaryCalibrator, kind="streaming_isotonic"):
 
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
-        return maps.LinearMap(self._centres, self._values) if self._is_fitted else maps.IDENTITY
+        return shapes.LinearMap(self._centres, self._values) if self._is_fitted else shapes.IDENTITY
 
     def _forecast(self, scores: Floats) -> Floats:
         return _between_centres(scores, self._values) if self._is_fitted else scores.copy()

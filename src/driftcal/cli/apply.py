@@ -15,9 +15,9 @@ from typer import Option
 from driftcal.cli import display, options
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
 from driftcal.core.types import Floats, Inputs
 from driftcal.evaluate.replaying.engine import softmax
 from driftcal.evaluate.replaying.log import Events

@@ -10,9 +10,9 @@ from typer import Argument, Option
 from driftcal.cli import display, options, settings
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import MODEL
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap, scores_of
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap, scores_of
 from driftcal.live import LiveCalibrator
 from driftcal.tables.saved import load_noted
 

@@ -10,9 +10,9 @@ from typer import Option
 from driftcal.cli import options
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
-from driftcal.core.vectors import vectors_of
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
+from driftcal.core.maps.vectors import vectors_of
 from driftcal.integrations.sql import to_sql, to_sql_tables
 from driftcal.live import LiveCalibrator
 from driftcal.tables.saved import load_noted

@@ -5,8 +5,8 @@ from typing import Any
 
 from driftcal.cli import display, options, trail
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.names import UNNAMED
 from driftcal.core.tally import Tally
 from driftcal.evaluate.replaying.plan import format_duration

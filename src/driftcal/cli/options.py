@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
-from driftcal.core.atomic import replacing
-from driftcal.core.remote import Place, is_same_file, locate
+from driftcal.core.state.atomic import replacing
+from driftcal.core.state.remote import Place, is_same_file, locate
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import ScoreScale
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from driftcal.cli import display, options, settings
 from driftcal.cli.trail import change_in_words, exclusion_in_words
-from driftcal.core.atomic import writing
+from driftcal.core.state.atomic import writing
 from driftcal.tables import moments
 from driftcal.tables.columns import Columns
 from driftcal.tables.saved import load_noted

@@ -14,7 +14,7 @@ _ROWS = np.arange(256)
 
 def warm() -> None:
     """Compile every kernel into the cache, as a step in building an image."""
-    from driftcal.core import kernel_cache
+    from driftcal.core.kernels import cache
 
     p = (_ROWS * 37 % 97 + 1) / 99
     for inputs, scores in (("binary", p), ("probabilities", np.column_stack([p, 1 - p]))):
@@ -22,12 +22,12 @@ def warm() -> None:
         _use_metrics(scores)
         _use_a_stream(inputs, scores)  # type: ignore[arg-type]
         _use_a_replay(inputs, scores)  # type: ignore[arg-type]
-    if kernel_cache.KernelCache.unsaved:
+    if cache.KernelCache.unsaved:
         raise OSError(
-            f"cannot fill the cache ({kernel_cache.KernelCache.unsaved[0]}): "
+            f"cannot fill the cache ({cache.KernelCache.unsaved[0]}): "
             "set NUMBA_CACHE_DIR to a folder that can be written"
         )
-    filled = (folder for folder in kernel_cache.folders() if any(folder.glob("*.nbc")))
+    filled = (folder for folder in cache.folders() if any(folder.glob("*.nbc")))
     print("Kernels are cached in", " and ".join(map(str, filled)) or "no folder: numba is disabled")
 
 

@@ -19,7 +19,7 @@ from driftcal.client.servers import Servers, Unanswered, parse_address
 from driftcal.client.spool import Spool
 from driftcal.client.stream import Stream
 from driftcal.core import checks
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.frozen import FrozenMap
 
 _STREAM_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _SECONDS_AT_EXIT = 5.0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from driftcal.client.outbox import BATCH_EVENTS, Outbox
 from driftcal.client.servers import Servers, Unanswered
 from driftcal.client.spool import Spool
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.frozen import FrozenMap
 
 _PACK_EVERY = 0.25
 _ROUTES = {"revisions": "outcomes"}

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from driftcal.core.atomic import replacing
+from driftcal.core.state.atomic import replacing
 
 _BATCH = re.compile(r"([0-9a-f-]+)\.(\d+)\.([a-z]+)\.(\d+)\.batch")
 _MAP = "map.json"

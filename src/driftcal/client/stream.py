@@ -16,8 +16,8 @@ from driftcal.client.courier import Courier, KnownMap
 from driftcal.client.servers import Servers
 from driftcal.client.steering import Steering
 from driftcal.core import checks
-from driftcal.core.context_map import ContextMap, threshold_in
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.context_map import ContextMap, threshold_in
+from driftcal.core.maps.frozen import FrozenMap
 
 _MAX_CLASSES = 1000
 _MASKED = float(np.finfo(float).min)  # JSON has no -inf, the logit of a class that is ruled out.

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks, pairing, sampling
 from driftcal.core.checks import UNWEIGHTED, check_scores_and_outcomes, need_no_work
-from driftcal.core.frozen import BinaryForecaster, FrozenCopy, FrozenMap, MulticlassForecaster
+from driftcal.core.maps.frozen import BinaryForecaster, FrozenCopy, FrozenMap, MulticlassForecaster
 from driftcal.core.outcomes import check_true_classes, spread_over_classes, without_padding
-from driftcal.core.state import Saveable, State, StateError, is_ours, restore, state_of
+from driftcal.core.state.saveable import Saveable, State, StateError, is_ours, restore, state_of
 from driftcal.core.types import Floats, Inputs, Ints, Scale
 
 _ARRAY = np.ndarray

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import pairing
-from driftcal.core.jit import (
+from driftcal.core.kernels.jit import (
     formula,
     indivisible,
     is_worthwhile,
@@ -21,8 +21,8 @@ from driftcal.core.jit import (
     loop_kernel,
     with_fixed_types,
 )
+from driftcal.core.kernels.plain import if_plain
 from driftcal.core.mathematics import MASKED_BELOW, headroom
-from driftcal.core.plain import if_plain
 from driftcal.core.types import Floats, Ints, Scale
 
 MAX_WEIGHT = 1e15

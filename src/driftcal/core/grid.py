@@ -7,8 +7,8 @@ score on an edge belongs to the cell nearer 1/2, and 1/2 itself to the cell abov
 
 import numpy as np
 
-from driftcal.core.jit import formula, kernel
-from driftcal.core.lanes import WIDTH, load, look_up_pairs, store
+from driftcal.core.kernels.jit import formula, kernel
+from driftcal.core.kernels.lanes import WIDTH, load, look_up_pairs, store
 from driftcal.core.mathematics import headroom
 from driftcal.core.types import Floats, Indices
 

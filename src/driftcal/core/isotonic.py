@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.kernels.jit import kernel, loop_kernel
 from driftcal.core.mathematics import weight_at
 from driftcal.core.types import Floats, Ints
 

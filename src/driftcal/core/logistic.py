@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import kernel, loop_kernel
+from driftcal.core.kernels.jit import kernel, loop_kernel
 from driftcal.core.mathematics import logit, sigmoid, weight_at
 from driftcal.core.types import Floats
 

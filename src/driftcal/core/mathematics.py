@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import formula, kernel, loop_kernel
+from driftcal.core.kernels.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Indices
 
 LOGIT_CLIP = 1e-15

@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from driftcal.core import checks, grid
 from driftcal.core.grid import cells_of
-from driftcal.core.jit import formula, kernel
-from driftcal.core.lanes import add_to
+from driftcal.core.kernels.jit import formula, kernel
+from driftcal.core.kernels.lanes import add_to
 from driftcal.core.mathematics import weight_at
 from driftcal.core.pairing import warn_if_swapped
-from driftcal.core.state import Saveable, State, adding
+from driftcal.core.state.saveable import Saveable, State, adding
 from driftcal.core.types import Floats
 
 _COLUMNS = ("weight", "positives", "score_sum")

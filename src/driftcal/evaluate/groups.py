@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import kernel
+from driftcal.core.kernels.jit import kernel
 from driftcal.core.mathematics import weight_at
 from driftcal.core.types import Floats, Ints
 from driftcal.metrics.scores import ScoredRows

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core.context import SEGMENT
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.types import Floats
 from driftcal.evaluate.decisions import Costs, Decisions, DecisionSums
 from driftcal.evaluate.goals import GoalSums

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core import maps
 from driftcal.core.context import MODEL
-from driftcal.core.context_map import ContextMap, Term
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps import shapes
+from driftcal.core.maps.context_map import ContextMap, Term
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.names import UNNAMED
 from driftcal.core.types import Floats
 
@@ -32,9 +32,9 @@ class Lines(NamedTuple):
     rises: Floats
 
 
-def lines_of(frozen: maps.LinearMap | maps.BucketRateMap) -> Lines:
+def lines_of(frozen: shapes.LinearMap | shapes.BucketRateMap) -> Lines:
     """The pieces of a map that is straight within each. The first starts at 0."""
-    if isinstance(frozen, maps.BucketRateMap):
+    if isinstance(frozen, shapes.BucketRateMap):
         starts, is_unseen = bucket_starts(frozen.rates.size), frozen.rates < 0
         lows = np.where(is_unseen, starts, frozen.rates)
         return Lines(starts, np.ones(starts.size), lows, is_unseen.astype(np.float64))

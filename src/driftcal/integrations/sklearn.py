@@ -13,7 +13,7 @@ from driftcal.calibrators.margins import MarginCalibrator
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.extras import needs_extra
-from driftcal.core.margins import KNEE
+from driftcal.core.maps.margins import KNEE
 from driftcal.core.types import Floats, Ints
 from driftcal.integrations import class_scores
 

@@ -15,10 +15,10 @@ from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import MODEL, SEGMENT, Kind, Values
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.names import UNNAMED, as_names
-from driftcal.core.state import Saveable, State, restore, state_of
+from driftcal.core.state.saveable import Saveable, State, restore, state_of
 from driftcal.core.types import Floats
 from driftcal.live import arguments, recording
 from driftcal.live.decisions import chances_to_label, drawn

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.context import MISSING_NUMBER, bins_of
-from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
-from driftcal.core.state import State
+from driftcal.core.kernels.jit import formula, kernel, loop_kernel, with_fixed_types
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.index import SALT
 from driftcal.live.ledger.vocabulary import MAX_COLUMNS, NOT_GIVEN, Vocabulary

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
-from driftcal.core.maps import SoftmaxMap
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.maps.shapes import SoftmaxMap
 from driftcal.core.mathematics import scale_odds
 from driftcal.core.types import Floats, Inputs
 

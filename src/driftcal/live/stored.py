@@ -4,7 +4,7 @@ from typing import Any, ClassVar, TypeVar, get_type_hints
 
 import numpy as np
 
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.state.saveable import State, restore, state_of
 
 Tuple = TypeVar("Tuple", bound=tuple[Any, ...])
 

@@ -16,9 +16,9 @@ from scipy.special import logit
 
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT, Values
-from driftcal.core.context_map import ContextMap
-from driftcal.core.folding import within
-from driftcal.core.state import State
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.folding import within
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import SAMPLE
 from driftcal.live.decisions import cut_off_of, performance_of

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.live.stored import Stored, require
 
 Records = NDArray[np.void]

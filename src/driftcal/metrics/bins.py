@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from driftcal.core import checks
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.mathematics import bucket_of, weight_at
 from driftcal.core.types import Floats
 from driftcal.metrics.rows import Rows

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.types import Floats, Ints
 from driftcal.metrics.rows import label_by_label, mean_of, rows_to_score
 

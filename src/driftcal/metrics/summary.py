@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from driftcal.core import checks, grid
 from driftcal.core.checks import UNWEIGHTED
 from driftcal.core.grid import cell_of
-from driftcal.core.jit import kernel
+from driftcal.core.kernels.jit import kernel
 from driftcal.core.mathematics import bucket_of, weight_at
 from driftcal.core.sampling import check_sampling, design_effect
-from driftcal.core.state import Saveable, State, adding
+from driftcal.core.state.saveable import Saveable, State, adding
 from driftcal.core.types import Floats
 from driftcal.metrics import bins
 from driftcal.metrics.bins import DEFAULT_BINS, EXPECTED, OBSERVED, WEIGHT, add_to_bin

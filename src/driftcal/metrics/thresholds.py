@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betainc, betaincinv, logit
 
 from driftcal.core import checks
-from driftcal.core.jit import loop_kernel
+from driftcal.core.kernels.jit import loop_kernel
 from driftcal.core.mathematics import weight_at
 from driftcal.core.sampling import check_sampling
 from driftcal.core.types import Floats, Ints

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from driftcal.core.atomic import replacing
+from driftcal.core.state.atomic import replacing
 from driftcal.evaluate.comparison import compare
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.metrics import Estimate, RunningSummary, calibration_slope

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from driftcal.core.context import MODEL
-from driftcal.core.context_map import ContextMap
+from driftcal.core.maps.context_map import ContextMap
 from driftcal.live import LiveCalibrator
 from driftcal.serve.limits import Refusal
 from driftcal.serve.store.base import LeaseLost, Store, StoreError

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.serve import snapshots, starts
 from driftcal.serve.events import Kind, read_events
 from driftcal.serve.leases import Leases

@@ -4,8 +4,8 @@ import os
 import tempfile
 from typing import IO
 
-from driftcal.core.state import State, StateError
-from driftcal.core.storage import read_state, write_state
+from driftcal.core.state.saveable import State, StateError
+from driftcal.core.state.storage import read_state, write_state
 from driftcal.serve.limits import Refusal
 from driftcal.serve.store.base import Store, StoreError
 from driftcal.serve.stream import Stream

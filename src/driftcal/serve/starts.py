@@ -8,8 +8,8 @@ import numpy as np
 
 from driftcal.calibrators.auto.multiclass import AutoMulticlassCalibrator
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.state import StateError, restore
-from driftcal.core.storage import read_state
+from driftcal.core.state.saveable import StateError, restore
+from driftcal.core.state.storage import read_state
 from driftcal.core.types import Inputs
 from driftcal.live import LiveCalibrator
 from driftcal.live.settings import Unreported

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
-from driftcal.core.context_map import ContextMap
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
 from driftcal.live.status import VERDICTS

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from driftcal.core.context import MODEL, SEGMENT
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.evaluate.record import map_curve
 from driftcal.live import Finding
 from driftcal.live.monitor.finding import CLASS

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from driftcal.core.remote import Place
+from driftcal.core.state.remote import Place
 from driftcal.core.types import Floats
 from driftcal.evaluate.record import RAW
 from driftcal.evaluate.replaying.engine import Replay

@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 
 from driftcal.core import checks
 from driftcal.core.context import MODEL, SEGMENT
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap, MarginScale
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap, MarginScale
 from driftcal.live.settings import as_columns
 
 ScoreScale = Literal["probabilities", "percent", "logits", "log-probs"]

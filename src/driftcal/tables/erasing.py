@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
-from driftcal.core.remote import Place
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
+from driftcal.core.state.remote import Place
 from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core.remote import locate
+from driftcal.core.state.remote import locate
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
 from driftcal.evaluate.replaying.replay import Methods

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from driftcal.core.margins import KNEE, MarginScale
-from driftcal.core.remote import Place
+from driftcal.core.maps.margins import KNEE, MarginScale
+from driftcal.core.state.remote import Place
 from driftcal.evaluate.replaying.log import LIVE_COLUMNS, Events, Survey
 from driftcal.tables import reading
 from driftcal.tables.columns import Columns

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.state import State, StateError
+from driftcal.core.state.saveable import State, StateError
 from driftcal.tables.database import Database, double, literal, read_parquet
 from driftcal.tables.files.table import Part
 from driftcal.tables.joining import OLD, id_kind_of, make_ids_text

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from driftcal.core.atomic import writing
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
-from driftcal.core.remote import Place, Remote
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
+from driftcal.core.state.atomic import writing
+from driftcal.core.state.remote import Place, Remote
 from driftcal.integrations.sql import to_sql
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns

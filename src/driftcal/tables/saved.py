@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.remote import Place, Remote
-from driftcal.core.state import Saveable, State, StateError, restore, state_of
-from driftcal.core.storage import opened, read_state, save_state, write_state
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.state.remote import Place, Remote
+from driftcal.core.state.saveable import Saveable, State, StateError, restore, state_of
+from driftcal.core.state.storage import opened, read_state, save_state, write_state
 from driftcal.tables.columns import Columns
 
 _COLUMNS, _UPDATES, _UNTIL = "columns", "updates", "learned_until"

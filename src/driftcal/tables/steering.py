@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.context import SEGMENT
-from driftcal.core.remote import Place
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.state.remote import Place
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.live.settings import Settings, as_columns
 from driftcal.tables.saved import Saved, claimed, load_noted, noted

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from driftcal.core import checks
-from driftcal.core.remote import Place
+from driftcal.core.state.remote import Place
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import EventQueue
 from driftcal.evaluate.replaying.plan import Plan

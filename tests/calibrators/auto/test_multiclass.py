@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import driftcal
 from driftcal import AutoMulticlassCalibrator
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 from tests.calibrators.roster import draw_classes
 
 

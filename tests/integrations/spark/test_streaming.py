@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import driftcal
-from driftcal.core.state import State, state_of
-from driftcal.core.storage import save_state
+from driftcal.core.state.saveable import State, state_of
+from driftcal.core.state.storage import save_state
 from tests.integrations.spark.logs import assert_same, drifting_log, in_one_process
 
 pytestmark = pytest.mark.system

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 import driftcal
 from benchmarks.traffic import HOUR, Traffic, keywords
-from driftcal.core.state import restore, state_of
+from driftcal.core.state.saveable import restore, state_of
 from driftcal.live.monitor import history, search
 from tests.live.helpers import saved_bytes
 

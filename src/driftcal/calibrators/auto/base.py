@@ -12,7 +12,7 @@ from driftcal.calibrators.auto.history import History
 from driftcal.calibrators.auto.mixing import Mix
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.state import State, adding
+from driftcal.core.state.saveable import State, adding
 from driftcal.core.types import Floats, Ints
 
 NO_STAMPS: Ints = np.empty(0, np.int64)

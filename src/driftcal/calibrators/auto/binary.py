@@ -42,15 +42,16 @@ from driftcal.calibrators.auto.mixing import (
     new_mix,
 )
 from driftcal.calibrators.auto.steps import tapered_step
-from driftcal.core import checks, grid, maps
+from driftcal.core import checks, grid
 from driftcal.core.calibrator import BinaryCalibrator
 from driftcal.core.checks import UNWEIGHTED
-from driftcal.core.frozen import FrozenMap
 from driftcal.core.grid import N_CELLS, cell_of, interpolate_row_by_row
-from driftcal.core.jit import formula, kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, kernel, with_fixed_types
+from driftcal.core.kernels.records import Record, pack
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.mathematics import total_weight, weight_at
-from driftcal.core.records import Record, pack
-from driftcal.core.state import adding
+from driftcal.core.state.saveable import adding
 from driftcal.core.tally import BY_CELL, WEIGHT, Tally, add_row
 from driftcal.core.types import Floats, Indices, Ints
 
@@ -127,8 +128,8 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable table of 187 points."""
         if not self._is_trained:
-            return maps.IDENTITY
-        return maps.GridMap(grid.EDGES, self._table())
+            return shapes.IDENTITY
+        return shapes.GridMap(grid.EDGES, self._table())
 
     def _table(self) -> Floats:
         return tabulate(self._experts.curves, self._hedge.issued_shares, 0, N_CELLS)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from driftcal.calibrators.auto.steps import BLOCK, HEAVY
 from driftcal.core.checks import all_within
 from driftcal.core.grid import N_CELLS, cells_of
-from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 
 _DEALT_ROWS, _DEALT_NUMBERS, _FEWEST_ROUNDS = 4096, 2**23, 16

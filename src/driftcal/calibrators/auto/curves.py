@@ -7,8 +7,8 @@ import numpy as np
 
 from driftcal.core import grid
 from driftcal.core.isotonic import pool_adjacent_violators
-from driftcal.core.jit import formula, kernel, loop_kernel, with_fixed_types
-from driftcal.core.lanes import load, store
+from driftcal.core.kernels.jit import formula, kernel, loop_kernel, with_fixed_types
+from driftcal.core.kernels.lanes import load, store
 from driftcal.core.mathematics import logit, sigmoid
 from driftcal.core.tally import POSITIVES, SCORE_SUM, WEIGHT
 from driftcal.core.types import Floats, Indices, Ints

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from driftcal.calibrators.auto.curves import KNOTS
-from driftcal.core.jit import loop_kernel
-from driftcal.core.lanes import load, root, store
+from driftcal.core.kernels.jit import loop_kernel
+from driftcal.core.kernels.lanes import load, root, store
 from driftcal.core.types import Floats
 
 # Prior: the size of the first doubt. Rates: the variance added per event.

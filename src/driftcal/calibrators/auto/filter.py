@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from driftcal.calibrators.auto.curves import KNOTS, Points, forecast_points, height
-from driftcal.core.jit import formula, loop_kernel
-from driftcal.core.lanes import load, store, total
+from driftcal.core.kernels.jit import formula, loop_kernel
+from driftcal.core.kernels.lanes import load, store, total
 from driftcal.core.types import Floats
 
 _ZEROS = np.zeros(KNOTS.size)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.calibrators.auto.mixing import IDENTITY, Mix, gain
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.types import Floats
 
 RUN = 100.0

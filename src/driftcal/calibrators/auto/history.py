@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.calibrators.auto.steps import BLOCK
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.types import Floats, Ints
 
 _LEVELS = 24

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core.jit import formula, kernel, loop_kernel
+from driftcal.core.kernels.jit import formula, kernel, loop_kernel
 from driftcal.core.types import Floats, Ints
 
 IDENTITY = 0

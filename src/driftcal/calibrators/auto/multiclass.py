@@ -40,12 +40,12 @@ from driftcal.calibrators.auto.softmax_filter import (
 )
 from driftcal.calibrators.auto.steps import even_step, fastest_drift
 from driftcal.calibrators.repeats import next_repeat
-from driftcal.core import maps
 from driftcal.core.calibrator import MulticlassCalibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import kernel, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import kernel, loop_kernel, with_fixed_types
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.mathematics import MASKED_BELOW, softmax_into, total_weight, weight_at
-from driftcal.core.state import State, adding
+from driftcal.core.state.saveable import State, adding
 from driftcal.core.types import Floats, Ints, Scale
 
 MAX_CLASSES = 50_000
@@ -109,8 +109,8 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
     def freeze(self) -> FrozenMap:
         """The present forecasts as an immutable map."""
         if not self._is_trained:
-            return maps.SoftmaxMap.of_temperature(self.inputs, 1.0)
-        return maps.SoftmaxMap(self.inputs, *self._mixture(), self._floor, labels=self._labels)
+            return shapes.SoftmaxMap.of_temperature(self.inputs, 1.0)
+        return shapes.SoftmaxMap(self.inputs, *self._mixture(), self._floor, labels=self._labels)
 
     def _start(self, n_classes: int) -> None:
         if n_classes > MAX_CLASSES:
@@ -128,8 +128,8 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
 
     def _forecast(self, logits: Floats) -> Floats:
         if not self._is_trained:
-            return maps.apply_temperature(logits, 1.0)
-        return maps.mix_softmaxes(maps.raised_to(self._floor, logits), *self._mixture())
+            return shapes.apply_temperature(logits, 1.0)
+        return shapes.mix_softmaxes(shapes.raised_to(self._floor, logits), *self._mixture())
 
     def _learn(self, logits: Floats, classes: Ints, weights: Floats, as_of: Ints | None) -> None:
         stamps = self._stamps(as_of)
@@ -140,7 +140,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
             surprises = np.isneginf(logits[np.arange(len(classes)), classes])
             if (weights[surprises] if weights.size else surprises).any():
                 self._floor = _ZERO_FLOOR
-        self._teach(maps.raised_to(self._floor, logits), classes, weights, stamps)
+        self._teach(shapes.raised_to(self._floor, logits), classes, weights, stamps)
 
     def _learn_in_order(self, logits: Floats, classes: Ints, weights: Floats, stamps: Ints) -> None:
         parts = self._experts, self._runs, self._history, self._mix, self._hedge

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftcal.calibrators.auto.hedging import RUN
-from driftcal.core.jit import loop_kernel
+from driftcal.core.kernels.jit import loop_kernel
 from driftcal.core.mathematics import exp
 from driftcal.core.types import Floats
 

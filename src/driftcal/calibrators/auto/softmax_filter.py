@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.mathematics import MASKED_BELOW, bent, exp, sigmoid, softmax_into
 from driftcal.core.types import Floats
 

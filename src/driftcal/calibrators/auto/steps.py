@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftcal.core.jit import formula
+from driftcal.core.kernels.jit import formula
 
 BLOCK = 2048.0
 """A batch heavier than this is learned as if it had come in equal batches of at most this."""

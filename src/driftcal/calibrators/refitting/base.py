@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from driftcal.core import checks
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.core.types import Floats, Ints
 
 _COLUMNS = ("scores", "outcomes", "weights")

@@ -3,10 +3,10 @@
 import numpy as np
 
 from driftcal.calibrators.refitting.base import Refitting
-from driftcal.core import maps
 from driftcal.core.calibrator import BinaryCalibrator
-from driftcal.core.frozen import FrozenMap
 from driftcal.core.isotonic import fit_isotonic
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.types import Floats
 
 
@@ -20,10 +20,10 @@ class IsotonicCalibrator(Refitting, BinaryCalibrator, kind="isotonic"):
     """
 
     def _unfitted(self) -> FrozenMap:
-        return maps.IDENTITY
+        return shapes.IDENTITY
 
     def _fit(self, scores: Floats, outcomes: Floats, weights: Floats) -> FrozenMap:
         knots, values, _ = fit_isotonic(scores, outcomes, weights)
         is_corner = np.ones(knots.size, bool)
         is_corner[1:-1] = values[:-2] != values[2:]
-        return maps.LinearMap(knots[is_corner], values[is_corner])
+        return shapes.LinearMap(knots[is_corner], values[is_corner])

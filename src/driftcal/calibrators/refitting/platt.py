@@ -3,10 +3,10 @@
 import numpy as np
 
 from driftcal.calibrators.refitting.base import Refitting
-from driftcal.core import maps
 from driftcal.core.calibrator import BinaryCalibrator
-from driftcal.core.frozen import FrozenMap
 from driftcal.core.logistic import fit_logistic, logits_of
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.types import Floats
 
 
@@ -22,9 +22,9 @@ class PlattScaling(Refitting, BinaryCalibrator, kind="platt"):
     """
 
     def _unfitted(self) -> FrozenMap:
-        return maps.IDENTITY
+        return shapes.IDENTITY
 
     def _fit(self, scores: Floats, outcomes: Floats, weights: Floats) -> FrozenMap:
         if not outcomes.any() or np.all(outcomes == 1):
             return self._map
-        return maps.logistic(*fit_logistic(logits_of(scores), outcomes, weights, penalty=1.0))
+        return shapes.logistic(*fit_logistic(logits_of(scores), outcomes, weights, penalty=1.0))

@@ -7,11 +7,12 @@ from typing import Any, Self, cast, get_args
 import numpy as np
 
 from driftcal.calibrators.refitting.base import Refitting
-from driftcal.core import checks, maps
+from driftcal.core import checks
 from driftcal.core.calibrator import BinaryCalibrator, MulticlassCalibrator
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import loop_kernel
+from driftcal.core.kernels.jit import loop_kernel
 from driftcal.core.logistic import derivatives, logits_of
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.mathematics import MASKED_BELOW, tempered_mean
 from driftcal.core.types import Floats, Inputs
 
@@ -46,9 +47,9 @@ class TemperatureScaling(Refitting, kind="temperature"):
     @property
     def temperature(self) -> float:
         """The last fit, or 1 before the first."""
-        if isinstance(self._map, maps.SoftmaxMap):
+        if isinstance(self._map, shapes.SoftmaxMap):
             return 1 / float(self._map.scales[0])
-        return 1 / self._map.slope if isinstance(self._map, maps.LogisticMap) else 1.0
+        return 1 / self._map.slope if isinstance(self._map, shapes.LogisticMap) else 1.0
 
     def __repr__(self) -> str:
         return super().__repr__().replace(type(self).__name__.lstrip("_"), "TemperatureScaling")
@@ -56,12 +57,12 @@ class TemperatureScaling(Refitting, kind="temperature"):
 
 class _BinaryTemperature(TemperatureScaling, BinaryCalibrator):
     def _unfitted(self) -> FrozenMap:
-        return maps.IDENTITY
+        return shapes.IDENTITY
 
     def _fit(self, scores: Floats, outcomes: Floats, weights: Floats) -> FrozenMap:
         z = logits_of(scores)
         scale = _best_scale(lambda scale: derivatives(z, outcomes, weights, scale, 0.0)[0])
-        return maps.logistic(scale, 0.0)
+        return shapes.logistic(scale, 0.0)
 
 
 class _MulticlassTemperature(TemperatureScaling, MulticlassCalibrator):
@@ -71,11 +72,11 @@ class _MulticlassTemperature(TemperatureScaling, MulticlassCalibrator):
         return self._batches[0][0].shape[1] if self._batches else None
 
     def _unfitted(self) -> FrozenMap:
-        return maps.SoftmaxMap.of_temperature(self.inputs, 1.0)
+        return shapes.SoftmaxMap.of_temperature(self.inputs, 1.0)
 
     def _fit(self, scores: Floats, outcomes: Floats, weights: Floats) -> FrozenMap:
         scale = _best_scale(lambda scale: _loss_slope(scores, outcomes, weights, scale))
-        return maps.SoftmaxMap.of_temperature(self.inputs, 1 / scale)
+        return shapes.SoftmaxMap.of_temperature(self.inputs, 1 / scale)
 
 
 def _best_scale(loss_slope: Callable[[float], float]) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.calibrators.refitting.base import Refitting
-from driftcal.core import maps
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import MODEL, SEGMENT
+from driftcal.core.maps import shapes
 from driftcal.core.types import Floats
 from driftcal.evaluate.goals import GoalSums, Issued
 from driftcal.evaluate.record import RAW, ReplayRecord
@@ -210,4 +210,4 @@ class Replay:
 
 def softmax(logits: Floats) -> Floats:
     """The probabilities that a table of logits stands for."""
-    return maps.SoftmaxMap.of_temperature("logits", 1.0).calibrate(logits)
+    return shapes.SoftmaxMap.of_temperature("logits", 1.0).calibrate(logits)

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from driftcal.core import checks
-from driftcal.core.context_map import ContextMap
 from driftcal.core.extras import needs_extra
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
 from driftcal.integrations.pieces import Renames, check_frozen, sources_of
 
 with needs_extra("onnx"):

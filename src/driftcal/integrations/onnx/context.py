@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from driftcal.core.context import MODEL
-from driftcal.core.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN, ContextMap, Term
+from driftcal.core.maps.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN, ContextMap, Term
 from driftcal.core.names import UNNAMED
 from driftcal.integrations.onnx import curves
 from driftcal.integrations.onnx.graph import Graph

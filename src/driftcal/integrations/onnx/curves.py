@@ -4,9 +4,10 @@ import math
 
 from onnx import TensorProto
 
-from driftcal.core import checks, maps
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import BEND, KNEE, MarginMap
+from driftcal.core import checks
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import BEND, KNEE, MarginMap
 from driftcal.core.mathematics import LOGIT_CLIP
 from driftcal.integrations.onnx.graph import Graph
 from driftcal.integrations.pieces import bucket_starts, lines_of
@@ -16,21 +17,21 @@ def binary(graph: Graph, frozen: FrozenMap, p: str) -> str:
     """The forecasts for valid scores."""
     op = graph.op
     match frozen:
-        case maps.LinearMap() | maps.BucketRateMap():
+        case shapes.LinearMap() | shapes.BucketRateMap():
             lines = lines_of(frozen)
             start, width, low, rise = graph.look_up(p, lines.starts, *lines)
             return op("Add", low, op("Mul", rise, op("Div", op("Sub", p, start), width)))
-        case maps.BucketOddsMap(multipliers):
+        case shapes.BucketOddsMap(multipliers):
             (multiplier,) = graph.look_up(p, bucket_starts(multipliers.size), multipliers)
             return scaled_odds(graph, p, multiplier)
-        case maps.LogisticMap(slope, intercept):
+        case shapes.LogisticMap(slope, intercept):
             return sigmoid(graph, op("Add", op("Mul", slope, logit(graph, p)), intercept))
     raise ValueError(f"{frozen!r} has no ONNX form")
 
 
 def multiclass(graph: Graph, frozen: FrozenMap, scores: str) -> tuple[str, str]:
     """Whether each row is valid, and its forecasts."""
-    if not isinstance(frozen, maps.SoftmaxMap):
+    if not isinstance(frozen, shapes.SoftmaxMap):
         raise ValueError(f"{frozen!r} has no ONNX form")
     op = graph.op
 

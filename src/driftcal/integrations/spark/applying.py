@@ -4,8 +4,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import broadcast, coalesce, col, expr, lit
 
-from driftcal.core.context_map import ContextMap
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps.context_map import ContextMap
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.integrations.pieces import Renames, check_frozen, sources_of
 from driftcal.integrations.spark.columns import ColumnOrName, doubles_of, keys_of
 from driftcal.integrations.sql.dialects import DIALECTS

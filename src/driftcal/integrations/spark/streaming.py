@@ -9,8 +9,8 @@ from pathlib import Path
 from pyspark.sql import DataFrame
 
 from driftcal.calibrators.auto.binary import AutoCalibrator
-from driftcal.core.state import State, restore, state_of
-from driftcal.core.storage import load, read_state, save_state
+from driftcal.core.state.saveable import State, restore, state_of
+from driftcal.core.state.storage import load, read_state, save_state
 from driftcal.integrations.spark.columns import ColumnOrName
 from driftcal.integrations.spark.learning import check_learns_tallies, learn
 

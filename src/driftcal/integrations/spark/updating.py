@@ -18,7 +18,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from driftcal.core import checks
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported

@@ -1,9 +1,9 @@
 """A frozen binary map as SQL: one expression, or a query that joins look-up tables."""
 
 from driftcal.core import checks
-from driftcal.core.context_map import threshold_in
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
+from driftcal.core.maps.context_map import threshold_in
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
 from driftcal.integrations.pieces import Renames, check_frozen, sources_of
 from driftcal.integrations.sql.dialects import DIALECTS, Dialect
 from driftcal.integrations.sql.forecast import Forecast

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from driftcal.core import maps
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import BEND, KNEE, MarginScale
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import BEND, KNEE, MarginScale
 from driftcal.core.mathematics import LOGIT_CLIP
 from driftcal.integrations.pieces import bucket_starts, lines_of
 from driftcal.integrations.sql.dialects import Dialect
@@ -16,13 +16,13 @@ _FAR = 1e18  # Beyond this many log-odds, the bend has reached its end.
 def curve(sql: Dialect, frozen: FrozenMap, p: str) -> str:
     """The forecast for a score that is known to be valid."""
     match frozen:
-        case maps.LinearMap() | maps.BucketRateMap():
+        case shapes.LinearMap() | shapes.BucketRateMap():
             lines = lines_of(frozen)
             return sql.piecewise(p, lines.starts, partial(line, sql, p), *lines)
-        case maps.BucketOddsMap(multipliers):
+        case shapes.BucketOddsMap(multipliers):
             starts = bucket_starts(multipliers.size)
             return sql.piecewise(p, starts, partial(scaled_odds, sql, p), multipliers)
-        case maps.LogisticMap(slope, intercept):
+        case shapes.LogisticMap(slope, intercept):
             clipped = sql.clip(p, LOGIT_CLIP, 1 - LOGIT_CLIP)
             z = f"{sql.number(slope)} * ln({clipped} / (1 - {clipped})) + {sql.number(intercept)}"
             return f"1 / (1 + exp(-{sql.clip(z, -_EXP_LIMIT, _EXP_LIMIT)}))"

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core import maps
 from driftcal.core.context import MODEL
-from driftcal.core.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN, ContextMap, Term
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
+from driftcal.core.maps import shapes
+from driftcal.core.maps.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN, ContextMap, Term
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
 from driftcal.core.names import UNNAMED
 from driftcal.core.types import Floats
 from driftcal.integrations.pieces import Lines, is_writable, lines_of, terms_of
@@ -56,7 +56,7 @@ class Forecast:
     def _checked(self, frozen: FrozenMap, column: str) -> str:
         sql = self._sql
         score = sql.as_double(column)
-        if isinstance(sql, Spark) and isinstance(frozen, maps.GridMap):
+        if isinstance(sql, Spark) and isinstance(frozen, shapes.GridMap):
             return spark_grid.interpolate(score, *map(sql.array, spark_grid.lines_on_grid(frozen)))
         if isinstance(frozen, MarginMap):
             p = curves.probability_of(sql, frozen.scale, score)
@@ -136,7 +136,7 @@ class Forecast:
     def _joined_curves(self, choices: Sequence[FrozenMap], which: str, p: str) -> str | None:
         """One join for all the curves, if they are lines that start at the same scores."""
         sql = self._sql
-        lines = [lines_of(each) for each in choices if isinstance(each, maps.LinearMap)]
+        lines = [lines_of(each) for each in choices if isinstance(each, shapes.LinearMap)]
         if not self._may_join or len(lines) < len(choices):
             return None
         starts = max((each.starts for each in lines), key=len)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from driftcal.core.frozen import FrozenMap
 from driftcal.core.grid import EDGES, LOWEST_EXPONENT, N_CELLS, PARTS
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.types import Floats
 
 

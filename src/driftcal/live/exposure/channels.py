@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import SAMPLE
 from driftcal.live.ledger.rows import SILENT

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.channels import BLOCK, WHOLE, Channels, Places
 from driftcal.live.table import Records

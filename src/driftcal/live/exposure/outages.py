@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
 from driftcal.live.exposure.delays import Delays

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
 from driftcal.live.exposure.delays import Delays

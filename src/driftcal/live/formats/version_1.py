@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.live.formats.version_3 import (
     CLOSED,
     NEVER,

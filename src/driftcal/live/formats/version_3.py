@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 
 NEVER = 2**62
 SILENT = -1.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Ints
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.exclusions import Exclusions

@@ -4,7 +4,7 @@ from time import time_ns
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Ints
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.stored import Stored, require_between

@@ -5,7 +5,7 @@ Most deadlines rise with the rows, and a cursor finds them. The rest wait in a b
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Ints
 from driftcal.live.ledger.rows import CLOSED, SCORED, SILENT, SKIPPED
 from driftcal.live.table import Records

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.context import MISSING_NUMBER, MODEL
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats
 from driftcal.live.ledger.sample import Sample
 from driftcal.live.ledger.versions import Versions

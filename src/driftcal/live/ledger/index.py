@@ -9,8 +9,8 @@ import secrets
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel
-from driftcal.core.lanes import fetch
+from driftcal.core.kernels.jit import formula, loop_kernel
+from driftcal.core.kernels.lanes import fetch
 from driftcal.core.types import Ints
 from driftcal.live.table import Records
 

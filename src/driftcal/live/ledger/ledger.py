@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger import rows as loops
 from driftcal.live.ledger.clock import Clock

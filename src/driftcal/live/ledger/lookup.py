@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.context import MAX_NAME_LENGTH
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ids import as_keys
 from driftcal.live.ledger.index import ABSENT, SALT, Index, empty_index, enter, enter_all, row_of

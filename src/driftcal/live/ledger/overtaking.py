@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.stored import Stored
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.index import ABSENT, Index, enter, fetch_ahead, row_of
 from driftcal.live.status import ACCEPTED, CONTRADICTING, DUPLICATE, EXPIRED, REVISED, UNKNOWN

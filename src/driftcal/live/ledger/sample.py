@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core import grid
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.rows import SILENT, SKIPPED, weight_of

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from driftcal.core.names import UNNAMED
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Ints
 from driftcal.live.settings import MAX_VERSIONS, Settings
 from driftcal.live.stored import Stored, require

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.context import MISSING, SEGMENT, Kind, Labels, Values, read_context
-from driftcal.core.context_map import with_segment
-from driftcal.core.state import State
+from driftcal.core.maps.context_map import with_segment
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.lookup import LabelArray, Lookup, is_label_array, keys_of
 from driftcal.live.stored import Stored, require

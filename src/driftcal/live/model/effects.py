@@ -13,7 +13,7 @@ holds whatever the cell inherited.
 
 import numpy as np
 
-from driftcal.core.jit import formula
+from driftcal.core.kernels.jit import formula
 from driftcal.core.mathematics import exp
 from driftcal.core.types import Floats
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import exp
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import NO_CELL

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.core import grid
 from driftcal.core.calibrator import Calibrator
-from driftcal.core.context_map import MAX_SPAN
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.maps import IDENTITY, GridMap
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.maps.context_map import MAX_SPAN
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.shapes import IDENTITY, GridMap
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import NO_CELL, SAMPLE, Cells
 from driftcal.live.classes import probabilities, with_odds_scaled

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.model import terms
 from driftcal.live.model.effects import MEAN, OWN, PRECISION, SLOPE, WEIGHTED_MEAN

@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import loop_kernel
+from driftcal.core.kernels.jit import loop_kernel
 from driftcal.core.mathematics import exp
 from driftcal.core.types import Floats
 

@@ -18,10 +18,17 @@ from scipy.special import expit
 
 from driftcal.core import grid
 from driftcal.core.context import MODEL, SEGMENT
-from driftcal.core.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN, ContextMap, Term, VersionMap
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.jit import loop_kernel, with_fixed_types
-from driftcal.core.maps import GridMap
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
+from driftcal.core.maps.context_map import (
+    LEAST_SLOPE,
+    MAX_SHIFT,
+    MAX_SPAN,
+    ContextMap,
+    Term,
+    VersionMap,
+)
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.shapes import GridMap
 from driftcal.core.mathematics import exp, logit, scale_odds
 from driftcal.core.names import UNNAMED
 from driftcal.core.types import Floats, Ints

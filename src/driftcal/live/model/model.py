@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.feed import Exposure, Feed, UsualRates, heard_rates
 from driftcal.live.ledger.archive import Archive

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.channels import channels_of
 from driftcal.live.exposure.feed import COMPLETE, Exposure, Feed, UsualRates, assess, fit_feed

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.versions import NO_VERSION, Versions

@@ -9,8 +9,8 @@ two widths. A row lies between an even knot and an odd one, so each width is two
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.context_map import MAX_SPAN
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
+from driftcal.core.maps.context_map import MAX_SPAN
 from driftcal.core.types import Floats
 from driftcal.live.cells import NO_CELL
 from driftcal.live.model.effects import LASTING, N_PARTS, RECENT, SLOPE

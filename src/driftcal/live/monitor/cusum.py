@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.types import Floats
 
 SCORES, FORECASTS = range(2)

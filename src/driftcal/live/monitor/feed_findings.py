@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import Ledger

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from driftcal.core.jit import formula, kernel, loop_kernel
-from driftcal.core.state import State
+from driftcal.core.kernels.jit import formula, kernel, loop_kernel
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import NO_CELL, CellsOfRows
 from driftcal.live.classes import share_of

@@ -86,7 +86,9 @@ class Incident:
     def _scale(self) -> float:
         return self.sums[OWN][EVENTS] / self.sums[TESTED][EVENTS]
 
-    def finding(self, start: float, others: Sequence["Incident"], watched: Sequence[str] = ()) -> Finding:
+    def finding(
+        self, start: float, others: Sequence["Incident"], watched: Sequence[str] = ()
+    ) -> Finding:
         """In words, given the stream's first time, the open incidents and the watched columns."""
         events, observed, expected = self.counts
         low, high = wilson(observed / events, self.sums[TESTED][EVENTS] / self.dispersion)

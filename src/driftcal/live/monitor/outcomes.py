@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.status import ACCEPTED, EXPIRED, UNKNOWN

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.jit import loop_kernel
+from driftcal.core.kernels.jit import loop_kernel
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.feed import Feed
 from driftcal.live.ledger.archive import Archive

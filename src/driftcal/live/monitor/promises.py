@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.monitor.finding import NO_RATIO, Finding, times_in_words
 from driftcal.live.stored import Stored

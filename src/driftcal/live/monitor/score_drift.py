@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from driftcal.core.context import MISSING, MISSING_NUMBER, MODEL
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.versions import Versions
 from driftcal.live.ledger.vocabulary import NOT_GIVEN

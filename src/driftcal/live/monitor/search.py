@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftcal.core.context import MODEL
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import MAX_GROUPS, NO_CELL, VERSION
 from driftcal.live.monitor.attribution import attribute

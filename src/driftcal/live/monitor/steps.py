@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftcal.core.jit import formula, loop_kernel, with_fixed_types
+from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.mathematics import scale_odds
 from driftcal.core.types import Floats, Ints
 from driftcal.live.monitor.cusum import (

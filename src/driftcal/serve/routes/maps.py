@@ -10,7 +10,7 @@ from fastapi import Header, Path, Query, Request, Response
 from pydantic import TypeAdapter
 
 from driftcal.core.context import MAX_NAME_LENGTH
-from driftcal.core.context_map import ContextMap
+from driftcal.core.maps.context_map import ContextMap
 from driftcal.report.words import moment
 from driftcal.serve import schemas
 from driftcal.serve.limits import MAX_MAPS_LISTED, Refusal

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from driftcal.core.extras import needs_extra
-from driftcal.core.remote import Place, Remote, locate
+from driftcal.core.state.remote import Place, Remote, locate
 from driftcal.tables.files.file import Entry, File
 
 _READABLE = {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint"}

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from driftcal.core.remote import Place
+from driftcal.core.state.remote import Place
 from driftcal.tables.database import Database, literal
 from driftcal.tables.files.formats import is_gzipped
 

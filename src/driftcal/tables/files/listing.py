@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
-from driftcal.core.remote import Place, Remote
+from driftcal.core.state.remote import Place, Remote
 from driftcal.tables.files.delta import delta_entries
 from driftcal.tables.files.file import Entry
 from driftcal.tables.files.formats import ENDINGS, format_of, partitions_of

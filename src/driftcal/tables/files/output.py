@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from driftcal.core.remote import Place
+from driftcal.core.state.remote import Place
 from driftcal.core.types import Floats, Ints
 from driftcal.tables.database import literal
 from driftcal.tables.files.delimited import Delimited

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from driftcal.core.remote import Place, Remote, is_same_file, locate
+from driftcal.core.state.remote import Place, Remote, is_same_file, locate
 from driftcal.tables.database import Database
 from driftcal.tables.files.delimited import Delimited
 from driftcal.tables.files.file import Entry, File, TextFile, folded, matches

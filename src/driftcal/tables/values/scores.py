@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from driftcal.core import checks
-from driftcal.core.margins import MarginScale
+from driftcal.core.maps.margins import MarginScale
 from driftcal.core.types import Floats, Inputs
 from driftcal.tables.columns import ScoreScale
 from driftcal.tables.values.cells import Cells, as_mask, quoted

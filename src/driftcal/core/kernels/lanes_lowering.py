@@ -8,7 +8,7 @@ from numba import extending, types
 from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import lower_builtin, models, type_callable
 
-from driftcal.core.lanes import (
+from driftcal.core.kernels.lanes import (
     WIDTH,
     add_to,
     fetch,

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar, cast
 
-from driftcal.core.source import Source
+from driftcal.core.kernels.source import Source
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +26,7 @@ class Kernel(Source):
 
     def __new__(cls, function: Callable[..., Any], **options: Any) -> Self:
         def first_call(*arguments: Any, **keywords: Any) -> Any:
-            from driftcal.core import compiler
+            from driftcal.core.kernels import compiler
 
             compiled = compiler.entry_point(self, arguments)
             self.__setstate__((compiled, (), None, vars(self)))  # type: ignore[attr-defined]
@@ -40,7 +40,7 @@ class Kernel(Source):
     @property
     def _numba_type_(self) -> Any:
         """What numba takes this for when another kernel calls it."""
-        from driftcal.core import compiler
+        from driftcal.core.kernels import compiler
 
         return compiler.callee_type(self)
 
@@ -86,7 +86,7 @@ def is_worthwhile(size: int) -> bool:
 
     A process that only applies frozen maps never pays for importing numba.
     """
-    is_at_hand = "driftcal.core.compiler" in sys.modules
+    is_at_hand = "driftcal.core.kernels.compiler" in sys.modules
     return (is_at_hand or (size >= _MANY and "numba" in sys.modules)) and _MAY_COMPILE.get()
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from driftcal.core.context import MODEL
-from driftcal.core.context_map import ContextMap, Term
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.margins import MarginMap
+from driftcal.core.maps.context_map import ContextMap, Term
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
 
 TOLERANCE = 1e-9
 

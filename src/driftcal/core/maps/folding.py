@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from driftcal.core import maps
-from driftcal.core.frozen import FrozenMap
+from driftcal.core.maps import shapes
+from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.types import Floats
 
 _ERROR = 1e-6
@@ -21,7 +21,7 @@ def with_class_weights(frozen: FrozenMap, shifts: Floats) -> FrozenMap:
     """A multiclass map with each class's logit shifted."""
     if not shifts.any():
         return frozen
-    if not isinstance(frozen, maps.SoftmaxMap):
+    if not isinstance(frozen, shapes.SoftmaxMap):
         raise TypeError(f"{frozen!r} has no form with class weights: use freeze(context=True)")
     weights = np.exp(shifts) * (frozen.class_weights if frozen.class_weights.size else 1.0)
     return dataclasses.replace(frozen, class_weights=weights)
@@ -36,10 +36,10 @@ def folded(
     """
     if odds == 1 and shift == 0:
         return frozen
-    line = maps.LogisticMap(1.0, 0.0) if frozen is maps.IDENTITY else frozen
-    if isinstance(line, maps.LogisticMap) and shift is not None:
+    line = shapes.LogisticMap(1.0, 0.0) if frozen is shapes.IDENTITY else frozen
+    if isinstance(line, shapes.LogisticMap) and shift is not None:
         shift += line.slope * math.log(odds)
-        line = maps.LogisticMap(line.slope, line.intercept + shift)
+        line = shapes.LogisticMap(line.slope, line.intercept + shift)
         # The two clip scores at different places, which shows only if the slope is slight.
         if np.abs(line.calibrate(_ENDS) - exact(_ENDS)).max() < _ERROR:
             return line
@@ -60,7 +60,7 @@ def within(q: Any, p: Any, limits: tuple[float, float]) -> Any:
     return min(max(q, low), high) if isinstance(q, float) else np.clip(q, low, high)
 
 
-def _traced(exact: Callable[[Floats], Floats], first_knots: Floats) -> maps.LinearMap:
+def _traced(exact: Callable[[Floats], Floats], first_knots: Floats) -> shapes.LinearMap:
     """Straight lines through a map, each halved until it is close enough."""
     knots = np.union1d(first_knots, _ENDS)
     while True:
@@ -73,5 +73,5 @@ def _traced(exact: Callable[[Floats], Floats], first_knots: Floats) -> maps.Line
         middles = knots[:-1] + widths / 2
         finer = np.union1d(knots, middles[too_far])
         if finer.size == knots.size:
-            return maps.LinearMap(knots, values)
+            return shapes.LinearMap(knots, values)
         knots = finer

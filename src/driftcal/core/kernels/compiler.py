@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numba.core.compiler import Compiler
 
-from driftcal.core import lanes_lowering, plain_lowering
-from driftcal.core.kernel_cache import KernelCache
-from driftcal.core.source import Source
+from driftcal.core.kernels import lanes_lowering, plain_lowering
+from driftcal.core.kernels.cache import KernelCache
+from driftcal.core.kernels.source import Source
 
 # A callee that stayed a function would run as whichever copy of it was loaded first. Copies round
 # differently, so a restart would not reproduce a state bit for bit.

@@ -9,9 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from driftcal.core import checks, grid, pairing
-from driftcal.core.explanation import factors_of
-from driftcal.core.inverse import inverse, least_scores
-from driftcal.core.state import Saveable, State, StateError, check_format, restore, state_of
+from driftcal.core.maps.explanation import factors_of
+from driftcal.core.maps.inverse import inverse, least_scores
+from driftcal.core.state.saveable import (
+    Saveable,
+    State,
+    StateError,
+    check_format,
+    restore,
+    state_of,
+)
 from driftcal.core.types import Floats, Inputs
 
 JSON_FORMAT = 1

@@ -7,7 +7,7 @@ from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 
-from driftcal.core.plain import if_plain
+from driftcal.core.kernels.plain import if_plain
 
 _BYTE, _INT = ir.IntType(8), ir.IntType(32)
 _POINTER, _SIZE = _BYTE.as_pointer(), cgutils.intp_t

@@ -10,9 +10,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from driftcal.core.atomic import writing
-from driftcal.core.remote import Place, Remote, locate
-from driftcal.core.state import Saveable, State, StateError, check_format, restore, state_of
+from driftcal.core.state.atomic import writing
+from driftcal.core.state.remote import Place, Remote, locate
+from driftcal.core.state.saveable import (
+    Saveable,
+    State,
+    StateError,
+    check_format,
+    restore,
+    state_of,
+)
 
 FORMAT = 2
 """Format 2 adds a version to each state. Files that need none say 1, so that 0.1.0 reads them."""

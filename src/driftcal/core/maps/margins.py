@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from driftcal.core import checks, pairing
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.inverse import bisect
-from driftcal.core.state import State, restore, state_of
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.inverse import bisect
+from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.core.types import Floats, Inputs
 
 KNEE = 12.0

@@ -10,12 +10,13 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from driftcal.core import checks, grid, numpy_maps
-from driftcal.core.frozen import BinaryForecaster, FrozenMap, MulticlassForecaster
-from driftcal.core.jit import formula, is_worthwhile, kernel
+from driftcal.core import checks, grid
+from driftcal.core.kernels.jit import formula, is_worthwhile, kernel
+from driftcal.core.maps import numpy_maps
+from driftcal.core.maps.frozen import BinaryForecaster, FrozenMap, MulticlassForecaster
 from driftcal.core.mathematics import buckets_of, logit, scale_odds, sigmoid, softmax_into
 from driftcal.core.pairing import Labels
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Scale
 
 _LARGEST = float(np.finfo(np.float64).max)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from driftcal.core.remote import Remote, locate
+from driftcal.core.state.remote import Remote, locate
 
 _NOT_OFFERED = {errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}  # As object-store mounts say it.
 

@@ -20,8 +20,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from driftcal.core.atomic import writing
-from driftcal.core.source import Source
+from driftcal.core.kernels.source import Source
+from driftcal.core.state.atomic import writing
 
 _HASH_BYTES = hashlib.sha256().digest_size
 
@@ -31,7 +31,7 @@ def folders() -> list[Path]:
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "driftcal")]
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    beside_package = Path(__file__).parents[1] / "__pycache__"
+    beside_package = Path(__file__).parents[2] / "__pycache__"
     return [beside_package, *([Path(users, "driftcal")] if Path(users).is_absolute() else [])]
 
 

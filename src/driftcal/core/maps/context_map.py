@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
-from driftcal.core import checks, folding
+from driftcal.core import checks
 from driftcal.core.context import (
     MISSING_NUMBER,
     MODEL,
@@ -35,13 +35,14 @@ from driftcal.core.context import (
     read_context,
     read_row,
 )
-from driftcal.core.explanation import factors_of, log_odds, name_of
-from driftcal.core.frozen import FrozenMap
-from driftcal.core.inverse import inverse, least_scores, rows_of
-from driftcal.core.jit import numpy_only
-from driftcal.core.maps import LinearMap, between
+from driftcal.core.kernels.jit import numpy_only
+from driftcal.core.maps import folding
+from driftcal.core.maps.explanation import factors_of, log_odds, name_of
+from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.inverse import inverse, least_scores, rows_of
+from driftcal.core.maps.shapes import LinearMap, between
 from driftcal.core.names import UNNAMED, as_names
-from driftcal.core.state import State
+from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Inputs, Ints
 
 MAX_SPAN = 4.0

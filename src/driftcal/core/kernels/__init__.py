@@ -1,0 +1,1 @@
+"""Compiling hot loops with numba, and keeping them on disk."""

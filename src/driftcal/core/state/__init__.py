@@ -1,0 +1,1 @@
+"""Saved state: its form in memory, its file, and where files live."""
