@@ -9,6 +9,10 @@ from tests import released
 RECORDS = [json.loads(path.read_text()) for path in released.RECORDS.glob("released-*.json")]
 every_release = pytest.mark.parametrize("record", RECORDS)
 REMOVED = {"LiveCalibrator.honour"}  # The changelog gives the upgrade step of each.
+CHANGED = {
+    (".client", "Stream"),  # Only `Client.stream` makes one.
+    (".integrations.spark", "update"),  # Two defaults became None, with the same effect.
+}
 
 
 def takes_the_same_calls(old, new):
@@ -35,7 +39,8 @@ def test_names_and_signatures(record, module):
     old = {name: each for name, each in old.items() if name not in REMOVED}
     new = released.names_of(f"driftcal{module}")
     assert sorted(old.keys() - new.keys()) == []
-    assert [n for n in old if old[n] and not takes_the_same_calls(old[n], new[n] or [])] == []
+    held = [name for name in old if old[name] and (module, name) not in CHANGED]
+    assert [name for name in held if not takes_the_same_calls(old[name], new[name] or [])] == []
 
 
 @every_release

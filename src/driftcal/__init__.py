@@ -39,9 +39,9 @@ if TYPE_CHECKING:
         observed_over_expected,
         reliability_curve,
         smooth_ece,
-        threshold,
         top_label_ece,
     )
+    from driftcal.metrics.thresholds import threshold
 
 __version__ = "0.2.0"
 __all__ = [
@@ -102,7 +102,8 @@ MODULES_OF_KINDS.update(
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for layer in ("conformance", "metrics", "live", "evaluate") if name in __all__ else ():
+        layers = "conformance", "metrics", "metrics.thresholds", "live", "evaluate"
+        for layer in layers if name in __all__ else ():
             module = importlib.import_module(f"driftcal.{layer}")
             if name in module.__all__:
                 return globals().setdefault(name, getattr(module, name))

@@ -13,7 +13,6 @@ from driftcal.metrics.reliability import reliability_curve
 from driftcal.metrics.scores import brier_score, log_loss
 from driftcal.metrics.smooth import smooth_ece
 from driftcal.metrics.summary import RunningSummary
-from driftcal.metrics.thresholds import threshold
 
 __all__ = [
     "Estimate",
@@ -29,6 +28,5 @@ __all__ = [
     "observed_over_expected",
     "reliability_curve",
     "smooth_ece",
-    "threshold",
     "top_label_ece",
 ]

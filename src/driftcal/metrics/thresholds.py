@@ -23,6 +23,8 @@ from driftcal.core.types import Floats, Ints
 from driftcal.metrics.intervals import UPPER_QUANTILE, Estimate
 from driftcal.metrics.rows import check_rows
 
+__all__ = ["threshold"]
+
 MEASURES = ("precision", "recall", "false_positive_rate", "alert_rate")
 TINY = 1e-300  # Keeps a share of nothing at 0.
 
