@@ -145,7 +145,7 @@ def test_what_it_cannot_honour_is_refused_or_warned_of(spark, session, tmp_path)
     def warnings_of(orders, frauds, number):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            warnings.filterwarnings("ignore", "The forecasts served")
+            warnings.filterwarnings("ignore", "The calibrated forecasts")
             spark.update(state, *frames(session, orders, frauds), **named, as_of=day(number))
         return " ".join(str(each.message) for each in caught if each.category is UserWarning)
 
