@@ -147,5 +147,6 @@ def _by_chance(mean: float, most: float, design: float) -> Floats:
     """How far below and above its mean a count may be. A gamma has the skew of a small one."""
     rarer = max(min(mean, most - mean), 0.0) / design
     ends = gammaincinv(rarer + np.array([1e-9, 1.0]), [0.025, 0.975])
-    margins: Floats = np.abs(ends - rarer) * design * math.sqrt(1 - rarer * design / most)
+    margins: Floats = np.maximum(np.abs(ends - rarer), Z * math.sqrt(rarer))  # Near half, no skew.
+    margins *= design * math.sqrt(1 - rarer * design / most)
     return margins if mean <= most / 2 else margins[::-1]
