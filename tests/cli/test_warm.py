@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from concurrent.futures import ThreadPoolExecutor
 
 import driftcal
 from driftcal.cli import main
@@ -9,9 +10,10 @@ from driftcal.core.kernels import cache
 from driftcal.core.kernels.jit import Kernel
 
 
-def test_every_kernel_is_run_or_is_part_of_one_that_is(capsys):
+def test_every_kernel_is_run_or_is_part_of_one_that_is(monkeypatch):
+    command = importlib.import_module("driftcal.cli.warm")
+    monkeypatch.setattr(command, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
     assert main(["warm"]) == 0
-    assert "Kernels are cached in /" in capsys.readouterr().out
     found = pkgutil.walk_packages(driftcal.__path__, "driftcal.")
     layers = ("core", "calibrators", "metrics", "live", "evaluate")
     modules = [importlib.import_module(m.name) for m in found if m.name.split(".")[1] in layers]
@@ -19,6 +21,11 @@ def test_every_kernel_is_run_or_is_part_of_one_that_is(capsys):
     named = {name for kernel in kernels for name in kernel.py_func.__code__.co_names}
     unused = [k for k in kernels if getattr(k.func, "__name__", "") == "first_call"]
     assert [kernel.__name__ for kernel in unused if kernel.__name__ not in named] == []
+
+
+def test_it_says_where_the_kernels_are(capsys):
+    assert main(["warm"]) == 0
+    assert "Kernels are cached in /" in capsys.readouterr().out
 
 
 def test_a_cache_that_cannot_be_filled_fails_the_build(monkeypatch, capsys):

@@ -1,6 +1,10 @@
 """`driftcal warm`: compile the kernels now, so that no later process has to."""
 
 import io
+import multiprocessing
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -10,25 +14,36 @@ from driftcal.evaluate.replaying.methods import ALL, methods_named
 from driftcal.live.settings import Unreported
 
 _ROWS = np.arange(256)
+Use = Callable[[Inputs, Floats], None]
 
 
 def warm() -> None:
     """Compile every kernel into the cache, as a step in building an image."""
     from driftcal.core.kernels import cache
 
-    p = (_ROWS * 37 % 97 + 1) / 99
-    for inputs, scores in (("binary", p), ("probabilities", np.column_stack([p, 1 - p]))):
-        _use_calibrators(inputs, scores)  # type: ignore[arg-type]
-        _use_metrics(scores)
-        _use_a_stream(inputs, scores)  # type: ignore[arg-type]
-        _use_a_replay(inputs, scores)  # type: ignore[arg-type]
-    if cache.KernelCache.unsaved:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # A second core.
+        calibrators = pool.submit(_compile, _use_calibrators)
+        unsaved = _compile(_use_metrics, _use_a_stream, _use_a_replay) + calibrators.result()
+    if unsaved:
         raise OSError(
-            f"cannot fill the cache ({cache.KernelCache.unsaved[0]}): "
+            f"cannot fill the cache ({unsaved[0]}): "
             "set NUMBA_CACHE_DIR to a folder that can be written"
         )
     filled = (folder for folder in cache.folders() if any(folder.glob("*.nbc")))
     print("Kernels are cached in", " and ".join(map(str, filled)) or "no folder: numba is disabled")
+
+
+def _compile(*uses: Use) -> list[str]:
+    """Run some uses on binary and multiclass scores. Returns why any kernel was not saved."""
+    from driftcal.core.kernels.cache import KernelCache
+
+    p = (_ROWS * 37 % 97 + 1) / 99
+    scores: dict[Inputs, Floats] = {"binary": p, "probabilities": np.column_stack([p, 1 - p])}
+    with warnings.catch_warnings(action="ignore"):  # The data is made up.
+        for inputs in scores:
+            for use in uses:
+                use(inputs, scores[inputs])
+    return KernelCache.unsaved
 
 
 def _use_calibrators(inputs: Inputs, scores: Floats) -> None:
@@ -45,13 +60,13 @@ def _use_calibrators(inputs: Inputs, scores: Floats) -> None:
             calibrator.get_bucket_errors(scores, outcomes)
 
 
-def _use_metrics(scores: Floats) -> None:
+def _use_metrics(inputs: Inputs, scores: Floats) -> None:
     outcomes = _ROWS % 3 == 0
     driftcal.RunningSummary().add(outcomes, scores)
     metrics = [driftcal.log_loss, driftcal.brier_score]
     for metric in metrics + ([driftcal.classwise_ece, driftcal.top_label_ece] * (scores.ndim - 1)):
         metric(outcomes, scores)
-    if scores.ndim == 1:
+    if inputs == "binary":
         driftcal.calibration_intercept(outcomes, scores)
         driftcal.calibration_slope(outcomes, scores)
         driftcal.debiased_ece(outcomes, scores)

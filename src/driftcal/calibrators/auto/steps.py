@@ -24,7 +24,7 @@ def even_step(left: float, batch_weight: float, rows: int, learned: float) -> fl
     """
     block = max(BLOCK, batch_weight / (16 + rows / 256))
     young = max(_FIRST, np.floor(max(learned / 2, batch_weight / 1e6)))
-    return float(min(left, young, np.ceil(left / np.ceil(left / block))))
+    return float(min(min(left, young), np.ceil(left / np.ceil(left / block))))
 
 
 @formula

@@ -60,7 +60,11 @@ def interpolate(scores: Floats, knots: Floats, values: Floats) -> Floats:
     """A `LinearMap`'s forecasts. `numpy.interp` overflows between knots as close as 1e-310."""
     forecasts = np.empty(scores.size)
     for row in range(scores.size):
-        above = np.searchsorted(knots, scores[row], side="right")
+        above, left = 0, knots.size  # A binary search: NumPy's takes long to compile.
+        while left > 1:
+            half = left // 2
+            above, left = above + half * (knots[above + half - 1] <= scores[row]), left - half
+        above += knots[above] <= scores[row]
         if above == 0 or above == knots.size:
             forecasts[row] = values[max(above - 1, 0)]
         else:

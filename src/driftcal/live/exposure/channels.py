@@ -55,9 +55,10 @@ class Channels(NamedTuple):
 
     def slots_of(self, outcomes: Floats) -> Ints:
         """The place of each outcome's class, or -1 where that is no report."""
-        slots = np.empty(outcomes.size, np.int64)
-        _find_slots(slots, outcomes, self.slot_of, self.is_negative)
-        return slots
+        if self.is_negative:
+            return 2 * (outcomes > 0) - 1
+        of_class = np.append(-1, self.slot_of)
+        return of_class.take((outcomes + (0.5 - SILENT)).astype(np.int64))
 
     def names(self) -> list[tuple[int, int] | None]:
         """What each channel is in any later choice of channels: a column and a code, if anything.
@@ -111,12 +112,3 @@ def _place(places: Places, context: Floats, keys: Floats, is_number: NDArray[np.
                 for j in range(BLOCK - 1):
                     place = j if value == own[j] else place
             places[row, 1 + column] = place
-
-
-@loop_kernel
-def _find_slots(slots: Ints, outcomes: Floats, slot_of: Ints, is_negative: bool) -> None:
-    for row in range(slots.size):
-        outcome = outcomes[row]
-        slot = slot_of[int(outcome + 0.5) if outcome > 0 else 0]
-        is_report = outcome > 0 if is_negative else outcome != SILENT
-        slots[row] = (1 if is_negative else slot) if is_report else -1

@@ -225,7 +225,7 @@ class Fit(Stored):
         cells[:, n_own - 1] = terms.CURVE_CELLS + source_of_row
         if len(self.cells.groups):
             found = self.cells.find(sample.context, sample.rows["version"].astype(np.int64), True)
-            terms.write_context(cells, found, self.first_cell)
+            cells[:, n_own:] = np.where(found == NO_CELL, found, found + self.first_cell)
         return Design(scores, cells, x, centred.clip(-MAX_SPAN, MAX_SPAN), self.parents, self.units)
 
     def learner_of(self, source: int) -> Calibrator | FrozenMap:

@@ -216,7 +216,7 @@ class Map:
         level = (self._level[0] + at_centre).clip(-MAX_SHIFT, MAX_SHIFT)
         if not (fit.n_curve_groups and self.posterior.updated[NO_CELL] < math.inf):
             return Curve(stage, odds, level, centre, 1.0)
-        given = stage.calibrate(_EDGES).clip(_EDGES[0], _EDGES[-1])
+        given = through(stage, 1.0, _EDGES[:, None])[:, 0].clip(_EDGES[0], _EDGES[-1])
         z = np.log(given / (1 - given)) - centre
         sums = self._own_sums(source, z)[:, 0]
         tilt = sums[:, TILT] * z.clip(-MAX_SPAN, MAX_SPAN)

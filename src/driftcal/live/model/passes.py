@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.channels import channels_of
 from driftcal.live.exposure.feed import COMPLETE, Exposure, Feed, UsualRates, assess, fit_feed
@@ -100,30 +99,18 @@ def _sources_of(fit: Fit, sample: Sample) -> tuple[Ints, NDArray[np.bool_]]:
 
 
 def _as_evidence(weights: Floats, rows: Records, outcomes: Floats, is_binary: bool) -> Floats:
-    """Weights over their period's design effect, by which they overstate it (Kish, 1965)."""
+    """Weights over their period's design effect, by which they overstate it (Kish, 1965).
+
+    That is Σ w·s·e² / Σ w·e², with e a binary outcome's difference from the mean, or else 1.
+    """
     if not rows.size:
         return weights
-    sums = np.zeros((int(rows[-1]["period"] - rows[0]["period"]) + 1, 2))
-    _divide_by_design_effect(weights, sums, rows, outcomes, is_binary)
-    return weights
-
-
-@with_fixed_types
-@loop_kernel
-def _divide_by_design_effect(
-    weights: Floats, sums: Floats, rows: Records, outcomes: Floats, is_binary: bool
-) -> None:
-    """Σ w·s·e² / Σ w·e², with e a binary outcome's difference from the mean, or else 1."""
-    first, positives, total = rows[0]["period"], 0.0, 0.0
-    for i in range(rows.size):
-        positives, total = positives + weights[i] * max(outcomes[i], 0.0), total + weights[i]
-    mean, plain, overstated = positives / total, 0.0, 0.0
-    for i in range(rows.size):
-        share = weights[i] * ((max(outcomes[i], 0.0) - mean) ** 2 + 1e-9 if is_binary else 1.0)
-        own = sums[rows[i]["period"] - first]
-        own[0], own[1] = own[0] + share, own[1] + share * rows[i]["sampling"]
-        plain, overstated = plain + share, overstated + share * rows[i]["sampling"]
-    whole = overstated / plain
-    for i in range(rows.size):
-        own = sums[rows[i]["period"] - first]
-        weights[i] *= (own[0] + PRIOR_EVENTS * whole) / (own[1] + PRIOR_EVENTS * whole * whole)
+    shares, periods = weights, rows["period"] - rows[0]["period"]
+    if is_binary:
+        positives = np.maximum(outcomes, 0.0)
+        shares = weights * ((positives - np.average(positives, weights=weights)) ** 2 + 1e-9)
+    plain, overstated = (np.bincount(periods, each) for each in (shares, shares * rows["sampling"]))
+    whole = overstated.sum() / plain.sum()
+    factors = (plain + PRIOR_EVENTS * whole) / (overstated + PRIOR_EVENTS * whole**2)
+    effective: Floats = weights * factors.take(periods)
+    return effective

@@ -63,13 +63,3 @@ def write_curve(cells: NDArray[np.int32], x: Floats, z: Floats) -> None:
             for knot in (below, below + 1):
                 g = 2 + 2 * w + knot % 2
                 cells[row, g], x[row, g] = NO_CELL + 4 + _KNOTS * w + knot, 1 - abs(place - knot)
-
-
-@with_fixed_types
-@loop_kernel
-def write_context(cells: NDArray[np.int32], found: NDArray[np.int32], first_cell: int) -> None:
-    """Write the effects' numbers for some cells of context, in the last groups of each row."""
-    for row in range(len(found)):
-        own = cells[row, cells.shape[1] - found.shape[1] :]
-        for g in range(own.size):
-            own[g] = found[row, g] + first_cell * (found[row, g] != NO_CELL)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from driftcal.core.kernels.jit import formula, kernel, loop_kernel
+from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import NO_CELL, CellsOfRows
@@ -140,10 +140,13 @@ class History(Stored):
 
     def spans_with(self, times: Ints) -> Ints:
         """The periods, with new ones for the times that none holds."""
-        spans, starts = self.spans, _starts_lacking(self.spans, times, self.period)
+        spans = self.spans
+        last_ends = np.append(UNSET, spans[:, 1]).take(_holding(spans, times) + 1)
+        # A new period lies between any older ones, which may be of another length.
+        starts = np.maximum(times // self.period * self.period, last_ends)[times >= last_ends]
         if not starts.size:
             return spans
-        starts = np.array(sorted(set(starts.tolist())))
+        starts = np.unique(starts)
         following = np.append(spans[:, 0], -UNSET)[spans[:, 0].searchsorted(starts)]
         ends = np.minimum((starts // self.period + 1) * self.period, following)
         spans = np.concatenate([spans, np.column_stack([starts, ends])])
@@ -244,22 +247,6 @@ def _period_of(spans: Ints, time: int, guess: int) -> int:
         if spans[period, 0] <= time:
             return period if time < spans[period, 1] else -1
     return -1
-
-
-@kernel
-def _starts_lacking(spans: Ints, times: Ints, length: int) -> Ints:
-    """Where new periods would start, for the times that none holds. Some may be repeated."""
-    starts, n, period, end = np.empty(times.size, np.int64), 0, -1, 0
-    for time in times:
-        if not (n and starts[n - 1] <= time < end):
-            period = _period_of(spans, time, period)
-            if period < 0:  # It lies between any older ones, which may be of another length.
-                start, end = time // length * length, (time // length + 1) * length
-                for span in spans:
-                    start = max(start, span[1]) if span[1] <= time else start
-                    end = min(end, span[0]) if span[0] > time else end
-                starts[n], n = start, n + 1
-    return starts[:n]
 
 
 @formula
