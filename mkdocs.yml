@@ -35,15 +35,13 @@ nav:
       - recipes/is-it-calibrated.md
       - recipes/fraud.md
       - recipes/credit.md
+      - recipes/neural.md
+      - recipes/threshold.md
       - recipes/nightly.md
-      - recipes/fleet.md
       - recipes/going-live.md
       - recipes/incident.md
-      - recipes/threshold.md
-      - recipes/neural.md
-      - recipes/findings.md
-  - The library: [reference.md, live.md, findings.md, steering.md, metrics.md, extending.md]
-  - Logs and jobs: [cli.md, replay.md, report.md, spark.md]
-  - Serving: [service.md, monitoring.md, integrations.md, json-map.md]
-  - Methods: [live-method.md, auto.md, methods.md, evidence.md, benchmarks.md]
-  - Reference: [api.md, flags.md, routes.md, state.md, glossary.md, changelog.md, development.md]
+  - Library: [calibrators.md, live.md, findings.md, steering.md, metrics.md, extending.md]
+  - Logs: [replay.md, cli.md, spark.md]
+  - Serving: [service.md, fleet.md, integrations.md, json-map.md]
+  - Background: [methods.md, evidence.md, benchmarks.md]
+  - Reference: [api.md, flags.md, routes.md, state.md, changelog.md, development.md]

@@ -111,9 +111,7 @@ def test_metrics_give_the_same_findings_and_all_that_rules_and_docs_name(fleet):
         kinds = [each.labels["kind"] for each in own if each.name == "driftcal_finding_ratio"]
         assert sorted(kinds) == sorted(each["kind"] for each in found)
     assert any(ODD in each.labels.get("where", "") for each in samples)
-    text = "".join(
-        (ROOT / each).read_text() for each in ("deploy/alerts.yml", "docs/monitoring.md")
-    )
+    text = "".join((ROOT / each).read_text() for each in ("deploy/alerts.yml", "docs/findings.md"))
     names = {each.name.removesuffix("_bucket") for each in samples}
     assert set(re.findall(r"driftcal_\w+", text)) <= names
 
