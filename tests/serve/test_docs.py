@@ -14,12 +14,16 @@ from tests.test_docs import BLOCK, assert_printed, promised_by
 ROOT = Path(__file__).parents[2]
 
 
+def shell_blocks(name):
+    return re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.DOTALL)
+
+
 @pytest.mark.system  # It needs curl.
 def test_the_manual_runs_and_prints_what_it_shows(launch, start, tmp_path):
     server = launch(tmp_path / "streams")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    page = (ROOT / "docs/service.md").read_text(encoding="utf-8")
-    starting, *blocks = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    starting, *blocks = shell_blocks("service.md")
+    blocks += [block for block in shell_blocks("fleet.md") if "VACUUM INTO" in block]
     assert "driftcal serve --data streams --port 8000" in starting
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for command, shown in re.findall(r"^([^#\n].*)\n(?:# (.*)\n)?", "".join(blocks), re.MULTILINE):
@@ -36,15 +40,15 @@ def test_the_manual_runs_and_prints_what_it_shows(launch, start, tmp_path):
     assert start(tmp_path / "backup").status("demo")["issued"] == 1003
 
 
-def test_the_fleet_recipe_runs_and_prints_what_it_shows(launch, tmp_path, monkeypatch, capsys):
+def test_the_client_examples_run_and_print_what_they_show(launch, tmp_path, monkeypatch, capsys):
     server, names = launch(token="sesame"), {}
     server.create("fraud", window="72h", unreported="negative")
     monkeypatch.setenv("DRIFTCAL_TOKEN", "sesame")
     monkeypatch.chdir(tmp_path)
-    blocks = BLOCK.findall((ROOT / "docs/recipes/fleet.md").read_text(encoding="utf-8"))
+    blocks = BLOCK.findall((ROOT / "docs/service.md").read_text(encoding="utf-8"))
     assert blocks
     for _, code, _ in blocks:
-        exec(re.sub(r"http://localhost:800\d", server.url, code), names)
+        exec(code.replace("http://localhost:8000", server.url), names)
         assert_printed(promised_by(code) or "...", capsys.readouterr().out)
     assert server.status("fraud")["resolved"] == 1
 

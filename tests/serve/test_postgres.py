@@ -120,7 +120,7 @@ def test_a_stream_that_cannot_be_loaded_is_shown_and_can_be_mended(
     for line in ('unloadable{stream="s"} 1', 'unloadable{stream="sound"} 0', 'up{stream="s"} 0'):
         assert f"driftcal_{line}" in metrics
 
-    manual = (Path(__file__).parents[2] / "docs/service.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text("utf-8")
     execute(copy, re.search(r"```sql\n(.*?)```", manual, re.DOTALL)[1])
     eventually(lambda: server.http.get("/healthz").status_code == 200)
     assert server.status()["issued"] == 2
