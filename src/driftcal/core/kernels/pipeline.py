@@ -1,7 +1,7 @@
 """numba's compiler, without the work that these kernels do not need.
 
-`_optimize_functions` and `_optimize_final_module` are private to numba. With a release that lacks
-them, kernels compile as usual, only more slowly.
+Everything here is numba's public extension API, but for `_optimize_final_module`. With a release
+that lacks it, kernels compile as usual, only more slowly.
 """
 
 import gc
@@ -28,10 +28,6 @@ class EntryPoint(CompilerBase):  # type: ignore[misc]
         manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
         manager.passes = [each for each in manager.passes if each[0].name() not in _UNUSED_PASSES]
         manager.finalize()
-        library = self.state.library = self.state.targetctx.codegen().create_library("kernel")
-        library.enable_object_caching()
-        # The whole is optimised once it is linked, so its functions need not be, one by one.
-        library._optimize_functions = lambda module: None
         return [manager]
 
     def compile_extra(self, function: Any) -> Any:
@@ -49,7 +45,7 @@ class Inlined(EntryPoint):
     """Leaves a callee to be optimised and emitted as part of its caller, and not before."""
 
     def define_pipelines(self) -> list[Any]:
-        managers, library = super().define_pipelines(), self.state.library
+        library = self.state.library = self.state.targetctx.codegen().create_library("callee")
 
         def emit_nothing() -> None:
             for function in library.get_defined_functions():
@@ -57,7 +53,7 @@ class Inlined(EntryPoint):
                     function.linkage = "available_externally"
 
         library._optimize_final_module = emit_nothing
-        return managers
+        return super().define_pipelines()
 
 
 def with_inline_builtins(function: Any) -> Callable[..., Any]:
