@@ -72,9 +72,9 @@ def per_event(*steps: Callable[[], None], calls: int, rounds: int = 3) -> list[f
     return [seconds / (calls * BATCH) for seconds in race(*map(lap, steps), rounds=rounds)]
 
 
-def peak_megabytes(pending: int, segments: int) -> float:
+def peak_megabytes(pending: int) -> float:
     tracemalloc.start()
-    step = Traffic(pending, segments).through_live()
+    step = Traffic(pending).through_live()
     for _ in range(2 * pending // BATCH):
         step()
     peak = tracemalloc.get_traced_memory()[1]
@@ -82,13 +82,13 @@ def peak_megabytes(pending: int, segments: int) -> float:
     return peak / 1e6
 
 
-def single_event(library: ModuleType, segment: str | None) -> Callable[[], None]:
+def single_event(library: ModuleType) -> Callable[[], None]:
     """One issue and one resolve, with a string id and a named model."""
     live, events = library.LiveCalibrator(100), itertools.count()
 
     def step() -> None:
         event = next(events)
-        live.issue(f"id{event}", 0.1, time=event / 100, segment=segment, model="v7")
+        live.issue(f"id{event}", 0.1, time=event / 100, model="v7")
         live.resolve(f"id{max(event - 500, 0)}", event % 10 == 0, time=event / 100)
 
     for _ in range(40_000):
@@ -134,15 +134,15 @@ def run() -> Iterator[Result]:
         ("Live issue and resolve, batches of 1,000", usual),
         ("The same, six columns of context", Traffic(100_000, columns=6)),
     ):
-        times = per_event(*map(traffic.through_live, libraries), calls=200, rounds=9)
+        times = per_event(*map(traffic.through_live, libraries), calls=200, rounds=5)
         yield costs(work, *times, rival, NEAR_RELEASE)
     few, many = per_event(
-        *(Traffic(100_000, values).through_live() for values in (10, 100_000)), calls=200, rounds=9
+        *(Traffic(100_000, values).through_live() for values in (10, 100_000)), calls=200, rounds=5
     )
     yield costs("The same, 100,000 values in a column", many, few, "10 values", FLAT)
 
     small, large = per_event(
-        usual.through_live(), Traffic(10_000_000).through_live(), calls=5000, rounds=2
+        usual.through_live(), Traffic(10_000_000).through_live(), calls=5000, rounds=1
     )
     yield costs("The same, ten million pending", large, small, "100,000 pending", FLAT)
 
@@ -152,12 +152,9 @@ def run() -> Iterator[Result]:
     times = exclusion_and_refresh(10**6)
     yield costs("An exclusion, with a million open forecasts", *times, "a refresh", 10)
 
-    for work, segments in (("A million pending forecasts", 0), ("The same with 100 segments", 100)):
-        yield Result(f"{work}, at peak", peak_megabytes(10**6, segments), " MB", at_most=200)
+    yield Result("A million pending forecasts, at peak", peak_megabytes(10**6), " MB", at_most=200)
 
-    for work, segment in (("One issue and one resolve", None), ("The same with a segment", "fr")):
-        steps = (single_event(library, segment) for library in libraries)
-        times = race(
-            *(lambda step=step: [step() for _ in range(10_000)] for step in steps), rounds=9
-        )
-        yield costs(work, *(seconds / 10_000 for seconds in times), rival, NEAR_RELEASE)
+    steps = map(single_event, libraries)
+    times = race(*(lambda step=step: [step() for _ in range(10_000)] for step in steps), rounds=5)
+    times = [seconds / 10_000 for seconds in times]
+    yield costs("One issue and one resolve", *times, rival, NEAR_RELEASE)

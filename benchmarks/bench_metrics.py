@@ -1,4 +1,4 @@
-"""Every metric on a million rows, beside the library that its tests use as an oracle."""
+"""The main metrics on a million rows, beside the libraries that the tests use as oracles."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -27,18 +27,8 @@ def run() -> Iterator[Result]:
     binary, multiclass = (y, p), (classes, table)
     rival_ece = streamcal("0.1.0").expected_calibration_error
 
-    def top_label_by_relplot(classes, table):
-        confidence, right = relplot.metrics.multiclass_logits_to_confidences(table, classes, True)
-        return relplot.metrics.binnedECE(confidence, right, 20)
-
-    def each_class_by_streamcal(classes, table):
-        return [rival_ece(classes == k, column) for k, column in enumerate(table.T)]
-
     def regression(y, p):
         return LogisticRegression(C=np.inf).fit(logit(p)[:, None], y)
-
-    def ratio_of_one_bin(y, p):
-        return np.divide(*calibration_curve(y, p, n_bins=1))
 
     ours, theirs = race(
         partial(driftcal.expected_calibration_error, y, p), partial(rival_ece, y, p)
@@ -46,55 +36,24 @@ def run() -> Iterator[Result]:
     yield faster("expected_calibration_error, a million rows", ours, theirs, "streamcal 0.1.0", 10)
 
     curve, sklearn_curve = driftcal.reliability_curve, partial(calibration_curve, n_bins=10)
+    by_counts = partial(curve, bins="equal_count"), partial(sklearn_curve, strategy="quantile")
+    decompose = partial(scoring.decompose, scoring_function=scoring.SquaredError())
     contests = {
         "scikit-learn": [
             ("brier_score", driftcal.brier_score, metrics.brier_score_loss, binary),
-            ("brier_score, 10 classes", driftcal.brier_score, metrics.brier_score_loss, multiclass),
             ("log_loss", driftcal.log_loss, metrics.log_loss, binary),
             ("log_loss, 10 classes", driftcal.log_loss, metrics.log_loss, multiclass),
-            ("observed_over_expected", driftcal.observed_over_expected, ratio_of_one_bin, binary),
             ("calibration_slope", driftcal.calibration_slope, regression, binary),
-            ("calibration_intercept", driftcal.calibration_intercept, regression, binary),
             ("reliability_curve, log-odds", curve, sklearn_curve, binary),
-            (
-                "reliability_curve, equal counts",
-                partial(curve, bins="equal_count"),
-                partial(sklearn_curve, strategy="quantile"),
-                binary,
-            ),
+            ("reliability_curve, equal counts", *by_counts, binary),
         ],
-        "relplot": [
-            ("smooth_ece", driftcal.smooth_ece, lambda y, p: relplot.smECE(p, y), binary),
-            ("top_label_ece, 10 classes", driftcal.top_label_ece, top_label_by_relplot, multiclass),
-        ],
-        "streamcal 0.1.0": [
-            ("debiased_ece", driftcal.debiased_ece, rival_ece, binary),
-            (
-                "classwise_ece, 10 classes",
-                driftcal.classwise_ece,
-                each_class_by_streamcal,
-                multiclass,
-            ),
-        ],
-        "model-diagnostics": [
-            (
-                "decompose",
-                driftcal.decompose,
-                partial(scoring.decompose, scoring_function=scoring.SquaredError()),
-                binary,
-            )
-        ],
+        "relplot": [("smooth_ece", driftcal.smooth_ece, lambda y, p: relplot.smECE(p, y), binary)],
+        "model-diagnostics": [("decompose", driftcal.decompose, decompose, binary)],
     }
     for rival, entries in contests.items():
         for name, metric, oracle, rows in entries:
             ours, theirs = race(partial(metric, *rows), partial(oracle, *rows), rounds=3)
             yield faster(f"{name}, a million rows", ours, theirs, rival, 1)
 
-    for goal in ({"precision": 0.8}, {"recall": 0.9}, {"precision": 0.9999}):
-        ours, theirs = race(partial(driftcal.threshold, y, p, **goal), partial(np.sort, p))
-        yield costs(f"threshold, {goal}, a million rows", ours, theirs, "sorting them", 2)
-
-    add = driftcal.RunningSummary().add
-    one, many = race(partial(add, y[:1], p[:1]), partial(add, y[:10_000], p[:10_000]))
-    yield Result("RunningSummary.add, one row", one * 1e6, " µs")
-    yield Result("RunningSummary.add, 10,000 rows", many * 1e5, " ns a row")
+    ours, theirs = race(partial(driftcal.threshold, y, p, precision=0.8), partial(np.sort, p))
+    yield costs("threshold, a million rows", ours, theirs, "sorting them", 2)

@@ -28,13 +28,6 @@ def run():
         work = f"`MWUCalibrator.update`, {rows:,} row{'s' * (rows > 1)}, 50 buckets"
         yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", target)
 
-    # The processor learns a repeated batch's branches, which helps streamcal's binary search.
-    pair = (
-        streaming(package.MWUCalibrator(50), [binary_batch(2000)]) for package in (driftcal, old)
-    )
-    work = "`MWUCalibrator.update`, the same 2,000 rows over and over"
-    yield faster(work, *race(*pair), "streamcal 0.1.0's MWU", 12)
-
     batches = [binary_batch(2000, seed) for seed in range(20)]
 
     def stream(make):

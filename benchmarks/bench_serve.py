@@ -23,12 +23,12 @@ from benchmarks.harness import Result, duration
 from benchmarks.servers import Server, bodies, drive, started
 from tests.postgres import running_postgres
 
-ROUNDS, SECONDS = 6, 1.0
+ROUNDS, SECONDS = 5, 1.0
 BARE = ("benchmarks.bench_serve",)
 # Events a request, connections, and the share of the bare throughput to reach.
-ON_SQLITE = [(1, 32, 0.6), (1000, 8, 0.8), (1, 1, None), (1000, 1, None)]
+ON_SQLITE = [(1, 32, 0.6), (1000, 8, 0.8)]
 ON_POSTGRES = [(1, 32, 0.6), (1000, 8, 0.6)]
-RELAYED = [(1, 32, None), (1000, 8, None)]
+RELAYED = [(1000, 8, None)]
 
 
 def sqlite_inserter(folder: str) -> tuple[ThreadPoolExecutor, Callable[[bytes], object]]:

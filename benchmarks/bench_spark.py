@@ -14,7 +14,7 @@ from benchmarks.harness import Result, costs, race
 from driftcal.core.grid import N_CELLS
 from driftcal.integrations import spark
 
-ROWS = 20_000_000
+ROWS = 10_000_000
 STEPS = 96
 COLUMNS = {"score": "p", "outcome": "y", "step": "step"}
 

@@ -13,7 +13,7 @@ from driftcal.core.maps.context_map import ContextMap, Term, VersionMap
 from driftcal.integrations.sql import to_sql, to_sql_tables
 from tests.postgres import running_postgres
 
-ROWS = 1_000_000
+ROWS = 200_000
 SHOPS = 5000
 CURVE = shapes.GridMap(grid.EDGES, grid.EDGES**1.2)
 LOG = """

@@ -1,4 +1,4 @@
-"""The figures of docs/findings.md: `python -m benchmarks.study_findings [NAME ...]`.
+"""The figures of docs/evidence.md: `python -m benchmarks.study_findings [NAME ...]`.
 
 The studies are `false_findings`, `detection`, `speed`, `nowcasts` and `intervals`. Seeds are fixed.
 """

@@ -40,9 +40,7 @@ def last_batch(seeds):
     runs = []
     for seed, base_rate in itertools.product(range(seeds), BASE_RATES):
         p, y, ideal = simulate(seed, base_rate)
-        forecasts = forecasts_by(every_method(50), p, y) | {
-            "told the drift": [ideal.calibrate(p[-1])]
-        }
+        forecasts = forecasts_by(every_method(50), p, y) | {"oracle": [ideal.calibrate(p[-1])]}
         runs.append([[metric(y[-1], q[-1]) for q in forecasts.values()] for metric in metrics])
     columns = [[*with_best_in_bold(c[:-1], ".4f"), f"{c[-1]:.4f}"] for c in np.mean(runs, axis=0)]
     return markdown(["Method", "Brier", "ECE", "Log loss"], zip(forecasts, *columns, strict=True))

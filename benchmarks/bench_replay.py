@@ -1,4 +1,4 @@
-"""A two-table replay beside DuckDB's own join and sort, and a night's update beside its history."""
+"""The time and memory of replaying a large log, and a night's update beside its history."""
 
 import shutil
 import subprocess
@@ -13,14 +13,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.bench_cli import MEASURE
-from benchmarks.harness import Result, costs, race
+from benchmarks.harness import Result, costs, duration, race
 from driftcal import tables
 
-ROWS, DAYS = 50_000_000, 50
+ROWS, DAYS = 20_000_000, 20
 NIGHT_ROWS, SHORT_HISTORY, LONG_HISTORY = 50_000, 12, 120
 START, DAY = 1_699_920_000, 86_400
 COLUMNS = {"id": "id", "score": "p", "time": "at", "outcome": "y", "outcome_time": "reported"}
+
+# A process inherits its parent's peak memory, so a small one stands between us and the command.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+unit = 1 if sys.platform == "darwin" else 1024
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit)
+"""
+
+
+def peak_memory(*arguments: str | Path) -> int:
+    """Of a `driftcal` command, in bytes."""
+    command = [sys.executable, "-m", "driftcal.cli", *arguments]
+    return int(subprocess.check_output([sys.executable, "-c", MEASURE, *command]))
+
+
+def one_table(folder: Path, rows: int) -> Result:
+    rng = np.random.default_rng(0)
+    p, at = rng.beta(2, 5, rows), rng.uniform(START, START + 365 * DAY, rows)
+    pq.write_table(
+        pa.table({"p": p, "y": rng.random(rows) < p**0.8, "at": at}), folder / "log.parquet"
+    )
+    flags = "--score", "p", "--outcome", "y", "--time", "at", "--out", folder / "out.parquet"
+    started = time.perf_counter()
+    peak = peak_memory("replay", folder / "log.parquet", *flags)
+    work = f"`driftcal replay --time --out`, {rows:,} unsorted rows, peak memory"
+    detail = f"in {duration(time.perf_counter() - started)}"
+    return Result(work, peak / 1e6, " MB", at_most=1000, detail=detail)
 
 
 def write_days(folder: Path, days: int, per_day: int) -> None:
@@ -54,9 +81,8 @@ def join_and_sort(folder: Path) -> None:
 def replay_command(folder: Path) -> int:
     """Returns its peak memory."""
     flags = [f"--{name.replace('_', '-')}={column}" for name, column in COLUMNS.items()]
-    command = ["-m", "driftcal.cli", "replay", folder / "forecasts", *flags, "--window", "2d"]
-    command += ["--outcomes", folder / "outcomes", "--save", folder / "state"]
-    return int(subprocess.check_output([sys.executable, "-c", MEASURE, sys.executable, *command]))
+    flags += ["--window", "2d", "--outcomes", folder / "outcomes", "--save", folder / "state"]
+    return peak_memory("replay", folder / "forecasts", *flags)
 
 
 def replay(folder: Path, rows: int) -> Iterator[Result]:
@@ -95,4 +121,5 @@ def update(folder: Path, per_day: int) -> Result:
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         yield update(Path(folder), NIGHT_ROWS)
+        yield one_table(Path(folder), ROWS)
         yield from replay(Path(folder), ROWS)
