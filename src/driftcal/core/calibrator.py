@@ -69,7 +69,7 @@ class Calibrator(Saveable):
             cls._scratch += getattr(base, "_scratch", ())
         cls._learned |= added if isinstance(added, dict) else {name: name for name in added}
         if not is_ours(cls) and vars(cls).keys() & {"_forecast", "_learn"}:
-            # The base's short cuts would go round the new code.
+            # The base class's fast paths would bypass the subclass's methods.
             short_cuts = {"_forecast_and_learn", "_checks_range"}
             for name in short_cuts.union(["freeze"] * ("_forecast" in vars(cls))) - set(vars(cls)):
                 setattr(cls, name, inspect.getattr_static(BinaryCalibrator, name))
@@ -119,7 +119,7 @@ class Calibrator(Saveable):
                 row. Methods that have no use for it ignore it.
             sampling_weight: 1 over the chance that the row was kept in the log, for the batch or
                 for each row. It weighs as many rows, but is the evidence of one.
-            ignore_index: An outcome that marks padding, such as -100. Those rows teach nothing.
+            ignore_index: An outcome that marks padding, such as -100. Those rows are ignored.
         """
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The edge: whatever a caller passes becomes plain arrays here, or an error that names the cause.
+"""Input validation: each argument becomes a NumPy array, or raises an error that names the cause.
 
 A checked array is contiguous and writeable, so that each kernel compiles once. It may be the
 caller's own array: read it, but never change or keep it.
@@ -184,7 +184,7 @@ def check_outcomes(values: ArrayLike, name: str, rows: int | None = None) -> Flo
 def check_scores_and_outcomes(
     p_raw: ArrayLike, y: ArrayLike, trust_range: bool = False
 ) -> tuple[Floats, Floats]:
-    """`check_scores` and `check_outcomes` with a short cut for arrays that need no work.
+    """`check_scores` and `check_outcomes` with a fast path for arrays that need no conversion.
 
     With `trust_range`, the caller must see to it that they are from 0 to 1.
     """

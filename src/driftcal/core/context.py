@@ -37,7 +37,7 @@ _FLOATS = (float, np.floating, Decimal)
 def read_context(context: Any, rows: int, kinds: Mapping[str, Kind]) -> dict[str, Values]:
     """Check a dict of columns or a data frame. `kinds` has the columns that are already known.
 
-    A new column that holds only missing values is left out, since its kind cannot be told.
+    A new column that holds only missing values is left out, since its kind is unknown.
     """
     if context is None:
         return {}
@@ -168,7 +168,7 @@ def is_missing(value: Any) -> bool:
     """Whether a value is None, NaN, or pandas' NA or NaT."""
     if isinstance(value, _FLOATS):
         return bool(value != value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")  # Spares the import.
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # Avoids the import.
 
 
 def bins_of(values: Floats, edges: Floats) -> np.ndarray[Any, Any]:

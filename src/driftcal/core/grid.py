@@ -33,7 +33,7 @@ _FIRST_PART = (1023 + LOWEST_EXPONENT) * PARTS - 1
 _OTHER_MASK, _BITS_OF_PARTS = np.uint64(2**50 - 1), np.float64(PARTS).view(np.uint64)
 
 BULK = 256
-"""From this many rows up, interpolating them repays a table of the lines."""
+"""From this many rows up, it is faster to tabulate the line segments first."""
 
 _ROWS_AT_ONCE = 256  # So few that reading the next scores overlaps with the look-ups.
 

@@ -82,7 +82,7 @@ def buckets_of(scores: Floats, n_buckets: int) -> Indices:
 
 @formula
 def headroom(value: float, high: float) -> int:
-    """A number that is negative unless 0 ≤ value ≤ high, so that `|` gathers a batch's verdict.
+    """A number that is negative unless 0 ≤ value ≤ high, so that `|` checks a whole batch.
 
     Floats from +0 up are in the order of their bits, which are quicker to compare.
     """

@@ -1,4 +1,4 @@
-"""Noticing scores and outcomes that are each valid, but are paired the wrong way."""
+"""Detecting scores and outcomes that are each valid, but are swapped or misaligned."""
 
 import sys
 import warnings

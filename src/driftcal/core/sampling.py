@@ -1,4 +1,4 @@
-"""Rows that were sampled: each stands for s rows, but is the evidence of only one.
+"""Sampling weights: a sampled row represents s rows, but has the information of only one.
 
 A sum Σ w·e of errors with weights w = repeats·s has variance Σ w·s·e², where w real rows would give
 Σ w·e². Their ratio is Kish's design effect: the factor by which the weights overstate the evidence.

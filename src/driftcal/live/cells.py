@@ -159,7 +159,7 @@ class Cells(Stored):
         return edges
 
     def review(self, context: Floats, serials: list[int]) -> NDArray[np.bool_]:
-        """Cut numbers afresh from some rows, choose the pairs, and make room.
+        """Bin numeric columns again from some rows, choose the pairs, and drop cells if full.
 
         Returns which of the cells were kept. `serials` are those of the versions still wanted.
         """

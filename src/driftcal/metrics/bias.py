@@ -1,4 +1,4 @@
-"""Which way forecasts are wrong: too high or too low, too bold or too timid."""
+"""Calibration in the large and the calibration slope: bias, and over- or underconfidence."""
 
 import math
 

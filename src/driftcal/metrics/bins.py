@@ -88,7 +88,7 @@ def choose_bins(n_bins: int, bins: ArrayLike | None) -> Binning:
     return binning
 
 
-def rows_worth(table: Floats, binning: Binning, rows: Rows, sampling: Floats) -> Floats:
+def effective_sizes(table: Floats, binning: Binning, rows: Rows, sampling: Floats) -> Floats:
     """How many unsampled rows would fix each bin's rate as well: weight / design effect."""
     weight, observed, _ = table.T
     if not sampling.size:
@@ -97,8 +97,8 @@ def rows_worth(table: Floats, binning: Binning, rows: Rows, sampling: Floats) ->
     with np.errstate(invalid="ignore", divide="ignore"):
         rate = observed / weight
         variance = (1 - rate) ** 2 * positives_noise + rate**2 * (noise - positives_noise)
-        worth = np.where(variance > 0, rate * (1 - rate) / variance, 1 / noise) * weight**2
-    return np.where(weight > 0, worth, 0.0)
+        effective = np.where(variance > 0, rate * (1 - rate) / variance, 1 / noise) * weight**2
+    return np.where(weight > 0, effective, 0.0)
 
 
 def mean_gap(table: Floats) -> float:

@@ -1,4 +1,4 @@
-"""A score split into what calibration can fix and what it cannot."""
+"""A proper score's decomposition into miscalibration, discrimination and uncertainty."""
 
 from typing import Literal, NamedTuple, get_args
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from driftcal.metrics.bins import DEFAULT_BINS, WEIGHT, choose_bins, mean_gap, rows_worth
+from driftcal.metrics.bins import DEFAULT_BINS, WEIGHT, choose_bins, effective_sizes, mean_gap
 from driftcal.metrics.rows import Rows, rows_to_score
 from driftcal.metrics.scores import score_rows
 
@@ -22,7 +22,7 @@ def expected_calibration_error(
 ) -> float:
     """The row-weighted mean of |mean outcome - mean forecast| over equal bins of [0, 1].
 
-    It judges the probability of the positive class. `n_bins` comes third, as in streamcal.
+    It evaluates the probability of the positive class. `n_bins` comes third, as in streamcal.
 
     >>> round(expected_calibration_error([1, 1], [0.2, 0.8], n_bins=2), 6)
     0.5
@@ -51,11 +51,13 @@ def debiased_ece(
     """
     rows, sampling = rows_to_score(y_true, y_pred, sample_weight, sampling_weight, ignore_index)
     table = (binning := choose_bins(n_bins, bins))(rows)
-    worth = rows_worth(table, binning, rows, sampling)
-    used = worth > 1 + 1e-9 * bool(sampling.size)  # One sampled row is worth 1, but for rounding.
+    effective = effective_sizes(table, binning, rows, sampling)
+    used = effective > 1 + 1e-9 * bool(
+        sampling.size
+    )  # One sampled row has an effective size of 1, but for rounding.
     weight, observed, expected = table[used].T
     rate = observed / weight
-    squared_gaps = (rate - expected / weight) ** 2 - rate * (1 - rate) / (worth[used] - 1)
+    squared_gaps = (rate - expected / weight) ** 2 - rate * (1 - rate) / (effective[used] - 1)
     return math.sqrt(max(0.0, weight @ squared_gaps / table[:, WEIGHT].sum()))
 
 

@@ -37,7 +37,7 @@ def wilson(rate: ArrayLike, count: ArrayLike) -> tuple[Floats, Floats]:
 def count_ratio(weight: float, observed: float, expected: float, squared_error: float) -> Estimate:
     """Observed over expected, from the sums of w, w·y, w·p and w·(y - p)² over independent rows.
 
-    The interval is Wilson's, on as many rows as the outcomes are worth. Sharp forecasts leave less
+    The interval is Wilson's, on the effective sample size. Sharp forecasts leave less
     to chance than a coin of the same rate, and their squared error bounds how much. Two more
     errors are assumed, so that a lucky run does not pass for certainty.
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from driftcal.core import checks
 from driftcal.core.mathematics import logit
 from driftcal.core.types import Floats
-from driftcal.metrics.bins import MAX_BINS, WEIGHT, bins_between, choose_bins, rows_worth
+from driftcal.metrics.bins import MAX_BINS, WEIGHT, bins_between, choose_bins, effective_sizes
 from driftcal.metrics.intervals import wilson
 from driftcal.metrics.rows import Rows, rows_to_score
 
@@ -64,8 +64,8 @@ def reliability_curve(
     table = binning(rows)
     used = table[:, WEIGHT] > 0
     count, observed, expected = table[used].T
-    rate, worth = observed / count, rows_worth(table, binning, rows, sampling)[used]
-    return ReliabilityCurve(expected / count, rate, count, *wilson(rate, worth))
+    rate, effective = observed / count, effective_sizes(table, binning, rows, sampling)[used]
+    return ReliabilityCurve(expected / count, rate, count, *wilson(rate, effective))
 
 
 def _log_odds_edges(rows: Rows, n_bins: int) -> Floats:

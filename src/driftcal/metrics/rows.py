@@ -1,4 +1,4 @@
-"""The edge of every metric: checked rows of outcomes, forecasts and weights."""
+"""Input validation for every metric: checked rows of outcomes, forecasts and weights."""
 
 from typing import Any, NamedTuple
 

@@ -17,7 +17,7 @@ _ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 
 
 class ScoredRows(NamedTuple):
-    """Each row's losses, and the yes-or-no question on which its calibration is judged.
+    """Each row's losses, and the yes-or-no question on which its calibration is measured.
 
     For multiclass rows that is the top label: whether it was right, and its probability.
     """

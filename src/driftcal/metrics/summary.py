@@ -1,4 +1,4 @@
-"""Scores of a stream of any length, in a fixed size."""
+"""Running metrics of a stream of any length, in constant memory."""
 
 import math
 from collections.abc import Callable

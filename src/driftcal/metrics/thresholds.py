@@ -265,7 +265,7 @@ def _by_cut(
 
 
 def _last_to_pass(goal: Goal, cuts: Floats, matrix: Counts) -> int:
-    """The place of a cut-off, or 0 if none passes.
+    """The index of a cut-off, or 0 if none passes.
 
     A test that passes hands its level on to the next. After one that fails, testing starts again
     wherever some level was set aside: the fallback procedure (Wiens, 2003).

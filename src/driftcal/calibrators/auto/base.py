@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftcal.calibrators.auto.counts import are_counts, deal
+from driftcal.calibrators.auto.counts import are_counts, interleave
 from driftcal.calibrators.auto.hedging import Hedge
 from driftcal.calibrators.auto.history import History
 from driftcal.calibrators.auto.mixing import Mix
@@ -56,12 +56,16 @@ class SelfTuning(Calibrator):
         self, scores: Floats, outcomes: NDArray[Any], weights: Floats, stamps: Ints
     ) -> None: ...
 
-    def _teach(self, scores: Floats, outcomes: NDArray[Any], weights: Floats, stamps: Ints) -> None:
+    def _update(
+        self, scores: Floats, outcomes: NDArray[Any], weights: Floats, stamps: Ints
+    ) -> None:
         if weights.size and are_counts(scores, outcomes, weights):
-            rows, dealt, outcomes, weights = deal(scores, outcomes, weights)
+            rows, interleaved, outcomes, weights = interleave(scores, outcomes, weights)
             stamps = stamps[rows] if stamps.size > 1 else stamps
-            self._learn_in_order(dealt, outcomes, weights, stamps)
-            self._cap_rows(self._n_seen + len(scores))  # Dealing made more rows than there were.
+            self._learn_in_order(interleaved, outcomes, weights, stamps)
+            self._cap_rows(
+                self._n_seen + len(scores)
+            )  # Interleaving made more rows than there were.
         else:
             self._learn_in_order(scores, outcomes, weights, stamps)
         self._is_trained = True
@@ -73,7 +77,7 @@ class SelfTuning(Calibrator):
     def _stamps(self, as_of: Ints | None) -> Ints:
         """`as_of` for the kernels: none, one, or one a row.
 
-        Rows of very different delays are all judged at their geometric mean. Sorting them instead
+        Rows of very different delays are all scored at their geometric mean. Sorting them instead
         would make runs of one class wherever the delay depends on the outcome.
         """
         if as_of is None:

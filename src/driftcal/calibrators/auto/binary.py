@@ -20,7 +20,7 @@ from driftcal.calibrators.auto.drift import (
     START,
     STEADY,
     Experts,
-    let_drift,
+    add_process_noise,
     new_experts,
 )
 from driftcal.calibrators.auto.filter import new_workspace, observe
@@ -36,10 +36,10 @@ from driftcal.calibrators.auto.history import (
 from driftcal.calibrators.auto.mixing import (
     add_evidence,
     choose_shares,
-    depart,
+    discount_of,
     fade,
-    kept_after,
     new_mix,
+    subtract_reference,
 )
 from driftcal.calibrators.auto.steps import tapered_step
 from driftcal.core import checks, grid
@@ -145,7 +145,7 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
         return forecasts
 
     def _learn(self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None) -> None:
-        self._teach(scores, outcomes, weights, self._stamps(as_of))
+        self._update(scores, outcomes, weights, self._stamps(as_of))
 
     def _forecast_and_learn(
         self, scores: Floats, outcomes: Floats, weights: Floats, as_of: Ints | None
@@ -163,13 +163,13 @@ class AutoCalibrator(SelfTuning, BinaryCalibrator, kind="auto", version=3):
 
 
 class _Scratch(NamedTuple):
-    """Room for one step, so that learning allocates next to nothing."""
+    """Workspace for one step, so that learning allocates next to nothing."""
 
     sums: Floats  # A tally's sums. They are zero between steps.
     forecasts: Floats
     reference: Floats
     curvature: Floats
-    pull: Floats
+    descent: Floats
     errors: Floats
     ends: Ints
     cells: Indices
@@ -177,10 +177,10 @@ class _Scratch(NamedTuple):
 
 def _new_scratch() -> _Scratch:
     sums, forecasts = np.zeros(BY_CELL), np.zeros((N_EXPERTS, N_CELLS))
-    reference, curvature, pull = np.zeros((3, N_CELLS))
+    reference, curvature, descent = np.zeros((3, N_CELLS))
     ends = np.zeros(KNOTS.size, np.int64)
     return _Scratch(
-        sums, forecasts, reference, curvature, pull, np.zeros(1), ends, np.zeros(256, np.uint32)
+        sums, forecasts, reference, curvature, descent, np.zeros(1), ends, np.zeros(256, np.uint32)
     )
 
 
@@ -256,49 +256,49 @@ def _learn_sums(state: Record, sums: Floats, as_of: int, n_seen: int, rows_seen:
 
 @formula
 def _step(model: Any, past: int, rows_seen: int) -> None:
-    """Judge the experts as they were in slot `past`, then teach them the scratch tally."""
+    """Score the experts as they were in slot `past`, then update them with the scratch tally."""
     experts, points, work = model.experts, model.points, model.work
     n, weight = take_points(points, model.scratch.sums)
     if n == 0:
         return
-    _judge(model, past, n, weight)
+    _score_experts(model, past, n, weight)
     # A step's rows are seen at its middle, so the time since the last is half of each.
     elapsed = (model.history.progress[0]["last_weight"] + weight) / 2
     for expert in range(1, N_EXPERTS):
         mean, covariance = experts.means[expert], experts.covariances[expert]
         level, shape = LEVEL_RATES[expert] * elapsed, SHAPE_RATES[expert] * elapsed
-        let_drift(covariance, level, shape, work.step, work.pull)
+        add_process_noise(covariance, level, shape, work.step, work.descent)
         observe(mean, covariance, points, n, weight, work)
         make_increasing(experts.curves[expert], mean, covariance, work.step, model.scratch.ends)
     remember(model.history, experts.curves, rows_seen, weight)
 
 
 @formula
-def _judge(model: Any, past: int, n: int, weight: float) -> None:
-    """Near q, log loss has curvature n / v and pull (positives - n·q) / v, with v = q(1 - q)."""
+def _score_experts(model: Any, past: int, n: int, weight: float) -> None:
+    """Near q, log loss has curvature n / v and descent (positives - n·q) / v, with v = q(1 - q)."""
     points, mix, scratch = model.points, model.mix, model.scratch
-    forecasts, q, curvature, pull = (
+    forecasts, q, curvature, descent = (
         scratch.forecasts,
         scratch.reference,
         scratch.curvature,
-        scratch.pull,
+        scratch.descent,
     )
     for expert in range(N_EXPERTS):
         curve = model.history.snapshots[past, expert]
         forecast_points(forecasts[expert], curve, points.knot, points.share, n)
-    depart(mix, forecasts, q, n)
+    subtract_reference(mix, forecasts, q, n)
     scratch.errors[0] = information = positives = 0.0
     for point in range(n):
         variance = q[point] * (1.0 - q[point])
         error = points.positives[point] - points.weight[point] * q[point]
-        curvature[point], pull[point] = points.weight[point] / variance, error / variance
+        curvature[point], descent[point] = points.weight[point] / variance, error / variance
         scratch.errors[0] += error
         positives += points.positives[point]
         information += points.weight[point] * variance
     model.hedge.outcomes_seen[0] += weight - positives
     model.hedge.outcomes_seen[1] += positives
-    kept = kept_after(information, weight, age_of(model.history, past))
+    kept = discount_of(information, weight, age_of(model.history, past))
     fade(mix, kept)
-    add_evidence(mix, forecasts, curvature, pull, n)
+    add_evidence(mix, forecasts, curvature, descent, n)
     choose_shares(mix)
     note_errors(model.hedge, scratch.errors, information, weight, kept)

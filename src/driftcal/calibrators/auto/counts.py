@@ -15,7 +15,7 @@ from driftcal.core.grid import N_CELLS, cells_of
 from driftcal.core.kernels.jit import formula, kernel, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
 
-_DEALT_ROWS, _DEALT_NUMBERS, _FEWEST_ROUNDS = 4096, 2**23, 16
+_INTERLEAVED_ROWS, _INTERLEAVED_NUMBERS, _FEWEST_ROUNDS = 4096, 2**23, 16
 _SAME_SCORE = 1e-6  # Relative. Scores this close differ by rounding.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -38,7 +38,7 @@ def _are_counts(levels: Floats, outcomes: Floats, weights: Floats) -> bool:
     return weights.size >= 32 and (_is_sorted(outcomes) or _is_sorted(levels))
 
 
-def deal(
+def interleave(
     scores: Floats, outcomes: NDArray[Any], weights: Floats
 ) -> tuple[Ints, Floats, NDArray[Any], Floats]:
     """Counts as a stream in which each stretch of a period is like the whole of it.
@@ -58,8 +58,8 @@ def deal(
         order = np.arange(firsts.size)
     else:
         order = np.lexsort((weights, levels, outcomes, periods))
-    n, most = order.size, _DEALT_NUMBERS / (scores.size + order.size)
-    rounds = max(int(min(weights.mean(), max(_DEALT_ROWS / n, _FEWEST_ROUNDS), most)), 1)
+    n, most = order.size, _INTERLEAVED_NUMBERS / (scores.size + order.size)
+    rounds = max(int(min(weights.mean(), max(_INTERLEAVED_ROWS / n, _FEWEST_ROUNDS), most)), 1)
     order = order[np.argsort(np.arange(n) * _GOLDEN % 1)]  # Neighbours end up far apart.
     visits = np.tile(order, rounds)
     visits = visits[periods[visits].argsort(kind="stable")]

@@ -38,7 +38,7 @@ class Points(NamedTuple):
 
 
 def new_points(n: int) -> Points:
-    """Room for n cells."""
+    """Uninitialised arrays for n cells."""
     return Points(np.empty(n), np.empty(n), np.empty(n, np.uint32), np.empty(n))
 
 
@@ -70,7 +70,7 @@ def height(curve: Floats, knot: int, share: float) -> float:
 
 @loop_kernel
 def forecast_points(forecasts: Floats, curve: Floats, knot: Indices, share: Floats, n: int) -> None:
-    """One curve's probabilities at the first n places."""
+    """One curve's probabilities at the first n points."""
     for point in range(n):
         forecasts[point] = height(curve, knot[point], share[point])
     for point in range(n):  # Apart from the look-ups, this loop vectorises.

@@ -1,4 +1,4 @@
-"""The binary experts: what each believes at first, and how fast each lets its belief go stale."""
+"""The binary experts: each one's prior, and the process noise with which it forgets."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from driftcal.core.kernels.jit import loop_kernel
 from driftcal.core.kernels.lanes import load, root, store
 from driftcal.core.types import Floats
 
-# Prior: the size of the first doubt. Rates: the variance added per event.
+# Prior: the scale of the prior covariance. Rates: the variance added per event.
 # Start and steady: relative shares in the first mix and in the hedge.
 _EXPERTS = np.array(
     [
@@ -52,7 +52,9 @@ def new_experts() -> Experts:
 
 
 @loop_kernel
-def let_drift(covariance: Floats, level: float, shape: float, room: Floats, tilt: Floats) -> None:
+def add_process_noise(
+    covariance: Floats, level: float, shape: float, room: Floats, tilt: Floats
+) -> None:
     """P ← P + level + shape·(wiggle + a tilt about the best-known knot).
 
     Both stop growing at a ceiling, so scores that go unseen for ever leave the state finite.
@@ -63,8 +65,8 @@ def let_drift(covariance: Floats, level: float, shape: float, room: Floats, tilt
         pivot, least = (knot, variance) if variance < least else (pivot, least)
     level = min(level, max(_MAX_VARIANCE - least, 0.0))
     distance = load(KNOTS) - KNOTS[pivot]
-    doubt = load(room) - 2.0 * load(covariance[pivot]) + least
-    rooms = root(min(shape, 1.0) * (1.0 - doubt / (_MAX_VARIANCE + distance * distance)))
+    spread = load(room) - 2.0 * load(covariance[pivot]) + least
+    rooms = root(min(shape, 1.0) * (1.0 - spread / (_MAX_VARIANCE + distance * distance)))
     tilts = 0.5 * rooms * distance
     store(room, rooms)
     store(tilt, tilts)

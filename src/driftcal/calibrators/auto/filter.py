@@ -17,7 +17,7 @@ from driftcal.core.types import Floats
 _ZEROS = np.zeros(KNOTS.size)
 _MAX_ITERATIONS = 30
 _CLOSE_ENOUGH = 0.5  # A Newton step this short, in log-odds, is taken whole and is the last.
-_MAX_WEIGHT = 1e8  # More would teach nothing, and P - Σ g gᵀ would cancel to noise.
+_MAX_WEIGHT = 1e8  # More would add no information, and P - Σ g gᵀ would cancel to noise.
 
 
 class Workspace(NamedTuple):
@@ -28,12 +28,12 @@ class Workspace(NamedTuple):
     step: Floats
     on_knot: Floats  # H's diagonal.
     beside: Floats  # H's entries between a knot and the next.
-    pull: Floats  # Minus the gradient.
+    descent: Floats  # Minus the gradient.
     gains: Floats
 
 
 def new_workspace(n_points: int) -> Workspace:
-    """Room for a step over this many points."""
+    """Workspace for a step over this many points."""
     rows = np.empty((5, KNOTS.size))
     gains = np.empty((KNOTS.size, KNOTS.size))
     return Workspace(np.empty(n_points), rows[0], rows[1], rows[2], rows[3], rows[4], gains)
@@ -57,7 +57,7 @@ def observe(
         store(work.moved, load(work.moved) + damping * load(work.step))
         if reach < _CLOSE_ENOUGH:
             break
-    _sharpen(covariance, work.gains, n_gains)
+    _update_covariance(covariance, work.gains, n_gains)
 
 
 @formula
@@ -73,12 +73,12 @@ def _reach(step: Floats, points: Points, n: int) -> float:
 
 @formula
 def _linearise(mean: Floats, points: Points, n: int, scale: float, work: Workspace) -> None:
-    """Fill in H and the pull, at `mean`."""
+    """Fill in H and the negative gradient, at `mean`."""
     forecast_points(work.forecasts, mean, points.knot, points.share, n)
-    store(work.pull, load(_ZEROS))
-    point, on_next, pull_next = 0, 0.0, 0.0
+    store(work.descent, load(_ZEROS))
+    point, on_next, descent_next = 0, 0.0, 0.0
     for knot in range(points.knot[0], points.knot[n - 1] + 2):
-        on_knot, pull, beside, on_next, pull_next = on_next, pull_next, 0.0, 0.0, 0.0
+        on_knot, descent, beside, on_next, descent_next = on_next, descent_next, 0.0, 0.0, 0.0
         while point < n and points.knot[point] == knot:
             upper, q = points.share[point], work.forecasts[point]
             lower, expected = 1.0 - upper, points.weight[point] * q
@@ -86,11 +86,11 @@ def _linearise(mean: Floats, points: Points, n: int, scale: float, work: Workspa
             on_knot += curvature * lower * lower
             on_next += curvature * upper * upper
             beside += curvature * lower * upper
-            pull += error * lower
-            pull_next += error * upper
+            descent += error * lower
+            descent_next += error * upper
             point += 1
         work.on_knot[knot], work.beside[knot] = scale * on_knot, scale * beside
-        work.pull[knot] = scale * pull
+        work.descent[knot] = scale * descent
 
 
 @formula
@@ -108,30 +108,30 @@ def _find_gains(covariance: Floats, first: int, last: int, work: Workspace) -> i
                 overlap = gains[earlier, knot] + ratio * gains[earlier, following]
                 gain = gain - overlap * load(gains[earlier])
             store(gains[n_gains], gain)
-            doubt = max(gains[n_gains, knot] + ratio * gains[n_gains, following], 0.0)
-            store(gains[n_gains], gain * math.sqrt(pivot / (1.0 + pivot * doubt)))
+            spread = max(gains[n_gains, knot] + ratio * gains[n_gains, following], 0.0)
+            store(gains[n_gains], gain * math.sqrt(pivot / (1.0 + pivot * spread)))
             n_gains += 1
     return n_gains
 
 
 @formula
 def _find_step(covariance: Floats, first: int, last: int, n_gains: int, work: Workspace) -> None:
-    """step = (P - Σ g gᵀ)·(H·moved + pull) - moved."""
+    """step = (P - Σ g gᵀ)·(H·moved + descent) - moved."""
     moved, step, from_below = work.moved, -1.0 * load(work.moved), 0.0
     for knot in range(np.uint64(first), np.uint64(last + 1)):
         above = work.beside[knot] * moved[min(knot + np.uint64(1), np.uint64(last))]
-        work.pull[knot] += from_below + work.on_knot[knot] * moved[knot] + above
+        work.descent[knot] += from_below + work.on_knot[knot] * moved[knot] + above
         from_below = work.beside[knot] * moved[knot]
-        step = step + work.pull[knot] * load(covariance[knot])
-    pulls = load(work.pull)
+        step = step + work.descent[knot] * load(covariance[knot])
+    descents = load(work.descent)
     for gain in range(n_gains):
         g = load(work.gains[gain])
-        step = step - total(g * pulls) * g
+        step = step - total(g * descents) * g
     store(work.step, step)
 
 
 @formula
-def _sharpen(covariance: Floats, gains: Floats, n_gains: int) -> None:
+def _update_covariance(covariance: Floats, gains: Floats, n_gains: int) -> None:
     """P ← P - Σ g gᵀ."""
     for i in range(0, KNOTS.size, 2):  # Two rows at once, so that neither sum waits on itself.
         row, following = load(covariance[i]), load(covariance[i + 1])

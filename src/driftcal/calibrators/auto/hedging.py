@@ -1,4 +1,4 @@
-"""Reasons to distrust the fitted mix: it has shown little gain, or outcomes are late and bursty.
+"""Shrinking the fitted mix when it has shown little gain, or when outcomes are late and bursty.
 
 Shares fitted to noise always seem to gain a nat or two, and with late outcomes they stay in use
 long after. So until the gain is more than chance explains, most of the forecast is the raw score.
@@ -25,7 +25,7 @@ from driftcal.core.types import Floats
 RUN = 100.0
 """Errors are summed over about this many events, to see whether they come in runs."""
 
-_LUCKY_GAIN = 4.0  # In nats. Chance seldom gives more.
+_CHANCE_GAIN = 4.0  # In nats. Chance seldom gives more.
 _LEAST_TRUST = 0.2
 _FEW_OUTCOMES = 3.0
 _BURSTY = 3.0  # Run sums with less than this many times their expected square are taken as noise.
@@ -80,9 +80,9 @@ def blend(
     seen = commonest = 0.0
     for weight in hedge.outcomes_seen:
         seen, commonest = seen + weight, max(commonest, weight)
-    at_stake = _LUCKY_GAIN + delay / (1.0 + ((seen - commonest) / _FEW_OUTCOMES) ** 2)
+    at_stake = _CHANCE_GAIN + delay / (1.0 + ((seen - commonest) / _FEW_OUTCOMES) ** 2)
     trust = 1.0 - (1.0 - _LEAST_TRUST) / (1.0 + (gain(mix) / at_stake) ** 2)
-    doubt = burstiness_of(hedge) * (patience * delay / (patience * delay + rows_seen))
+    hedged = burstiness_of(hedge) * (patience * delay / (patience * delay + rows_seen))
     for expert in range(steady.size):
         trusted = trust * mix.shares[expert] + (1.0 - trust) * (expert == IDENTITY)
-        hedge.issued_shares[expert] = (1.0 - doubt) * trusted + doubt * steady[expert]
+        hedge.issued_shares[expert] = (1.0 - hedged) * trusted + hedged * steady[expert]

@@ -1,4 +1,4 @@
-"""A bounded record of past expert states, so that late outcomes judge what was really forecast.
+"""Snapshots of the experts, so that a late outcome is scored against what was really forecast.
 
 Step t is filed on the level given by the number of times 2 divides t, and each level is a ring. So
 the record thins with age: around a steps back, about one step in every a / depth is still there.
@@ -72,10 +72,10 @@ def remember(history: History, experts: Floats, rows_seen: int, step_weight: flo
 
 @loop_kernel
 def recall(history: History, as_of: int, lag: float) -> int:
-    """The slot to judge by: the newest that had seen at most `as_of` rows, or is `lag` old.
+    """The snapshot to score: the newest that had seen at most `as_of` rows, or is `lag` old.
 
     It is never from the first half of the calibrator's life. Experts that knew nothing all forecast
-    alike, so judging them would leave the mix untaught for a second whole delay.
+    alike, so scoring them would leave the mix unchanged for a second whole delay.
     """
     if history.rows_at[_newest_slot(history)] <= as_of:
         return _newest_slot(history)
@@ -99,18 +99,18 @@ def stamp_at(as_of: Ints, row: int, n_seen: int) -> int:
 
 @loop_kernel
 def begin_batch(history: History, as_of: Ints, n_seen: int, batch_weight: float) -> float:
-    """Note a new batch, and say how old the state that judges its rows may be.
+    """Note a new batch, and say how old the state that scores its rows may be.
 
     A batch that is long, or outweighs all before it, counts as a series of steps, each as late as
     its first row. If the batch before was long too, the next map will be in use for as long, so the
     experts must forecast further.
     """
     progress = history.progress[0]
-    habit, progress["last_batch"] = min(batch_weight, progress["last_batch"]), batch_weight
+    usual_batch, progress["last_batch"] = min(batch_weight, progress["last_batch"]), batch_weight
     if batch_weight <= min(BLOCK, max(progress["weight"], _FEW_EVENTS)):
         return math.inf
     delay = age_of(history, recall(history, stamp_at(as_of, 0, n_seen), math.inf))
-    return float(delay + max(habit / 3 - BLOCK / 2, 0.0))
+    return float(delay + max(usual_batch / 3 - BLOCK / 2, 0.0))
 
 
 @formula

@@ -1,7 +1,8 @@
 """Choosing the experts' shares: the minimum, over the simplex, of a quadratic model of past loss.
 
 With d the experts' forecasts less a reference forecast, a row's loss is about
-curvature·(w·d)² / 2 - pull·(w·d). `evidence` sums these: one row of A for each expert, then b.
+curvature·(w·d)² / 2 - descent·(w·d), where descent is the negative gradient. `evidence` sums these:
+one row of A for each expert, then b.
 """
 
 import math
@@ -35,7 +36,7 @@ def new_mix(start: Floats) -> Mix:
 
 
 @loop_kernel
-def depart(mix: Mix, forecasts: Floats, reference: Floats, n: int) -> None:
+def subtract_reference(mix: Mix, forecasts: Floats, reference: Floats, n: int) -> None:
     """Write the reference forecast for n columns, and subtract it from each expert's forecast.
 
     It is the mix with a little of every expert, which keeps the model's curvature bounded.
@@ -52,7 +53,7 @@ def depart(mix: Mix, forecasts: Floats, reference: Floats, n: int) -> None:
 
 
 @formula
-def kept_after(information: float, weight: float, lag: float) -> float:
+def discount_of(information: float, weight: float, lag: float) -> float:
     """The share of the evidence that outlives one step.
 
     Memory is counted in Fisher information, so that rare events are remembered for as many
@@ -70,8 +71,8 @@ def fade(mix: Mix, kept: float) -> None:
 
 
 @loop_kernel
-def add_evidence(mix: Mix, d: Floats, curvature: Floats, pull: Floats, n: int) -> None:
-    """A += Σ curvature·d dᵀ and b += Σ pull·d, over the first n columns of d (experts × rows)."""
+def add_evidence(mix: Mix, d: Floats, curvature: Floats, descent: Floats, n: int) -> None:
+    """A += Σ curvature·d dᵀ and b += Σ descent·d, over d's first n columns (experts × rows)."""
     evidence, n_experts = mix.evidence, d.shape[0]
     for expert in range(n_experts):
         for other in range(expert + 1):
@@ -82,7 +83,7 @@ def add_evidence(mix: Mix, d: Floats, curvature: Floats, pull: Floats, n: int) -
             evidence[other, expert] = evidence[expert, other]
         total = 0.0
         for row in range(n):
-            total += pull[row] * d[expert, row]
+            total += descent[row] * d[expert, row]
         evidence[n_experts, expert] += total
 
 
@@ -104,7 +105,7 @@ def gain(mix: Mix) -> float:
 def choose_shares(mix: Mix) -> None:
     """Minimise wᵀA w / 2 - b·w + ridge·|w - start|² / 2 over the simplex, from the present shares.
 
-    An active-set method: it is exact, so the shares do not hang on the order in which sums were
+    An active-set method: it is exact, so the shares do not depend on the order in which sums were
     rounded, and it usually needs one pass, since few experts come or go in a step.
     """
     shares, evidence, n, ridge = mix.shares, mix.evidence, mix.shares.size, _RIDGE
@@ -121,7 +122,7 @@ def choose_shares(mix: Mix) -> None:
         level = _best_among(best, in_play[:count], mix, ridge, system)
         entering = -1
         if _move_towards(shares, best, in_play[:count]):
-            entering = _most_missed(mix, ridge, level)
+            entering = _entering_expert(mix, ridge, level)
             if entering < 0:
                 return
 
@@ -172,7 +173,7 @@ def _move_towards(shares: Floats, best: Floats, in_play: Ints) -> bool:
 
 
 @loop_kernel
-def _most_missed(mix: Mix, ridge: float, level: float) -> int:
+def _entering_expert(mix: Mix, ridge: float, level: float) -> int:
     """The expert with no share that would lower the loss fastest, or -1."""
     shares, evidence, entering, steepest = mix.shares, mix.evidence, -1, -1e-9 * ridge
     for expert in range(shares.size):

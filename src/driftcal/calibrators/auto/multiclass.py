@@ -20,10 +20,10 @@ from driftcal.calibrators.auto.mixing import (
     Mix,
     add_evidence,
     choose_shares,
-    depart,
+    discount_of,
     fade,
-    kept_after,
     new_mix,
+    subtract_reference,
 )
 from driftcal.calibrators.auto.runs import Runs, count_class, new_runs, tilt_into
 from driftcal.calibrators.auto.softmax_filter import (
@@ -140,7 +140,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
             surprises = np.isneginf(logits[np.arange(len(classes)), classes])
             if (weights[surprises] if weights.size else surprises).any():
                 self._floor = _ZERO_FLOOR
-        self._teach(shapes.raised_to(self._floor, logits), classes, weights, stamps)
+        self._update(shapes.raised_to(self._floor, logits), classes, weights, stamps)
 
     def _learn_in_order(self, logits: Floats, classes: Ints, weights: Floats, stamps: Ints) -> None:
         parts = self._experts, self._runs, self._history, self._mix, self._hedge
@@ -166,7 +166,7 @@ def _learn_rows(
     as_of: Ints,
     n_seen: int,
 ) -> None:
-    """Teach the experts row by row, and renew the mix and the history a step at a time."""
+    """Update the experts row by row, and the mix and the history a step at a time."""
     rows, progress, work = classes.size, history.progress[0], np.empty((2, logits.shape[1]))
     left = batch_weight = total_weight(weights, rows)
     lag = begin_batch(history, as_of, n_seen, batch_weight)
@@ -179,10 +179,10 @@ def _learn_rows(
         burstiness = burstiness_of(hedge)
         while row < rows and room > 0.0:
             rest = weight_at(weights, row) - used
-            # A masked true class has infinite loss under every expert, so it teaches nothing.
+            # A masked true class has infinite loss under every expert, so it is skipped.
             if rest > 0.0 and logits[row, classes[row]] > MASKED_BELOW:
                 taken[n], taken_weight[n] = row, min(rest, room)
-                _teach(
+                _update(
                     experts,
                     runs,
                     logits[row],
@@ -201,7 +201,7 @@ def _learn_rows(
         if n:
             issued = stamp_at(as_of, (first_row + row) // 2, n_seen)
             past = recall(history, issued, lag)
-            _judge(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
+            _score_experts(history, past, mix, hedge, logits, classes, taken[:n], taken_weight[:n])
             remember(history, experts.means, n_seen + row + (used > 0.0), size)
     blend(hedge, mix, STEADY, _PATIENCE, n_seen - issued, n_seen + row)
     for expert in range(N_EXPERTS):
@@ -210,7 +210,7 @@ def _learn_rows(
 
 
 @loop_kernel
-def _teach(
+def _update(
     experts: Experts,
     runs: Runs,
     logits: Floats,
@@ -231,7 +231,7 @@ def _teach(
 
 
 @kernel
-def _judge(
+def _score_experts(
     history: History,
     past: int,
     mix: Mix,
@@ -241,29 +241,29 @@ def _judge(
     rows: Ints,
     weights: Floats,
 ) -> None:
-    """About forecasts q, log loss has curvature w / q_k in each class, and pull w / q_c."""
+    """About forecasts q, log loss has curvature w / q_k in each class, and descent w / q_c."""
     n_classes, weight = logits.shape[1], total_weight(weights, rows.size)
-    kept = kept_after(_INFORMATION_PER_ROW * weight, weight, age_of(history, past))
+    kept = discount_of(_INFORMATION_PER_ROW * weight, weight, age_of(history, past))
     fade(mix, kept)
     group = min(max(_COLUMNS_AT_ONCE // n_classes, 1), rows.size)  # Long loops vectorise.
     forecasts, q = np.empty((N_EXPERTS, group * n_classes)), np.empty(group * n_classes)
-    curvature, pull = np.empty(q.size), np.empty(q.size)
+    curvature, descent = np.empty(q.size), np.empty(q.size)
     errors, variance = np.zeros(n_classes), 0.0
     for first in range(0, rows.size, group):
         members = rows[first : first + group]
         _forecast_side_by_side(forecasts, history.snapshots[past], logits, members)
-        depart(mix, forecasts, q, members.size * n_classes)
+        subtract_reference(mix, forecasts, q, members.size * n_classes)
         for member, row in enumerate(members):
             w, start = weights[first + member], np.uint64(member * n_classes)
             for k in range(np.uint64(n_classes)):
-                curvature[start + k], pull[start + k] = w / (q[start + k] + 1e-12), 0.0
+                curvature[start + k], descent[start + k] = w / (q[start + k] + 1e-12), 0.0
                 errors[k] -= w * q[start + k]
                 variance += w * q[start + k] * (1.0 - q[start + k])
             true_column = start + np.uint64(classes[row])
-            pull[true_column] = curvature[true_column]
+            descent[true_column] = curvature[true_column]
             errors[classes[row]] += w
             hedge.outcomes_seen[classes[row]] += w
-        add_evidence(mix, forecasts, curvature, pull, members.size * n_classes)
+        add_evidence(mix, forecasts, curvature, descent, members.size * n_classes)
     choose_shares(mix)
     note_errors(hedge, errors, variance, weight, kept)
 

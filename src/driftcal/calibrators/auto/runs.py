@@ -1,6 +1,6 @@
 """Keeping a passing run of one class out of what the slower multiclass experts learn.
 
-During a run any bias toward its class pays, but by the time late outcomes have taught that, the
+During a run a bias toward its class lowers the loss, but by the time late outcomes show that, the
 run is over. Bayes' rule says just what a change in class shares does: it multiplies each class's
 odds by its present share over its usual one. An expert that is granted this tilt while it learns
 has only the model's own errors left to explain, and those outlast the run. It forecasts untilted.

@@ -15,7 +15,7 @@ from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.mathematics import MASKED_BELOW, bent, exp, sigmoid, softmax_into
 from driftcal.core.types import Floats
 
-# Scale prior: the size of the first doubt about both scales. Rates: variance added per event.
+# Scale prior: the prior variance of both scales. Rates: variance added per event.
 # Start and steady: relative shares in the first mix and in the hedge. Tilted: see `runs`.
 _EXPERTS = np.array(
     [
@@ -37,7 +37,7 @@ START, STEADY, _IS_TILTED = _EXPERTS.T[5:].copy()
 START, STEADY = START / START.sum(), STEADY / STEADY.sum()
 
 TAIL, SCALE = -2, -1
-_BIAS_VARIANCE, _TAIL_VARIANCE, _SCALE_VARIANCE = 10.0, 1.0, 1.0  # The most doubt about each.
+_BIAS_VARIANCE, _TAIL_VARIANCE, _SCALE_VARIANCE = 10.0, 1.0, 1.0  # The largest variance of each.
 _MAX_BIAS, _MAX_LOG_SCALE = 20.0, 7.0
 _MIN_LOG_SCALE = -1.8  # Any flatter, and the gradient is too small to bring the scores back soon.
 
@@ -108,8 +108,8 @@ def observe(
     if wrong < 1e-100:
         return
 
-    scale_doubt = variance[SCALE] * lead * lead + variance[TAIL] * tail_lead * tail_lead
-    push = _push(right, wrong, weight, variance[true_class] + (spread + scale_doubt) / wrong**2)
+    scale_variance = variance[SCALE] * lead * lead + variance[TAIL] * tail_lead * tail_lead
+    push = _push(right, wrong, weight, variance[true_class] + (spread + scale_variance) / wrong**2)
     _move_scale(mean, variance, SCALE, push * lead / wrong, weight * (lead_squared - lead**2))
     tail_information = weight * (tail_lead_squared - tail_lead**2)
     _move_scale(mean, variance, TAIL, push * tail_lead / wrong, tail_information)
@@ -143,9 +143,9 @@ def _move_scale(
 
 
 @formula
-def _push(right: float, wrong: float, weight: float, doubt: float) -> float:
-    """The u with u = weight·(1 - sigmoid(s + doubt·u)), where s = log(right / wrong)."""
-    reach = weight * doubt
+def _push(right: float, wrong: float, weight: float, spread: float) -> float:
+    """The u with u = weight·(1 - sigmoid(s + spread·u)), where s = log(right / wrong)."""
+    reach = weight * spread
     if reach * wrong < 0.3:
         return weight * wrong / (1.0 + reach * wrong * right)
     # Newton's method on log(move / reach) = log sigmoid(-s - move), which is convex in log(move).
@@ -157,4 +157,4 @@ def _push(right: float, wrong: float, weight: float, doubt: float) -> float:
         move *= exp(-step)
         if abs(step) < 0.05:
             break
-    return move / doubt
+    return move / spread

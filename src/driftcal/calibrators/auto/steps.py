@@ -31,8 +31,8 @@ def even_step(left: float, batch_weight: float, rows: int, learned: float) -> fl
 def tapered_step(left: float, batch_weight: float, rows: int, learned: float) -> float:
     """As `even_step`, but a short batch ends in ever shorter steps, for the short memories.
 
-    Batches that are judged from within do not taper: it would leave the experts in a more excitable
-    state than any that the mix has judged.
+    A batch that is scored step by step does not taper: that would leave the experts with a higher
+    variance than any at which the mix has scored them.
     """
     last = max(_LAST, batch_weight / _TAPER**2)
     step = even_step(left, batch_weight, rows, learned)
@@ -45,7 +45,7 @@ def tapered_step(left: float, batch_weight: float, rows: int, learned: float) ->
 def fastest_drift(batch_weight: float, rows: int) -> float:
     """A limit on the drift rate of row-by-row experts, for a memory of about an eighth of a batch.
 
-    An expert is judged once a batch. With a memory of a few rows it would be judged on a few lucky
+    An expert is scored once a batch. With a memory of a few rows it would be scored on a few lucky
     or unlucky states, and then forecast the whole next batch from another. So a heavy row counts as
     one, however many events it stands for.
     """

@@ -1,4 +1,4 @@
-"""Sixteen floats as one value, for kernels whose rows are too short for a loop to pay.
+"""A SIMD vector of sixteen floats, for arrays so short that a loop's overhead would dominate.
 
 What `load` gives has + - * / like a NumPy array, which it is when numba is disabled. In a kernel
 it lives in vector registers: see `lanes_lowering`.

@@ -1,4 +1,4 @@
-"""Teaches numba `lanes`, through its public extension interface, as one LLVM vector."""
+"""Implements `lanes` as one LLVM vector, through numba's public extension API."""
 
 import operator
 from typing import Any

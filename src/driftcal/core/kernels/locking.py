@@ -1,4 +1,4 @@
-"""Taking a lock costs a quarter of the cheapest update. This is how that update goes without.
+"""A lock-free path for the cheapest update, to which a lock would add a quarter.
 
 A kernel marked `indivisible` keeps the GIL, so no thread sees it half done. If it makes every
 change itself, counters included, and declines while the lock is held, it might as well hold it.
@@ -22,12 +22,12 @@ class VisibleLock:
         self._lock, self._holds = threading.RLock(), self.holds.data  # The quicker to count in.
 
     def acquire(self) -> None:
-        """Wait for the lock, and shut kernels out."""
+        """Wait for the lock, and make lock-free kernels decline."""
         self._lock.acquire()
         self._holds[0] += 1
 
     def release(self, *exception: object) -> None:
-        """Let them in again."""
+        """Release the lock."""
         self._holds[0] -= 1
         self._lock.release()
 

@@ -1,4 +1,4 @@
-"""Letting a kernel see for itself whether a caller's argument is an array that needs no work.
+"""Checking inside a kernel whether an argument is an array that needs no conversion.
 
 Asking the same from Python takes longer than most one-row steps. A kernel with fixed types takes an
 argument hinted as `object` just as it came: see `plain_lowering`. It must be `indivisible`.

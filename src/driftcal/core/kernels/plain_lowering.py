@@ -1,4 +1,4 @@
-"""Teaches numba `if_plain`, which reads an array's header as NumPy's own C macros do."""
+"""Implements `if_plain` for numba. It reads an array's header as NumPy's own C macros do."""
 
 from typing import Any
 

@@ -54,7 +54,7 @@ _CLIP = 1e-15
 
 
 class VersionMap(NamedTuple):
-    """One model version: the place of its curve, its level (or each class's), and its `odds`."""
+    """One model version: the index of its curve, its level (or each class's), and its `odds`."""
 
     curve: int
     level: list[float]
@@ -445,7 +445,7 @@ def with_segment(context: dict[str, Values], segment: Any, rows: int) -> dict[st
 def _finite(values: Any, ndim: int) -> Floats:
     array = checks.as_floats(values, "a number of the map")
     if array.ndim != ndim or not np.isfinite(array).all():
-        raise ValueError("a number of the map is not finite, or is out of place")
+        raise ValueError("a number of the map is not finite, or is out of range")
     return array
 
 

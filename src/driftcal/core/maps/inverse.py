@@ -1,4 +1,4 @@
-"""From a forecast back to the least raw score that reaches it.
+"""The inverse of a map: the least raw score whose forecast reaches a given value.
 
 The search runs over the doubles themselves and asks the map for each forecast, so `p >= threshold`
 and `calibrate(p) >= q` agree to the map's own rounding.

@@ -1,1 +1,1 @@
-"""How much of each outcome should have been heard by now. Pure functions of sampled rows."""
+"""The share of outcomes that should have been reported by now. Pure functions of sampled rows."""

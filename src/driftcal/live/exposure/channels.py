@@ -1,6 +1,6 @@
 """The parts of a feed whose reports may have their own delays, or stop on their own.
 
-Channels come in blocks of `BLOCK`. The first block has only the whole. Then each column of context
+Channels come in blocks of `BLOCK`. The first block has only all traffic. Each column of context
 has one: its commonest values or its quantile bins, and then the rest. The classes come last.
 """
 
@@ -19,7 +19,7 @@ BLOCK = 16
 WHOLE = 0
 
 Places = NDArray[np.uint8]
-"""For each row, its place in each block but the last."""
+"""For each row, its channel in each block but the last."""
 
 
 class Channels(NamedTuple):
@@ -27,7 +27,7 @@ class Channels(NamedTuple):
 
     Attributes:
         keys: For each column, the codes of its values or the edges of its bins, padded with NaN.
-        slot_of: Each class's place in the last block. Rare classes share one.
+        slot_of: Each class's channel in the last block. Rare classes share one.
         is_negative: Whether silence means a negative, so that only positives count as reports.
     """
 
@@ -38,7 +38,7 @@ class Channels(NamedTuple):
 
     @property
     def n_slots(self) -> int:
-        """How many places the classes take."""
+        """How many channels the classes take."""
         return min(self.slot_of.size, BLOCK)
 
     @property
@@ -47,14 +47,14 @@ class Channels(NamedTuple):
         return BLOCK * (1 + len(self.keys))
 
     def places_of(self, context: Floats) -> Places:
-        """Where some rows belong."""
+        """Each row's channel in each block."""
         places = np.zeros((len(context), 1 + len(self.keys)), np.uint8)
         if len(self.keys):
             _place(places, context, self.keys, self.is_number)
         return places
 
     def slots_of(self, outcomes: Floats) -> Ints:
-        """The place of each outcome's class, or -1 where that is no report."""
+        """The slot of each outcome's class, or -1 where that is no report."""
         if self.is_negative:
             return 2 * (outcomes > 0) - 1
         of_class = np.append(-1, self.slot_of)
@@ -63,7 +63,7 @@ class Channels(NamedTuple):
     def names(self) -> list[tuple[int, int] | None]:
         """What each channel is in any later choice of channels: a column and a code, if anything.
 
-        The whole is in column -1, and the classes in column -2.
+        All traffic is in column -1, and the classes in column -2.
         """
         names: list[tuple[int, int] | None] = [(-1, 0), *[None] * (BLOCK - 1)]
         for column, keys in enumerate(self.keys.tolist()):

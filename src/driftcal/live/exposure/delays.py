@@ -25,14 +25,14 @@ UNSEEN_TAIL = 1.5  # The error in the log of a curve that rests wholly on the fo
 _PRIOR_IN_GROUP = 20.0
 _COHORTS, _BEYOND_CHANCE = 12, 1.5  # Between which a curve's variation is measured.
 _STRETCHES = 6  # Into which the bins are grouped, to test a column.
-_TELLING = 50.0  # The least χ² of a column, beyond twice its degrees of freedom.
+_INFORMATIVE = 50.0  # The least χ² of a column, beyond twice its degrees of freedom.
 
 
 class Delays(NamedTuple):
     """What is known of a feed. Curves are by group, slot of the class and bin.
 
     Attributes:
-        block: The block of channels whose places are the groups.
+        block: The block of channels whose members are the groups.
         edges: The longest delay in each bin. The last is 1.
         horizons: For each group, the last bin that any row had reached.
         first: The share of first reports that has come by each edge.
@@ -42,7 +42,7 @@ class Delays(NamedTuple):
         channel_rates: The same by channel. It is 0 where nothing came.
         forecast_rates: What the forecasts imply for that.
         coverage: The share of outcomes that are reported in the end.
-        worth: How many reports one unit of weight is worth as evidence.
+        per_weight: The effective number of reports in one unit of weight.
         is_complete: Whether any window has closed.
     """
 
@@ -57,7 +57,7 @@ class Delays(NamedTuple):
     channel_rates: Floats
     forecast_rates: Floats
     coverage: float
-    worth: float
+    per_weight: float
     n_reports: float
     is_complete: bool
 
@@ -67,24 +67,24 @@ def fit_delays(
 ) -> Delays:
     """From what was known of some rows at a time. `forecasts` has a column for each slot."""
     slots = channels.slots_of(rows["first_outcome"])
-    heard = np.flatnonzero(slots >= 0)
-    worth = 1 / rows["sampling"][heard].mean() if heard.size else 1.0
+    reported = np.flatnonzero(slots >= 0)
+    per_weight = 1 / rows["sampling"][reported].mean() if reported.size else 1.0
     ages, delays = bins_of(rows, as_of, edges)
     counts = np.zeros((3, places.shape[1], BLOCK, channels.n_slots, edges.size))
-    _count(counts, places, ages, delays, slots, worth * rows["weight"], forecasts)
+    _count(counts, places, ages, delays, slots, per_weight * rows["weight"], forecasts)
     reports, aged, expected = counts
 
     at_risk = _at_risk(reports, aged)
     shared = reports[0, WHOLE].sum(axis=0) / (at_risk[0, WHOLE].sum(axis=0) + 0.5)
     hazards = (reports[0, WHOLE] + 0.5 * shared) / (at_risk[0, WHOLE] + 0.5)
     pooled, coverage = _completed(_ladder(hazards)[None], counts[:, 0, :1], channels, None)
-    block, first = _most_telling(reports, at_risk, hazards), pooled
+    block, first = _most_informative(reports, at_risk, hazards), pooled
 
     exposed = np.maximum(pooled[0] @ expected[0, WHOLE].sum(axis=0), 1e-9)
     rates = (n_reports := reports[0, WHOLE].sum(axis=1)) / exposed
     shape = pooled[0] + 1e-6  # Even where nothing is due yet, the forecasts imply a rate.
     forecast, volumes = (shape * expected).sum(axis=-1), expected.sum(axis=2)
-    ratios = (n_reports + 1) / (forecast[0, WHOLE] + 1) if heard.size else np.ones(rates.size)
+    ratios = (n_reports + 1) / (forecast[0, WHOLE] + 1) if reported.size else np.ones(rates.size)
     ratios[0] *= not channels.is_negative
     by_channel = np.maximum(volumes @ np.average(shape, axis=0, weights=rates + 1e-9), 1e-12)
     channel_rates = np.append(reports.sum(axis=(2, 3)) / by_channel, rates)
@@ -98,13 +98,13 @@ def fit_delays(
         by_group = reports[block].sum(axis=2) + _PRIOR_REPORTS
         by_group /= (first * volumes[block, :, None]).sum(axis=2) + _PRIOR_REPORTS / (rates + 1e-12)
 
-    due = first * _development(channels, rows, worth, ages, edges, counts[:2, 0, WHOLE])
+    due = first * _development(channels, rows, per_weight, ages, edges, counts[:2, 0, WHOLE])
     due[:, 0] *= not channels.is_negative
     noise = hazards / (at_risk[0, WHOLE] - reports[0, WHOLE] + 1) * (reports[0, WHOLE] > 0)
     variance = noise[:, ::-1].cumsum(axis=1)[:, ::-1] - noise
     variance += (UNSEEN_TAIL * (1 - pooled[0, :, -2:-1]) * (not volumes[0, WHOLE, -1])) ** 2
-    variance += _unsteadiness(pooled[0], slots[heard], ages[heard], delays[heard])
-    summary: Any = coverage, float(worth), float(n_reports.sum()), bool(volumes[0, WHOLE, -1])
+    variance += _process_variance(pooled[0], slots[reported], ages[reported], delays[reported])
+    summary: Any = coverage, float(per_weight), float(n_reports.sum()), bool(volumes[0, WHOLE, -1])
     horizons = np.maximum.reduce(np.arange(edges.size) * (volumes[block, : len(first)] > 0), axis=1)
     all_rates = by_group, channel_rates, forecast_rates
     return Delays(channels, block, edges, horizons, first, due, variance, *all_rates, *summary)
@@ -158,7 +158,7 @@ def _completed(
 ) -> tuple[Floats, float]:
     """Scale the curves of groups in which no window has closed. Also returns the coverage.
 
-    `ratios` are the whole's reports over its forecasts, if that is known.
+    `ratios` are all traffic's reports over its forecasts, if that is known.
     """
     reports, _, expected = counts
     volumes = expected.sum(axis=1)
@@ -180,7 +180,7 @@ def _completed(
     return scaled, 1 - float(silent[0, 0]) if is_closed[0] and not channels.is_negative else 1.0
 
 
-def _unsteadiness(curves: Floats, slots: Ints, ages: Ints, delays: Ints) -> Floats:
+def _process_variance(curves: Floats, slots: Ints, ages: Ints, delays: Ints) -> Floats:
     """The squared coefficient of variation of each curve between cohorts, beyond chance.
 
     This is the process variance of Mack (1993). Cohorts are equal shares of the reports.
@@ -204,17 +204,17 @@ def _unsteadiness(curves: Floats, slots: Ints, ages: Ints, delays: Ints) -> Floa
     return variance
 
 
-def _most_telling(reports: Floats, at_risk: Floats, hazards: Floats) -> int:
-    """The block whose places differ most in their delays, by a log-rank test; or the whole's."""
+def _most_informative(reports: Floats, at_risk: Floats, hazards: Floats) -> int:
+    """The block whose channels differ most in their delays, by a log-rank test; or else 0."""
     starts = np.unique(np.arange(_STRETCHES) * hazards.shape[1] // _STRETCHES)
     excess = np.add.reduceat(reports - at_risk * hazards, starts, axis=-1)
     variances = np.add.reduceat(at_risk * hazards * (1 - hazards), starts, axis=-1)
     scores = (excess**2 / (variances + 1) - 2 * variances / (variances + 1)).sum(axis=(1, 2, 3))
-    return int(scores.argmax()) if scores.max() > _TELLING else 0
+    return int(scores.argmax()) if scores.max() > _INFORMATIVE else 0
 
 
 def _development(
-    channels: Channels, rows: Records, worth: float, ages: Ints, edges: Floats, counts: Floats
+    channels: Channels, rows: Records, per_weight: float, ages: Ints, edges: Floats, counts: Floats
 ) -> Floats | float:
     """The factor by which revisions change each class's curve: the ladder of the net counts."""
     revised = np.flatnonzero(rows["outcome"].astype(np.float32) != rows["first_outcome"])
@@ -227,7 +227,7 @@ def _development(
         slots = channels.slots_of(rows[name])
         own = (slots >= 0) & (bins <= ages)
         for table, places in zip(net, (bins, ages), strict=True):
-            np.add.at(table, (slots[own], places[own]), sign * worth * rows["weight"][own])
+            np.add.at(table, (slots[own], places[own]), sign * per_weight * rows["weight"][own])
     before, now = (_ladder(each[0] / (_at_risk(*each) + 0.5)) for each in (counts, net))
     factors: Floats = (now + 1e-3) / (before + 1e-3)
     return factors

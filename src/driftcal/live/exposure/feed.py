@@ -1,6 +1,6 @@
 """From a sample's reports to what each row is evidence of, and how much.
 
-A row of age a has been reported as class k with chance q_k·F_k(a). Where every class is heard, only
+A row of age a has been reported as class k with chance q_k·F_k(a). Where all classes are reported,
 the reported rows are used, and F_k(a) is an offset for their selection by delay:
 
     P(k | reported) ∝ q_k·F_k(a).
@@ -30,9 +30,9 @@ from driftcal.live.exposure.timing import (
     N_BANDS,
     Hypotheses,
     Pace,
-    doubt_of,
     hypotheses_of,
     pace_of,
+    uncertainty_of,
 )
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.rows import SILENT
@@ -54,7 +54,7 @@ OUTAGE_SPAN = np.dtype(
 )
 
 UsualRates = dict[tuple[int, int], float]
-"""The reports an event of each named channel, when it was last heard."""
+"""Each named channel's reports per event, when it last had any."""
 
 
 class Feed(NamedTuple):
@@ -64,7 +64,7 @@ class Feed(NamedTuple):
         pooled: The share of all reports that is within each edge of the delays.
         rates: Each channel's reports an event in a calm spell, or 0 if it cannot have an outage.
         thresholds: How many of those it must miss to have one.
-        due: The share of each slot's outcomes that is heard.
+        due: The share of each slot's outcomes that is reported.
         completeness: The share that has come, of the slowest class that is reported at all.
         is_censored: Whether silence is evidence.
         trust: Where it is, the share of each slot's reports that are counted. The others count as
@@ -82,7 +82,7 @@ class Feed(NamedTuple):
     trust: Floats
 
     def states_of(self, places: Places, ages: Ints) -> Ints:
-        """Each row's place in the tables."""
+        """Each row's index in the tables."""
         groups = places[:, self.delays.block].astype(np.int64)
         return groups * self.delays.edges.size + np.maximum(ages, 0)
 
@@ -92,11 +92,11 @@ class Exposure(NamedTuple):
 
     Attributes:
         outcomes: `SILENT` where no report counts yet.
-        weights: 0 for a row that is left out, and reduced where its own feed is in doubt.
-        states: Each row's place in the feed's tables, and `bands` in `variance`.
+        weights: 0 for a row that is left out, and reduced where its channel's timing is suspect.
+        states: Each row's index in the feed's tables, and `bands` in `variance`.
         variance: By band of age and slot, the error that its rows share, in log-odds.
         timing: The log-likelihood of each hypothesis about the delays.
-        as_of: The time up to which the feed has been heard.
+        as_of: The time up to which the feed has delivered: its watermark.
         is_stalled: Whether it has surely stopped then.
     """
 
@@ -118,7 +118,7 @@ def fit_feed(
     channels: Channels,
     forecasts: Floats,
     usual: UsualRates,
-    lull: float,
+    quiet: float,
     now: int,
     period: int,
 ) -> Feed:
@@ -129,18 +129,20 @@ def fit_feed(
     else:
         by_slot = forecasts @ np.eye(channels.n_slots)[channels.slot_of]
     slots = channels.slots_of(rows["first_outcome"])
-    heard = np.flatnonzero(slots >= 0)
-    edges = edges_for(rows["delay"][heard].astype(float) / rows["window"][heard], slots[heard])
-    arrivals = backlogs.arrivals_of(rows, heard, period, now)
+    reported = np.flatnonzero(slots >= 0)
+    edges = edges_for(
+        rows["delay"][reported].astype(float) / rows["window"][reported], slots[reported]
+    )
+    arrivals = backlogs.arrivals_of(rows, reported, period, now)
     arrivals = backlogs.without_late_start(rows, arrivals, period)
-    pooled = backlogs.distribution_of(rows, heard, arrivals, edges)
+    pooled = backlogs.distribution_of(rows, reported, arrivals, edges)
     clock = Clock(period, arrivals.last, now)
-    rows = backlogs.without_lumps(rows, arrivals, edges, pooled)
+    rows = backlogs.with_imputed_delays(rows, arrivals, edges, pooled)
 
     delays = fit_delays(channels, rows, places, by_slot, edges, now)
     rates = _usual_rates(delays, usual)
     thresholds = np.full(channels.first_class + channels.n_slots, PAUSE)
-    outages, as_of, _ = find_outages(delays, lull * rates, thresholds, rows, places, clock)
+    outages, as_of, _ = find_outages(delays, quiet * rates, thresholds, rows, places, clock)
     thresholds = thresholds_for(thresholds.size, outages)
     outages = outages[outages["missed"] >= thresholds[outages["channel"]]]
     if outages.size or as_of < now:
@@ -156,19 +158,19 @@ def fit_feed(
     shares = by_slot.mean(axis=0)
     is_censored = channels.is_negative | (is_slow @ shares > 0.5)
     completeness = due[:, int(channels.is_negative) :].min(axis=1)
-    doubt = is_censored[:, None] * np.log(due.clip(1e-9, 1)) ** 2
-    trust = 1 / (1 + np.array(UNEVEN)[:, None, None] * doubt)
+    uncertainty = is_censored[:, None] * np.log(due.clip(1e-9, 1)) ** 2
+    trust = 1 / (1 + np.array(UNEVEN)[:, None, None] * uncertainty)
     tables = np.ascontiguousarray(due * delays.coverage), completeness, is_censored, trust.copy()
-    return Feed(delays, hypotheses_of(delays), pooled, lull * rates, thresholds, *tables)
+    return Feed(delays, hypotheses_of(delays), pooled, quiet * rates, thresholds, *tables)
 
 
 def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -> Exposure:
-    """The exposure of some rows. `earlier` is the `timing` of the last judgement of older ones."""
+    """The exposure of some rows. `earlier` is the `timing` of the last assessment of older ones."""
     delays, rows = feed.delays, sample.rows
     places = delays.channels.places_of(sample.context)
-    heard = np.flatnonzero(delays.channels.slots_of(rows["first_outcome"]) >= 0)
-    arrivals = backlogs.arrivals_of(rows, heard, period, now)
-    rows = backlogs.without_lumps(rows, arrivals, delays.edges, feed.pooled)
+    reported = np.flatnonzero(delays.channels.slots_of(rows["first_outcome"]) >= 0)
+    arrivals = backlogs.arrivals_of(rows, reported, period, now)
+    rows = backlogs.with_imputed_delays(rows, arrivals, delays.edges, feed.pooled)
     clock = Clock(period, arrivals.last, now)
     outages, as_of, missed = find_outages(delays, feed.rates, feed.thresholds, rows, places, clock)
     ages, bins = bins_of(rows, as_of, delays.edges)
@@ -182,25 +184,25 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
             since = outage["start"] if outage["end"] == NEVER else NEVER
             weights[own] = 0.0
             gaps.append((*(name or ()), *rows["period"][own[[0, -1]]], since))
-    if as_of < now:  # Rows that still await reports are judged as they stood, and are not final.
+    if as_of < now:  # Rows that still await reports are taken as they stood, and are not final.
         waiting = rows["period"][(feed.completeness[states] < COMPLETE) | (ages < 0)]
         gaps += [(-1, 0, first, NEVER, NEVER) for first in waiting[:1]]
     bands = np.where(is_final, N_BANDS, feed.hypotheses.band_of_bin[ages])
     is_censored = np.bincount(bands, feed.is_censored[states] - 0.5, N_BANDS + 1)[:-1] > 0
     judged = rows, places, (ages, bins), weights, is_censored
-    blur = backlogs.blur_of(sample.rows, heard, arrivals)
-    doubt = doubt_of(delays, feed.hypotheses, *judged, blur, earlier)
-    if doubt.discounts.min() < 1:
-        discounts = np.column_stack([doubt.discounts, np.ones(len(doubt.discounts))])
+    blur = backlogs.blur_of(sample.rows, reported, arrivals)
+    uncertainty = uncertainty_of(delays, feed.hypotheses, *judged, blur, earlier)
+    if uncertainty.discounts.min() < 1:
+        discounts = np.column_stack([uncertainty.discounts, np.ones(len(uncertainty.discounts))])
         blocks = np.flatnonzero(discounts.reshape(-1, BLOCK * (N_BANDS + 1)).min(axis=1) < 1)
         weights *= discounts[places[:, blocks] + BLOCK * blocks, bands[:, None]].min(axis=1)
     outcomes = np.where(bins <= ages, rows["outcome"], SILENT)
     if delays.channels.is_negative:  # A negative tells no more than silence, at this age.
         outcomes = np.where(outcomes > 0, outcomes / np.maximum(feed.due[states, 1], 1), SILENT)
-    variance = np.concatenate([doubt.variance, np.zeros((1, doubt.variance.shape[1]))])
-    pace = pace_of(doubt, delays, feed.hypotheses, 1e6 * float(rows["window"].max()))
+    variance = np.concatenate([uncertainty.variance, np.zeros((1, uncertainty.variance.shape[1]))])
+    pace = pace_of(uncertainty, delays, feed.hypotheses, 1e6 * float(rows["window"].max()))
     health = np.array(gaps, OUTAGE_SPAN), as_of, missed >= FEWEST_MISSED, pace
-    return Exposure(feed, outcomes, weights, states, bands, variance, doubt.fits, *health)
+    return Exposure(feed, outcomes, weights, states, bands, variance, uncertainty.fits, *health)
 
 
 def heard_rates(feed: Feed) -> UsualRates:

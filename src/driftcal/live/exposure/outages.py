@@ -1,12 +1,12 @@
-"""Stretches of time in which a channel of the feed was dead, found afresh from counts.
+"""Detecting outages: intervals in which a channel of the feed delivered almost no reports.
 
 The delays say when each channel's reports should have come. An outage is a run of periods that
 maximises
 
-    Σ (DEAD_SHARE·lull·expected - arrived),
+    Σ (DEAD_SHARE·quiet·expected - arrived),
 
-if that passes a threshold. `lull` is how low the stream's rate goes by itself: a dry week is not a
-dead feed. A pause that keeps coming, such as a weekend, raises its channel's threshold. Rows whose
+if that passes a threshold. `quiet` is how low the rate falls naturally: a dry week is not an
+outage. A pause that keeps coming, such as a weekend, raises its channel's threshold. Rows whose
 reports were due in an outage are left out, and nothing is corrected.
 """
 
@@ -28,11 +28,11 @@ OUTAGE = np.dtype(
         ("channel", "i8"),
         ("start", "i8"),
         ("end", "i8"),  # `NEVER` while it lasts.
-        ("missed", "f8"),  # How many reports, even in a lull.
+        ("missed", "f8"),  # How many reports, even in a quiet spell.
     ]
 )
 DEAD_SHARE = 0.08
-FEWEST_MISSED = 8.0  # Reports, of the whole. Chance gives none with a probability of exp(-8).
+FEWEST_MISSED = 8.0  # Reports, of all traffic. Chance gives none with a probability of exp(-8).
 FEWEST_MISSED_IN_PART = 16.0  # There are many parts.
 PAUSE = 3.0  # Missed reports. After so many since the last, silence is no evidence for now.
 TOUCHED = 0.1  # The share of a row's exposure that an outage must take.
@@ -50,10 +50,10 @@ class Clock(NamedTuple):
 def find_outages(
     delays: Delays, rates: Floats, thresholds: Floats, rows: Records, places: Places, clock: Clock
 ) -> tuple[Records, int, float]:
-    """The outages among some rows' reports; the time up to which the feed has been heard; and how
+    """The outages among some rows' reports; the feed's watermark; and how
     many reports it has missed since the last.
 
-    `rates` are each channel's reports an event in a lull, or 0 if it is not to be tested.
+    `rates` are each channel's reports per event in a quiet spell, or 0 if it is not tested.
     """
     slots, first = delays.channels.slots_of(rows["first_outcome"]), int(rows[0]["period"])
     period, last, now = clock
@@ -65,17 +65,19 @@ def find_outages(
     curves = np.concatenate([mixed[:, None], delays.first], axis=1)
     curves = np.ascontiguousarray(curves[:, : 1 if delays.channels.is_negative else None])
     given = rows, places, slots, curves, delays.edges, delays.block, clock
-    missed = delays.worth * rates[WHOLE] * _count_by_period(arrived, expected, *given)
+    missed = delays.per_weight * rates[WHOLE] * _count_by_period(arrived, expected, *given)
     as_of = last if missed >= PAUSE else now
 
-    n_heard = min(as_of // period - first + 1, n_periods)
+    n_delivered = min(as_of // period - first + 1, n_periods)
     found = np.zeros(n_periods * 4 + rates.size, OUTAGE)
-    n = _scan(found, arrived[:n_heard], expected[:n_heard], rates, thresholds, delays.worth)
+    n = _scan(
+        found, arrived[:n_delivered], expected[:n_delivered], rates, thresholds, delays.per_weight
+    )
     outages = found[:n]
     if n:  # It may have begun in the period before, and ended in the one after.
         outages["start"] = (first + outages["start"] - 1) * period
         ends = (first + outages["end"] + 2) * period
-        outages["end"] = np.where(outages["end"] == n_heard - 1, NEVER, ends)
+        outages["end"] = np.where(outages["end"] == n_delivered - 1, NEVER, ends)
     return outages, as_of, missed
 
 
@@ -108,7 +110,7 @@ def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, a
     bins = delays.edges.searchsorted(ages + 1e-7, "right") - 1
     due = delays.first[places[own, delays.block], slots, bins] * (bins >= 0)[..., None]
     lost: Ints = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
-    weights, periods = delays.worth * rows["weight"][lost], rows["period"][lost]
+    weights, periods = delays.per_weight * rows["weight"][lost], rows["period"][lost]
     silent = (weights * (rows["outcome"][lost] == SILENT)).cumsum()
     if channel >= channels.first_class and silent[-1:].sum() < FEWEST_MISSED:
         return lost[:0]  # A class that has merely stopped happening leaves no row silent.
@@ -178,7 +180,7 @@ def _scan(
     expected: Floats,
     rates: Floats,
     thresholds: Floats,
-    worth: float,
+    per_weight: float,
 ) -> int:
     """Kadane's algorithm on each channel. Parts are not tested where the whole is out."""
     n, n_periods = 0, len(arrived)
@@ -189,7 +191,7 @@ def _scan(
             if period < n_periods:
                 gain = DEAD_SHARE * rates[channel] * expected[period, channel]
                 start = start if lead > 0.0 else period
-                lead += worth * (gain - arrived[period, channel])
+                lead += per_weight * (gain - arrived[period, channel])
                 if lead >= best:
                     best, end = lead, period
                 if lead > 0.0:

@@ -31,7 +31,7 @@ LOG_PRIOR_OF_PART = np.log(0.05)  # That a fault is of one class or one value al
 RATE_SHAPE = 1.0
 LARGEST_MOVE = 3.0  # In the log of an exposure.
 STRAY = 0.02  # The share of reports that may come at any time.
-WANDER = 0.25  # Even a steady feed's pace varies, by this share of the step between speeds.
+WANDER = 0.25  # Even a steady feed's speed varies, by this share of the step between speeds.
 _N_HYPOTHESES, _FIRST_LAG, _FIRST_LEAK = LOG_PRIOR.size, SPEEDS.size, SPEEDS.size + LAGS.size
 _SLIGHT = 3  # The first hypotheses: the usual speed, and the next either way.
 _SURE_PACE = 5.0  # In log-odds.
@@ -54,15 +54,15 @@ class Hypotheses(NamedTuple):
     band_of_bin: Ints
 
 
-class Doubt(NamedTuple):
-    """How far the exposure may be wrong.
+class Uncertainty(NamedTuple):
+    """The uncertainty in the exposure that comes from the feed's timing.
 
     Attributes:
         variance: By band and slot, in the log-odds that the band's reports suggest.
-        discounts: By channel and band, a factor on the weight of rows whose own feed is in doubt.
+        discounts: By channel and band, a factor on the weight of rows whose timing is suspect.
         fits: The log-likelihoods, by kind, slot, band and hypothesis. The second kind is given each
             report's own row, and so holds however the rate varies.
-        part_fits: The same by place in the block whose delays differ.
+        part_fits: The same by channel in the block whose delays differ.
     """
 
     variance: Floats
@@ -106,7 +106,7 @@ def hypotheses_of(delays: Delays) -> Hypotheses:
     return Hypotheses(exposure, logs[0], logs[1], spans, bands)
 
 
-def doubt_of(
+def uncertainty_of(
     delays: Delays,
     tables: Hypotheses,
     rows: Records,
@@ -116,17 +116,17 @@ def doubt_of(
     is_censored: NDArray[np.bool_],
     blur: float,
     earlier: Floats,
-) -> Doubt:
+) -> Uncertainty:
     """From the first reports of some open rows, which have these bins of age and delay.
 
-    `is_censored` is by band. Reports vouch less for the pace as lumps `blur` their delays. The
+    `is_censored` is by band. Reports say less about the speed when batching adds `blur`. The
     `earlier` fits, if there are any, stand for the bands that these rows are too young to fill.
     """
     channels = delays.channels
     sums = np.zeros((channels.first_class + channels.n_slots, N_BANDS, 3 * _N_HYPOTHESES + 2))
     slots = channels.slots_of(rows["first_outcome"])
     curves: Any = *tables, delays.edges, delays.variance
-    _add_rows(sums, places, delays.block, *bins, slots, delays.worth * weights, *curves)
+    _add_rows(sums, places, delays.block, *bins, slots, delays.per_weight * weights, *curves)
 
     by_class = sums[channels.first_class :]
     exposure, fits = by_class[..., :_N_HYPOTHESES], _log_likelihoods(by_class)
@@ -138,16 +138,20 @@ def doubt_of(
     contrasts[np.diag_indices(len(totals))] = 1.0
     shared = np.einsum("kjb,jbh->kbh", contrasts, moves) ** 2
 
-    chances = _chances(fits[0]) * (exposure.sum(axis=(0, 2)) > 0)[:, None]
+    posteriors = _posteriors(fits[0]) * (exposure.sum(axis=(0, 2)) > 0)[:, None]
     if earlier.size:
         oldest = tables.band_of_bin[bins[0].max()]
         fits[:, :, oldest + 1 :] += earlier[:, :, oldest + 1 :]
-        chances = np.maximum(chances, _chances(earlier[0]))  # A fault's end leaves rows short too.
-    together = _chances(fits[0].sum(axis=1, keepdims=True))
-    chances[:, 1:] = np.maximum(chances[:, 1:], chances[:, :-1])  # It may begin inside a band.
-    chances = np.maximum(chances, together)
-    alone = (chances[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
-    variance = (chances[0] * shared).sum(axis=2) + np.einsum("kjb,jb->kb", contrasts**2, alone)
+        posteriors = np.maximum(
+            posteriors, _posteriors(earlier[0])
+        )  # A fault's end leaves rows short too.
+    together = _posteriors(fits[0].sum(axis=1, keepdims=True))
+    posteriors[:, 1:] = np.maximum(
+        posteriors[:, 1:], posteriors[:, :-1]
+    )  # It may begin inside a band.
+    posteriors = np.maximum(posteriors, together)
+    alone = (posteriors[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
+    variance = (posteriors[0] * shared).sum(axis=2) + np.einsum("kjb,jb->kb", contrasts**2, alone)
     variance += max(WANDER, blur**2) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
 
     discounts = np.ones((channels.first_class, N_BANDS))
@@ -163,12 +167,16 @@ def doubt_of(
         information = own[:, 0] * (1.0 if channels.is_negative else 0.25)
         discounts[BLOCK + parts, bands] = 1 / (1 + information * excess.clip(0))
     part_fits = _log_likelihoods(sums[BLOCK * delays.block :][: BLOCK * (delays.block > 0)])
-    return Doubt(np.ascontiguousarray(variance.T), discounts, fits, part_fits)
+    return Uncertainty(np.ascontiguousarray(variance.T), discounts, fits, part_fits)
 
 
-def pace_of(doubt: Doubt, delays: Delays, tables: Hypotheses, window: float) -> Pace | None:
-    """The likeliest account of the timing, if it is beyond doubt that no slight change will do."""
-    fits = np.concatenate([doubt.fits.sum(1, keepdims=True), doubt.fits, doubt.part_fits], axis=1)
+def pace_of(
+    uncertainty: Uncertainty, delays: Delays, tables: Hypotheses, window: float
+) -> Pace | None:
+    """The most probable hypothesis about the delays, if it is far likelier than a slight change."""
+    fits = np.concatenate(
+        [uncertainty.fits.sum(1, keepdims=True), uncertainty.fits, uncertainty.part_fits], axis=1
+    )
     odds = fits.cumsum(axis=2).min(axis=0) + LOG_PRIOR
     odds[1:] += LOG_PRIOR_OF_PART
     odds[:, :-1, _FIRST_LAG:] = -np.inf  # These touch every age.
@@ -194,12 +202,12 @@ def _log_likelihoods(sums: Floats) -> Floats:
     return fits - fits[..., :1]
 
 
-def _chances(fits: Floats) -> Floats:
+def _posteriors(fits: Floats) -> Floats:
     """By band and hypothesis: that it holds for all classes, and then for each class alone."""
     odds = np.concatenate([fits.sum(axis=0, keepdims=True), fits + LOG_PRIOR_OF_PART]) + LOG_PRIOR
     odds[1:, :, 0] = -np.inf
-    chances: Floats = softmax(odds, (0, 2))
-    return chances
+    posteriors: Floats = softmax(odds, (0, 2))
+    return posteriors
 
 
 @with_fixed_types
@@ -226,7 +234,7 @@ def _add_rows(
         age, weight, group = ages[i], weights[i], places[i, block]
         if not (weight and 0 <= age < edges.size - 1):
             continue
-        own, band = sums[WHOLE, 0], band_of_bin[age]  # The whole's place is free for one row.
+        own, band = sums[WHOLE, 0], band_of_bin[age]  # All traffic's entry holds one row.
         for h in range(own.size):
             own[h] = 0.0
         for slot in range(exposure.shape[1]):
@@ -235,8 +243,8 @@ def _add_rows(
                 total[h] += weight * curve[h]
                 own[h] += weight * curve[h]
             total[3 * n + 1] += weight * curve[0] * variance[slot, age]
-        is_heard = slots[i] >= 0 and delays[i] <= age
-        if is_heard:
+        is_reported = slots[i] >= 0 and delays[i] <= age
+        if is_reported:
             total, since = sums[first_class + slots[i], band], edges[age] - edges[delays[i]]
             density = log_density[group, slots[i], delays[i]]
             for h in range(n):
@@ -248,5 +256,5 @@ def _add_rows(
                 total[h] += own[h]
         for column in range(1, places.shape[1]):
             total = sums[BLOCK * column + places[i, column], band]
-            for h in range(3 * n + 1 if is_heard else n):
+            for h in range(3 * n + 1 if is_reported else n):
                 total[h] += own[h]

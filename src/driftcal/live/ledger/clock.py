@@ -1,4 +1,4 @@
-"""A stream's clock, which does not believe a great leap until it is confirmed."""
+"""A stream's clock. A time far in the future is ignored until a second forecast confirms it."""
 
 from time import time_ns
 
@@ -13,17 +13,17 @@ from driftcal.live.times import MAX_SECONDS, SECOND
 UNSET = -NEVER
 
 _MOVES_TO_KNOW = 20  # Until the clock has moved this often, its usual gaps are unknown,
-_UNKNOWN_GAP = 100  # and a gap of up to this many windows is believed.
+_UNKNOWN_GAP = 100  # and a gap of up to this many windows is accepted.
 _FAR_FUTURE = 20 * 365 * 86_400 * SECOND  # Beyond the system's time.
 
 
 class Clock(Stored):
-    """The latest time that is believed.
+    """The latest accepted time.
 
     Attributes:
-        leap: The time of a forecast that leapt, until the next shows whether it has really come.
-        doubted: The times of the rows which that call entered. They are the ledger's last, since
-            the next call settles the doubt first, and stand at the clock meanwhile.
+        leap: The time of a forecast that jumped ahead, until the next confirms or refutes it.
+        unconfirmed: The times of the rows that came with it. They are the ledger's last rows, and
+            have the clock's time until the next call decides.
     """
 
     _arrays = ("now", "moves", "longest_gap", "leap")
@@ -40,7 +40,7 @@ class Clock(Stored):
 
     @property
     def longest_leap(self) -> int:
-        """How far ahead a time may be, and still be believed at once."""
+        """How far ahead a time may be, and still be accepted at once."""
         windows = 1 if self.moves >= _MOVES_TO_KNOW else _UNKNOWN_GAP
         return max(windows * self._window, 2 * self.longest_gap)
 
@@ -64,7 +64,7 @@ class Clock(Stored):
         return time if time >= self.now or self.began_wild(time) else self.now
 
     def latest_believed(self, times: Ints) -> int:
-        """The latest of these times that the clock reaches with no great leap; else the clock."""
+        """The latest of these times that the clock reaches with no large jump; else the clock."""
         steps = np.sort(times if self.now == UNSET else np.append(times, self.now))
         gaps, far = np.diff(steps), _far_future()
         is_incredible = (gaps > self._window) & (steps[:-1] < far) & (steps[1:] > far)
@@ -72,7 +72,7 @@ class Clock(Stored):
         return int(steps[leaps.argmax() if leaps.any() else -1])
 
     def move_to(self, time: int) -> None:
-        """Believe a later time."""
+        """Accept a later time."""
         if self.now != UNSET:
             self.moves += 1
             if time - self.now > self.longest_gap:

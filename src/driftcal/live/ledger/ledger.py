@@ -104,7 +104,7 @@ class Ledger(Stored):
 
     @property
     def end(self) -> int:
-        """Where the rows end whose times are believed."""
+        """Where the rows end whose times are accepted."""
         return self.table.end - self.clock.doubted.size
 
     def spread(self, most: int, start: int = 0, stop: int | None = None) -> Ints:
@@ -234,7 +234,7 @@ class Ledger(Stored):
     def close(self, skip: bool = False) -> None:
         """Close the windows that the clock has passed.
 
-        With `skip` they will teach nothing, unless nearly all of them have their outcomes.
+        With `skip` they are not learned from, unless nearly all of them have their outcomes.
         """
         if self.deadlines.next < (now := self.clock.now):
             if skip:
@@ -251,7 +251,7 @@ class Ledger(Stored):
         self._watch_deadlines()
 
     def restamp_doubted(self) -> None:
-        """Give the rows whose times leapt those times after all."""
+        """Give the rows with unconfirmed times those times, which are now confirmed."""
         doubted = self.rows[self.table.end - self.clock.doubted.size : self.table.end]
         doubted["deadline"] += self.clock.doubted - doubted["time"]
         doubted["time"] = self.clock.doubted

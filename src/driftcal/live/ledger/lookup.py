@@ -33,7 +33,7 @@ def keys_of(labels: LabelArray) -> Ints:
 
 
 class Lookup:
-    """Remembers the code of each key that it is told. It is a cache, and is never saved."""
+    """A hash table from keys to codes. It is a cache, and is never saved."""
 
     def __init__(self) -> None:
         self._entries: Records = np.zeros(0, _ENTRY)

@@ -1,4 +1,4 @@
-"""Outcomes that came before their forecasts."""
+"""Outcomes that arrived before their forecasts."""
 
 from collections import OrderedDict
 

@@ -33,7 +33,7 @@ ROW = np.dtype(
 
 CLOSED = 1
 SCORED = 2  # Counted in the running summaries, or passed over for good.
-SKIPPED = 4  # Closed while its outcome could not have been heard.
+SKIPPED = 4  # Closed while its outcome could not have been received.
 OVERTAKEN = 8  # Its outcome came before it, and may yet be sent again.
 
 CURSORS = np.dtype(

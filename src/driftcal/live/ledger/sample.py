@@ -137,7 +137,7 @@ def _stratify(
     period, began, is_crowded = 0, first_period * length, False
     for i in range(rows.size):
         row, stratum_of[i] = rows[i], -1
-        if not 0 <= row["time"] - began < length:  # Spares most rows a slow division.
+        if not 0 <= row["time"] - began < length:  # Avoids a slow division for most rows.
             period = row["time"] // length - first_period
             began = (first_period + period) * length
         if period < 0:

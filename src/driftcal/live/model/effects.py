@@ -24,7 +24,7 @@ N_PARTS = ERRORS + 1
 MEAN, VARIANCE = range(2)
 WEIGHTED_MEAN, PRECISION = range(2)
 
-PLAIN = 14.0  # A squared z-score.
+JUMP_THRESHOLD = 14.0  # A squared z-score.
 JUMP_VARIANCE = 0.5**2
 ERROR_MEMORY = 2.0  # In windows.
 
@@ -79,9 +79,9 @@ def absorb(parts: Floats, scales: Floats, part: int, error: float, information: 
 
 
 @formula
-def watch(parts: Floats, error: float, information: float) -> None:
+def allow_jump(parts: Floats, error: float, information: float) -> None:
     """Add to a cell's recent errors, and let it jump if they pass Bernstein's bound."""
     total, precision = parts[ERRORS, WEIGHTED_MEAN] + error, parts[ERRORS, PRECISION] + information
-    if total * total > PLAIN * (precision + abs(total) / 3.0 + 1.0):
+    if total * total > JUMP_THRESHOLD * (precision + abs(total) / 3.0 + 1.0):
         parts[OWN, VARIANCE], total, precision = max(parts[OWN, VARIANCE], JUMP_VARIANCE), 0.0, 0.0
     parts[ERRORS, WEIGHTED_MEAN], parts[ERRORS, PRECISION] = total, precision

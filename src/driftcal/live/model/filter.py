@@ -4,7 +4,7 @@
 
 With many classes, each has its own level and effects, which are added to the log of its score.
 A period is learned in four steps: its cells are brought up to date; the level takes what all its
-rows share; the rows update their cells one by one; and each cell's news is shared among its parts.
+rows share; the rows update their cells one by one; and each innovation is split among its parts.
 Each group's prior scales then take a step on the same errors (recursive maximum likelihood), so a
 useless column switches itself off.
 """
@@ -29,9 +29,9 @@ from driftcal.live.model.effects import (
     SLOPE,
     absorb,
     age,
+    allow_jump,
     posterior,
     shift_of,
-    watch,
 )
 from driftcal.live.model.level import level_after, update_level
 
@@ -107,7 +107,7 @@ class Evidence(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Room for the mean and the variance of each cell's shift and slope at one time.
+    """A cache of the mean and the variance of each cell's shift and slope at one time.
 
     Attributes:
         stamps: Which turn each cell's were worked out in.
@@ -210,24 +210,26 @@ def _open(
 
 @formula
 def _close(moments: Floats, parts: Floats, scales: Floats, steps: Floats, may_jump: bool) -> None:
-    """Share a period's news of a cell's sum among its parts, and note the scales' steps."""
+    """Split a period's innovation in a cell's sum among its parts, and sum the scales' steps."""
     mean, variance = shift_of(parts, scales)
-    error, information = _news(mean, variance, moments[SHIFT], moments[SHIFT_VARIANCE])
+    error, information = _innovation(mean, variance, moments[SHIFT], moments[SHIFT_VARIANCE])
     absorb(parts, scales, OWN, error, information)
     if may_jump:
-        watch(parts, error, information)
+        allow_jump(parts, error, information)
     for part in range(SLOPE + 1):
         if scales[part]:
             if part == SLOPE:
                 mean, variance = posterior(parts, scales, SLOPE)
-                error, information = _news(mean, variance, moments[TILT], moments[TILT_VARIANCE])
+                error, information = _innovation(
+                    mean, variance, moments[TILT], moments[TILT_VARIANCE]
+                )
             gradient = absorb(parts, scales, part, error, information)
             steps[part, 0] += gradient * error
             steps[part, 1] += gradient * gradient * information
 
 
 @formula
-def _news(
+def _innovation(
     mean: float, variance: float, new_mean: float, new_variance: float
 ) -> tuple[float, float]:
     """The error and the information that turn one Gaussian into another."""
@@ -245,7 +247,7 @@ def _score(work: Floats, odds: Floats, evidence: Evidence, row: int, for_cells: 
     is_censored, first = evidence.is_censored[state], n_classes - odds.size
     total = silence = 0.0
     trust = evidence.trust[int(for_cells), state]
-    heard = 0.0 if outcome == SILENT else trust[evidence.slot_of[math.ceil(outcome)]]
+    reported = 0.0 if outcome == SILENT else trust[evidence.slot_of[math.ceil(outcome)]]
     weight = evidence.weights[row] * (evidence.cautions[evidence.bands[row]] if for_cells else 1.0)
     for c in range(n_classes):
         due = evidence.due[state, evidence.slot_of[c]] * trust[evidence.slot_of[c]]
@@ -259,7 +261,7 @@ def _score(work: Floats, odds: Floats, evidence: Evidence, row: int, for_cells: 
             due = evidence.due[state, evidence.slot_of[c]] * trust[evidence.slot_of[c]]
             if_silent = work[_Q, c] * max(1.0 - due, 0.0) / (silence + 1e-100)
             information -= silence / total * if_silent * (1.0 - if_silent)
-            seen = if_silent + heard * (seen - if_silent)
+            seen = if_silent + reported * (seen - if_silent)
         if not first:  # A bound on the softmax's curvature, so that classes can step at once.
             information *= min(1.0 / (1.0 - q + 1e-9), 2.0)
         work[_OWN_ERROR, c] = weight * (seen - q)

@@ -188,8 +188,8 @@ class Fit(Stored):
         """A source's scores after their anchor and their first stage."""
         return through(self.stage_of(source), self.odds_of(source), scores)
 
-    def teach_stages(self, sample: Sample, source_of_row: Ints, outcomes: Floats) -> None:
-        """Teach each version's calibrator its own rows. It starts as a copy of its parent's."""
+    def update_stages(self, sample: Sample, source_of_row: Ints, outcomes: Floats) -> None:
+        """Update each version's calibrator with its rows. It starts as a copy of its parent's."""
         step = -(-self.setting.settings.periods_per_window // STEPS_PER_WINDOW)
         for source in np.unique(source_of_row).tolist():
             serial = int(self.sources["version"][source])

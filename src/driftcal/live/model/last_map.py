@@ -19,7 +19,7 @@ from driftcal.live.model.map import Map
 from driftcal.live.model.sources import SOURCE
 from driftcal.live.stored import require
 
-SLOPE_PRECISION = 100.0  # With which a slope of the map is believed.
+SLOPE_PRECISION = 100.0  # The prior precision of a slope from the map.
 
 
 def stored_map(served: Map) -> State:

@@ -6,7 +6,7 @@ Time is cut into epochs a window long. Once the epoch after it has closed too, a
 settled fit, once. At a refresh, a copy of that fit is run over all later rows and gives the map. So
 the map is a function of the settled fit and the ledger, and a revision is just another ledger.
 
-To spare work, the copy is kept at checkpoints of doubling age. Most refreshes start from the latest
+To save work, the copy is kept at checkpoints of doubling age. Most refreshes start from the latest
 one that is still fresh: a checkpoint lasts for as long as the rows behind it were old.
 """
 
@@ -40,7 +40,7 @@ ANCHORED = 1000  # until it has made this many.
 HOLD, LONGEST_HOLD = 1 / 8, 86_400 * SECOND  # For a stored map: in windows, and in all.
 
 Observe = Callable[[Sample, Exposure, range], None]
-"""Is shown a sample that is judged, and the periods that the judgement is for."""
+"""A callback that gets a sample, its exposure, and the periods that are being learned."""
 
 
 class Checkpoint(NamedTuple):
@@ -167,10 +167,10 @@ class Model(Stored):
             behind = sample.start_of(cut := present + 1 - int(age))
             if min(behind - passed, sample.rows.size - behind) >= FEWEST_ROWS:
                 stop, passed = int(run.periods.searchsorted(cut)), behind
-                run.teach(posterior, done, stop)
+                run.update(posterior, done, stop)
                 first, done = int(numbers[cut - periods.start]) if cut >= periods.start else 0, stop
                 self._keep(cut, first, age, fit.grown(posterior), run.exposure)
-        run.teach(posterior, done, run.periods.size)
+        run.update(posterior, done, run.periods.size)
         return posterior
 
     def _keep(
@@ -189,7 +189,7 @@ class Model(Stored):
         return self._ledger.count.resolved + self._ledger.count.revised
 
     def awaits_anchor(self) -> bool:
-        """Whether the version used last is a release whose scores tell more than the map knows."""
+        """Whether the version used last is a release with far more scores than its anchor had."""
         latest = self._setting.versions.latest
         is_release = latest and latest.parent != NO_VERSION and latest.n_issued >= ROWS_IN_A_BLOCK
         return bool(latest and is_release and self._has_grown(latest))
@@ -224,7 +224,7 @@ class Model(Stored):
             run = passes.prepare(fit, feed, sample, stop, then, None)
             observe(sample, run.exposure, range(stop - length, stop))
             fit.posterior = fit.grown(fit.posterior)
-            run.teach(fit.posterior, 0, run.periods.size)
+            run.update(fit.posterior, 0, run.periods.size)
             found = run.design.cells[:, fit.n_curve_groups + 1 :] - fit.first_cell
             fit.cells.count(np.ascontiguousarray(found.clip(0)), run.evidence.weights)
             unsettled = np.unique(sample.rows["version"]).tolist()

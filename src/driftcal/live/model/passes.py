@@ -18,7 +18,7 @@ from driftcal.live.model.map import Map
 from driftcal.live.table import Records
 from driftcal.live.times import SECOND
 
-LULL = 4.0  # A calm spell is taken to bring exp(-LULL · variance of bursts) of the usual reports.
+QUIET = 4.0  # A quiet spell has exp(-QUIET · variance of bursts) of the usual reports.
 LEAST_DUE = 0.002  # With less than this due, neither silence nor a stray report is evidence.
 CAUTION = 20.0  # The information in a band, as far as a usual cell's share of its bias goes.
 PRIOR_EVENTS = 20.0  # By which a period's design effect is drawn to the whole pass's.
@@ -33,7 +33,7 @@ class Pass(NamedTuple):
     evidence: Evidence
     first_variances: Floats
 
-    def teach(self, posterior: Posterior, start: int, stop: int) -> None:
+    def update(self, posterior: Posterior, start: int, stop: int) -> None:
         """Update a posterior with some of the rows, which are whole periods."""
         learn(posterior, self.design, self.evidence, self.first_variances, range(start, stop))
 
@@ -50,16 +50,16 @@ def begin(fit: Fit, sample: Sample, before: int, usual: UsualRates, now: int) ->
     is_number = [kind == "number" for kind in vocabulary.kinds.values()]
     is_hidden = [name in settings.hidden for name in vocabulary.kinds]
     channels = channels_of(sample, is_number, is_hidden, settings.is_negative)
-    lull = float(np.exp(-LULL * burstiness(fit.posterior.levels)))
-    return fit_feed(sample, channels, forecasts, usual, lull, now, settings.period)
+    quiet = float(np.exp(-QUIET * burstiness(fit.posterior.levels)))
+    return fit_feed(sample, channels, forecasts, usual, quiet, now, settings.period)
 
 
 def prepare(
     fit: Fit, feed: Feed, sample: Sample, before: int, now: int, earlier: Floats | None
 ) -> Pass:
-    """Judge a whole sample, for learning the periods before one.
+    """Assess a sample's exposure, and build the design for the periods before `before`.
 
-    If no `earlier` pass has judged the timing of its feed, a first stage learns now.
+    If no `earlier` pass has assessed the timing of its feed, a first stage learns now.
     """
     period, rows = fit.setting.settings.period, sample.rows
     exposure = assess(feed, sample, now, period, np.empty(0) if earlier is None else earlier)
@@ -68,13 +68,13 @@ def prepare(
     for source, own in by_source(np.where(is_sound, source_of_row, -1)):
         if source >= 0:
             np.maximum.at(fit.sources["last_seen"], source, rows["period"][own][-1])
-    is_heard, is_censored = exposure.outcomes != SILENT, feed.is_censored[exposure.states]
-    is_used = is_sound & (exposure.weights > 0) & (is_heard | is_censored)
+    is_reported, is_censored = exposure.outcomes != SILENT, feed.is_censored[exposure.states]
+    is_used = is_sound & (exposure.weights > 0) & (is_reported | is_censored)
     is_used &= (feed.due.max(axis=1) > LEAST_DUE * feed.delays.coverage)[exposure.states]
     if earlier is None and not fit.setting.has_curve:
-        is_known = is_heard | feed.delays.channels.is_negative
+        is_known = is_reported | feed.delays.channels.is_negative
         own = np.flatnonzero(is_used & is_known & (feed.completeness[exposure.states] >= COMPLETE))
-        fit.teach_stages(sample.take(own), source_of_row[own], exposure.outcomes[own].clip(0))
+        fit.update_stages(sample.take(own), source_of_row[own], exposure.outcomes[own].clip(0))
 
     used = np.flatnonzero(is_used)
     sample = sample if used.size == rows.size else sample.take(used)

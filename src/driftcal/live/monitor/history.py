@@ -1,4 +1,4 @@
-"""Sums by period of issue, for the whole, the versions and the first values of each column.
+"""Sums by period of issue, for all traffic, the versions and the first values of each column.
 
 Any other subgroup gets a series when it has a finding. Rows are added once they have closed, and
 `outlook` adds the later ones. When the periods run out, old ones are merged in pairs, so the past
@@ -53,7 +53,7 @@ def period_for(window: int) -> int:
 
 
 class History(Stored):
-    """The sums of the rows that are finished with.
+    """The sums of the rows that have closed.
 
     Attributes:
         spans: The start and end of each period that had forecasts, in order.
@@ -186,7 +186,7 @@ class History(Stored):
         return every.take(np.append(singles, others), axis=1)
 
     def _new_series(self, limit: int) -> int:
-        """One whose place has gone, or else another if there is room."""
+        """A series whose subgroup has gone, or else another if there is room."""
         table, is_used = self.table, np.arange(self.table.end) <= OF_WHOLE
         for series in self._indexes():
             is_used[series[series > 0]] = True

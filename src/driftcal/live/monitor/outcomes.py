@@ -36,7 +36,7 @@ class PositivesOnly(Stored):
         return self.silent >= _MIN_SILENT and self.missed >= _MIN_MISSED_NEGATIVES
 
     def has_begun(self, scores: Floats, outcomes: Floats, silent: int) -> bool:
-        """Add events, and `silent` more with no outcome. Returns whether it has just got plain."""
+        """Add events, and `silent` more with no outcome. Returns whether that tipped it."""
         if outcomes.min(initial=1.0) < 1.0:
             self.silent, self.missed = 0, 0.0
             return False
@@ -129,9 +129,9 @@ class BlindSpot(Stored):
         ends = [seen.min(), np.nextafter(seen.max(), 1)] if seen.size else []
         edges = np.union1d(_BANDS, ends)
         bands = edges[1:-1].searchsorted(scores, "right")
-        stood_for = np.bincount(bands, (propensities > 0) / np.maximum(propensities, 1e-9))
+        represented = np.bincount(bands, (propensities > 0) / np.maximum(propensities, 1e-9))
         blocked = np.bincount(bands, propensities == 0)
-        is_blind = stood_for < _BLIND * np.bincount(bands)
+        is_blind = represented < _BLIND * np.bincount(bands)
         hidden = scores[is_blind[bands]] if blocked[is_blind].sum() >= _MIN_BLOCKED else np.zeros(1)
         self.scores = np.array([hidden.min(), hidden.max()])
         return bool(self.scores.any() and not was_blind)

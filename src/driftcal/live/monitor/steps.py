@@ -1,6 +1,6 @@
 """Adding rows up by subgroup and step of time, for the test.
 
-The whole and each version are judged against what was forecast. A value of context is judged
+All traffic and each version are compared with what was forecast. A value of context is tested
 against its parent: the same version's rows in the same step, as in the test of Mantel
 and Haenszel. So is the higher half of the forecasts, which shows whether their spread is right.
 """
@@ -32,7 +32,7 @@ OF_WHOLE, OF_VERSIONS, OF_HIGHER, OF_CELLS = range(4)
 """Families of subgroups. Each group of cells is one."""
 
 _SHARED, _VARIANCE = 3, 4  # After a step's own sums: what its parent's error implies.
-_ODDS, _PIVOT, _SURPRISE, _INFORMATION = range(4)
+_ODDS, _PIVOT, _RESIDUAL, _INFORMATION = range(4)
 _LEAST_REST = 0.25
 _DESIGN_MEMORY = 0.9  # For each step.
 
@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
 
     Attributes:
         sampling: How many events each of a row's events stands for.
-        exposure: The events that its reports so far are worth. See `early_evidence`.
+        exposure: The effective number of events behind its reports so far. See `early_evidence`.
     """
 
     steps: Ints
@@ -112,14 +112,16 @@ def _run(
         while stop < len(slots) and evidence.steps[stop] == evidence.steps[start]:
             stop += 1
         n_touched = _find_touched(touched, spans, slots, evidence.times, start, stop)
-        worth = 1.0 / _design_effect(tests.design, evidence, start, stop)
+        effective_weight = 1.0 / _design_effect(tests.design, evidence, start, stop)
         for k in range(sums.shape[1]):
             for about in range(2):
                 _fit_parents(parents, strata, evidence, about, k, start, stop)
                 total = _add_rows(sums, slots, parents, strata, evidence, about, k, start, stop)
                 for slot in touched[:n_touched]:
                     test, family = tests.by_slot[slot, k, about], families[slot]
-                    _add_step(test, sums[slot, k, about], spans[slot], family, total, worth)
+                    _add_step(
+                        test, sums[slot, k, about], spans[slot], family, total, effective_weight
+                    )
                     if not is_enough(test["pending"][TESTED]):
                         continue
                     run, own = ended[n_ended], tests.dispersions[family, about]
@@ -173,16 +175,16 @@ def _fit_parents(
         parent[_ODDS] = 1.0
     for _ in range(8):
         for parent in parents:
-            parent[_PIVOT], parent[_SURPRISE], parent[_INFORMATION] = 0.0, 0.0, 1e-9
+            parent[_PIVOT], parent[_RESIDUAL], parent[_INFORMATION] = 0.0, 0.0, 1e-9
         for i in range(start, stop):
             parent, q = parents[strata[i]], evidence.forecasts[about, i, k]
             shared, exposure = scale_odds(q, parent[_ODDS]), evidence.exposure[about, i, k]
-            parent[_SURPRISE] += evidence.surprise[about, i, k] - exposure * (shared - q)
+            parent[_RESIDUAL] += evidence.surprise[about, i, k] - exposure * (shared - q)
             parent[_INFORMATION] += exposure * shared * (1.0 - shared)
             parent[_PIVOT] += exposure * shared * (1.0 - shared) * q
         largest = 0.0
         for parent in parents:
-            step = min(max(parent[_SURPRISE] / parent[_INFORMATION], -1.5), 1.5)
+            step = min(max(parent[_RESIDUAL] / parent[_INFORMATION], -1.5), 1.5)
             parent[_ODDS] *= math.exp(step)
             parent[_PIVOT] /= parent[_INFORMATION]
             largest = max(largest, abs(step))
@@ -222,7 +224,7 @@ def _add_rows(
 
 @formula
 def _add_step(
-    test: np.void, sums: Floats, span: Floats, family: int, total: float, worth: float
+    test: np.void, sums: Floats, span: Floats, family: int, total: float, effective_weight: float
 ) -> None:
     """Move a step's sums to a test's. A part varies less about a parent that it is much of."""
     if sums[EVENTS] > 0.0:
@@ -232,10 +234,10 @@ def _add_step(
             test["first"] = test["first"] if test["n_steps"] else span[0]
         test["last"], is_part = span[1], family >= OF_HIGHER
         expected = sums[_SHARED] if is_part else sums[EXPECTED]
-        worth /= max(1.0 - sums[_VARIANCE] / total, _LEAST_REST) if is_part else 1.0
-        tested[EVENTS] += worth * sums[EVENTS]
-        tested[OBSERVED] += worth * sums[OBSERVED]
-        tested[EXPECTED] += worth * expected
+        effective_weight /= max(1.0 - sums[_VARIANCE] / total, _LEAST_REST) if is_part else 1.0
+        tested[EVENTS] += effective_weight * sums[EVENTS]
+        tested[OBSERVED] += effective_weight * sums[OBSERVED]
+        tested[EXPECTED] += effective_weight * expected
         for j in range(3):
             own[j] += sums[j]
     for j in range(sums.size):
