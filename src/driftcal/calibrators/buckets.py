@@ -155,7 +155,8 @@ class MWUCalibrator(_OddsMultipliers, kind="mwu"):
 
     A step is c ← clip(c·exp(-eta·e), c_min, c_max), where e is the bucket's mean forecast less its
     mean outcome. With `diminishing_lr`, step t uses eta / (mu·t). Neighbouring buckets learn
-    apart, so scores either side of an edge can swap order.
+    apart, so scores either side of an edge can swap order. A score on an edge is in the upper
+    bucket, and there may be up to a million buckets.
 
     >>> mwu = MWUCalibrator(n_buckets=2, eta=1.0)
     >>> mwu.update([0.2, 0.8], [0, 1])

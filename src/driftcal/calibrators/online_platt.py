@@ -22,7 +22,7 @@ class OnlinePlattScaling(BinaryCalibrator, kind="online_platt"):
     """sigmoid(w·x) with x = (logit p, 1), learned row by row.
 
     With g = (q - y)·x, a row does A ← A + g gᵀ and w ← w - 10·A⁻¹g, from A = 100·I and w = (1, 0).
-    |w| is kept within 100.
+    |w| is kept within 100. A whole weight of up to 1,000 is learned exactly as that many repeats.
 
     >>> platt = OnlinePlattScaling()
     >>> platt.learn([0.5] * 20, [1] * 20)

@@ -84,19 +84,19 @@ def _only_row(columns: dict[str, Values]) -> dict[str, str | float]:
     return {name: str(v[0]) if isinstance(v, list) else v.item() for name, v in columns.items()}
 
 
-def _read_column(given: Any, place: str, rows: int, kind: Kind | None) -> Values | None:
+def _read_column(given: Any, argument: str, rows: int, kind: Kind | None) -> Values | None:
     if type(given) is str and kind != "number" and len(given) <= MAX_NAME_LENGTH:
         return [given]
     if type(given) is float and kind == "number" and math.isfinite(given):
         return np.array([given])
     array, is_declared_category = _as_array(given)
     if array.shape not in ((), (rows,), (rows, 1)):
-        raise ValueError(f"{place} has shape {array.shape}: give one, or one for each of {rows}")
+        raise ValueError(f"{argument} has shape {array.shape}: give one, or one for each of {rows}")
     array = array.reshape(-1)
     if array.dtype.kind == "f" and kind != "category" and not is_declared_category:
         return None if kind is None and np.isnan(array).all() else _as_numbers(array)
     if array.dtype.kind == "U" and array.itemsize <= 4 * MAX_NAME_LENGTH and kind != "number":
-        return list(array.tolist())
+        return array.tolist()  # type: ignore[no-any-return]
     if array.dtype.kind in "iu":
         return _as_numbers(array) if kind == "number" else array.tolist()
     values = array.tolist()
@@ -110,8 +110,8 @@ def _read_column(given: Any, place: str, rows: int, kind: Kind | None) -> Values
         all_real = all(map(_is_real, present))
         kind = "number" if all_real and any(isinstance(v, _FLOATS) for v in present) else None
     if kind == "number":
-        return _as_numbers(np.array([_number(v, place, row) for row, v in enumerate(values)]))
-    return [_label(v, place, row, is_declared_category) for row, v in enumerate(values)]
+        return _as_numbers(np.array([_number(v, argument, row) for row, v in enumerate(values)]))
+    return [_label(v, argument, row, is_declared_category) for row, v in enumerate(values)]
 
 
 def _as_array(given: Any) -> tuple[np.ndarray[Any, Any], bool]:
@@ -138,15 +138,15 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, (numbers.Real, Decimal)) and not isinstance(value, bool)
 
 
-def _number(value: Any, place: str, row: int) -> float:
+def _number(value: Any, argument: str, row: int) -> float:
     if is_missing(value):
         return math.nan
     if not _is_real(value):
-        raise TypeError(f"{place}[{row}] is {value!r:.100}, but this column holds numbers")
+        raise TypeError(f"{argument}[{row}] is {value!r:.100}, but this column holds numbers")
     return float(value)
 
 
-def _label(value: Any, place: str, row: int, takes_fractions: bool) -> str:
+def _label(value: Any, argument: str, row: int, takes_fractions: bool) -> str:
     if is_missing(value):
         return MISSING
     if isinstance(value, (bool, np.bool_)):
@@ -154,13 +154,13 @@ def _label(value: Any, place: str, row: int, takes_fractions: bool) -> str:
     if isinstance(value, _FLOATS) and math.isfinite(value) and value == int(value):
         return str(int(value))
     if isinstance(value, _FLOATS) and not takes_fractions:
-        raise TypeError(f"{place}[{row}] is {value!r}, but this column holds categories")
+        raise TypeError(f"{argument}[{row}] is {value!r}, but this column holds categories")
     if isinstance(value, (list, tuple, dict, set, np.ndarray)):
-        raise TypeError(f"{place}[{row}] is a {type(value).__name__}: give one value a row")
+        raise TypeError(f"{argument}[{row}] is a {type(value).__name__}: give one value a row")
     name = str(value)
     if len(name) > MAX_NAME_LENGTH:
         limit = f"the limit is {MAX_NAME_LENGTH}"
-        raise ValueError(f"{place}[{row}] has {len(name):,} characters: {limit}")
+        raise ValueError(f"{argument}[{row}] has {len(name):,} characters: {limit}")
     return name
 
 

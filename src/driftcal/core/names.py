@@ -30,8 +30,8 @@ def names_of(labels: list[Any], argument: str) -> dict[Any, str]:
         raise
 
 
-def name_of(label: Any, place: str) -> str:
-    """One label's name. `place` is where an error says it came from."""
+def name_of(label: Any, argument: str) -> str:
+    """One label's name. `argument` is where an error says it came from."""
     if isinstance(label, str):
         name = str(label)
     elif is_missing(label):
@@ -39,9 +39,9 @@ def name_of(label: Any, place: str) -> str:
     elif isinstance(label, (int, float, np.integer, np.floating)) and label % 1 == 0:
         name = str(int(label))
     else:
-        raise TypeError(f"{place} is {label!r}: a name must be a string, an integer or None")
+        raise TypeError(f"{argument} is {label!r}: a name must be a string, an integer or None")
     if len(name) > MAX_NAME_LENGTH:
-        raise ValueError(f"{place} has {len(name):,} characters: the limit is {MAX_NAME_LENGTH}")
+        raise ValueError(f"{argument} has {len(name):,} characters: the limit is {MAX_NAME_LENGTH}")
     return name
 
 

@@ -3,10 +3,7 @@
 It is part of the state format. Its key is the one in the algorithm's test vectors.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Ints
@@ -26,29 +23,11 @@ def digests(messages: list[bytes]) -> Ints:
     return halves
 
 
-def digests_of_texts(texts: NDArray[np.str_]) -> Ints:
-    """The same for an array of text, as four bytes a character and without its padding."""
-    halves = np.empty((texts.size, 2), np.int64)
-    characters = np.require(texts, requirements=["C", "W", "A"]).view(np.uint32)
-    _digest_texts(halves, characters, texts.itemsize // 4)
-    return halves
-
-
-@with_fixed_types
-@loop_kernel
-def _digest_texts(halves: Ints, characters: NDArray[np.uint32], width: int) -> None:
-    for row in range(len(halves)):
-        own, length = characters[row * width :], 0
-        for place in range(width):
-            length = max(length, (place + 1) * (own[place] > 0))
-        halves[row, 0], halves[row, 1] = _digest(own, 0, length, 4)
-
-
 @with_fixed_types
 @loop_kernel
 def digest_into(halves: Ints, message: bytes) -> None:
     """The same for one message."""
-    halves[0, 0], halves[0, 1] = _digest(message, 0, len(message), 1)
+    halves[0, 0], halves[0, 1] = _digest(message, 0, len(message))
 
 
 @with_fixed_types
@@ -56,18 +35,17 @@ def digest_into(halves: Ints, message: bytes) -> None:
 def _digest_each(halves: Ints, data: bytes, lengths: Ints) -> None:
     start = 0
     for row in range(lengths.size):
-        halves[row, 0], halves[row, 1] = _digest(data, start, start + lengths[row], 1)
+        halves[row, 0], halves[row, 1] = _digest(data, start, start + lengths[row])
         start += lengths[row]
 
 
 @formula
-def _digest(data: Any, start: int, stop: int, size: int) -> tuple[np.int64, np.int64]:
-    """Of some items of `size` bytes."""
-    v, step = (_START[0], _START[1] ^ Word(0xEE), _START[2], _START[3]), 8 // size
-    for block in range(start, stop + 1, step):
-        word = Word((stop - start) * size) << Word(56) if block + step > stop else Word(0)
-        for item in range(min(step, stop - block)):
-            word |= Word(data[block + item]) << Word(8 * size * item)
+def _digest(data: bytes, start: int, stop: int) -> tuple[np.int64, np.int64]:
+    v = _START[0], _START[1] ^ Word(0xEE), _START[2], _START[3]
+    for block in range(start, stop + 1, 8):
+        word = Word(stop - start) << Word(56) if block + 8 > stop else Word(0)
+        for byte in range(min(8, stop - block)):
+            word |= Word(data[block + byte]) << Word(8 * byte)
         v = _rounds((v[0], v[1], v[2], v[3] ^ word), 2)
         v = (v[0] ^ word, v[1], v[2], v[3])
     v = _rounds((v[0], v[1], v[2] ^ Word(0xEE), v[3]), 4)

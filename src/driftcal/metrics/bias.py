@@ -23,6 +23,8 @@ def observed_over_expected(
 ) -> Estimate:
     """Positives seen over positives forecast. Above 1, the forecasts were too low.
 
+    It is infinite or NaN when every forecast is 0.
+
     >>> [round(x, 2) for x in observed_over_expected([1, 0], [0.003, 0.003], [100, 99_900])]
     [0.33, 0.27, 0.41]
     """

@@ -46,7 +46,7 @@ def reliability_curve(
     "log_odds" bins are equal in log-odds from the lowest forecast to the highest, which keeps rare
     events apart; forecasts of exactly 0 or 1 get bins of their own. "even" bins are equal parts of
     [0, 1]. "equal_count" bins hold equal weight, as far as tied forecasts allow. `bins` may also
-    be a list of edges.
+    be a list of edges, which must cover every forecast. Log-odds bins stop at ±16.
 
     >>> curve = reliability_curve([1, 0], [0.4, 0.4])
     >>> curve.observed, curve.count, curve.low.round(3), curve.high.round(3)

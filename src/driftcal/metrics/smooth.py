@@ -24,7 +24,8 @@ def smooth_ece(
     """An ECE with no bins to choose.
 
     Residuals are smoothed by a Gaussian of width σ that reflects at 0 and 1, and their absolute
-    value is averaged. σ is the narrowest width that is no less than the error it gives.
+    value is averaged. σ is the narrowest width that is no less than the error it gives. A forecast
+    of exactly 0 or 1 counts as less than a row.
 
     >>> round(smooth_ece([1, 0], [0.3, 0.3]), 6)
     0.2

@@ -68,7 +68,7 @@ class AutoMulticlassCalibrator(SelfTuning, MulticlassCalibrator, kind="auto_mult
 
     It mixes experts that learn a temperature, and a bias for each class, at different speeds. A
     class with a logit of -inf is masked, and gets probability 0. So does a probability of exactly
-    0, until such a class comes true: from then on zeros are read as merely very small.
+    0, until such a class comes true: from then on zeros are read as 1e-7.
 
     >>> calibrator = AutoMulticlassCalibrator()
     >>> calibrator.learn([[4, 0, 0]] * 1000, [0, 1, 0, 2, 0] * 200)

@@ -23,7 +23,8 @@ _COLDEST, _HOTTEST = 1e-12, 1e12
 class TemperatureScaling(Refitting, kind="temperature"):
     """Divides the logits by the `temperature` that minimises log loss over the stored rows.
 
-    It is binary by default. `inputs="logits"` or `inputs="probabilities"` makes it multiclass.
+    It is binary by default. `inputs="logits"` or `inputs="probabilities"` makes it multiclass. The
+    temperature is from 1e-12 to 1e12.
 
     >>> scaling = TemperatureScaling(inputs="logits")
     >>> scaling.learn([[2, 0]] * 4, [0, 0, 0, 1])

@@ -44,7 +44,8 @@ class FrozenMap(Saveable):
     def inverse(self, q: Any, /) -> Any:
         """The least raw score whose forecast is at least q: act where `score >= inverse(q)`.
 
-        A number gives a float, and an array an array. If no score reaches q, the result is `inf`.
+        A number gives a float, and an array an array. If no score reaches q, the result is `inf`,
+        and if every score does, it is 0. Where the map is flat at q, it is the start of that part.
 
         Warns:
             RuntimeWarning: The map is not monotone, and some higher score falls short of q.

@@ -10,7 +10,6 @@ from driftcal.core.context import MISSING, SEGMENT, Kind, Labels, Values, read_c
 from driftcal.core.maps.context_map import with_segment
 from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.ledger.lookup import LabelArray, Lookup, is_label_array, keys_of
 from driftcal.live.stored import Stored, require
 
 MAX_COLUMNS = 32
@@ -22,26 +21,18 @@ class Category:
     """The values of one column. `names` has None where a code is free."""
 
     def __init__(self, names: list[str | None]) -> None:
-        self.names, self._lookup = names, Lookup()
+        self.names = names
         self._free = [code for code, name in enumerate(names) if name is None][::-1]
         self._codes: dict[str | int, float] = {n: c for c, n in enumerate(names) if n is not None}
 
     def __len__(self) -> int:
         return len(self.names) - len(self._free)
 
-    def encode(self, labels: Labels | LabelArray, limit: int, is_segment: bool) -> Floats:
+    def encode(self, labels: Labels | Floats, limit: int, is_segment: bool) -> Floats:
         """`code_of` for each label."""
-        if isinstance(labels, list):
-            codes = np.fromiter(map(self._codes.get, labels, repeat(-1.0)), float, len(labels))
-            for row in np.flatnonzero(codes < 0).tolist() if codes.min() < 0 else ():
-                codes[row] = self.code_of(labels[row], limit, is_segment)
-            return codes
-        codes = self._lookup.find(keys := keys_of(labels))
-        if codes.min() < 0:
-            rows = np.flatnonzero(codes < 0)
-            codes[rows] = self.encode(labels[rows].tolist(), limit, is_segment)
-            rows = rows[codes[rows] != NOT_GIVEN]
-            self._lookup.remember(keys[rows], codes[rows])
+        codes = np.fromiter(map(self._codes.get, labels, repeat(-1.0)), float, len(labels))
+        for row in np.flatnonzero(codes < 0).tolist() if codes.min() < 0 else ():
+            codes[row] = self.code_of(labels[row], limit, is_segment)
         return codes
 
     def code_of(self, label: str | int, limit: int, is_segment: bool) -> float:
@@ -84,15 +75,8 @@ class Vocabulary(Stored):
         self.categories: dict[str, Category] = {}
 
     def read(self, context: Any, segment: Any, rows: int) -> dict[str, Values]:
-        """Checked context. A known category that came in a plain array stays in it."""
-        ready, known = {}, self.categories
-        if type(context) is dict:
-            ready = {n: v for n, v in context.items() if n in known and is_label_array(v, rows)}
-            context = {name: values for name, values in context.items() if name not in ready}
-        columns = read_context(context, rows, self.kinds) | ready
-        if SEGMENT in known and SEGMENT not in columns and is_label_array(segment, rows):
-            columns[SEGMENT], segment = segment, None
-        columns = with_segment(columns, segment, rows)
+        """Checked context, less the columns that are dropped."""
+        columns = with_segment(read_context(context, rows, self.kinds), segment, rows)
         return {name: values for name, values in columns.items() if name not in self.dropped}
 
     def rename(self, names: Mapping[str, str]) -> None:
