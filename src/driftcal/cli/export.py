@@ -13,7 +13,7 @@ from driftcal.core.context import SEGMENT
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.maps.vectors import vectors_of
-from driftcal.integrations.sql import to_sql, to_sql_tables
+from driftcal.export.sql import to_sql, to_sql_tables
 from driftcal.live import LiveCalibrator
 from driftcal.tables.saved import load_noted
 from driftcal.tables.steering import settings_of

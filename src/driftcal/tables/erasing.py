@@ -9,7 +9,7 @@ from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.state.remote import Place
-from driftcal.integrations.sql.dialects import DIALECTS
+from driftcal.export.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns
 from driftcal.tables.publishing import sql_files

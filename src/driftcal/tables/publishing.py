@@ -12,7 +12,7 @@ from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.state.atomic import writing
 from driftcal.core.state.remote import Place, Remote
-from driftcal.integrations.sql import to_sql
+from driftcal.export.sql import to_sql
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns
 

@@ -15,7 +15,7 @@ from driftcal.core.state.remote import Place
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import EventQueue
 from driftcal.evaluate.replaying.plan import Plan
-from driftcal.integrations.sql.dialects import DIALECTS
+from driftcal.export.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.live.status import Change
 from driftcal.tables import doubts, moments

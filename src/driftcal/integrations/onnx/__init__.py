@@ -11,7 +11,7 @@ from driftcal.core.extras import needs_extra
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
-from driftcal.integrations.pieces import Renames, check_frozen, sources_of
+from driftcal.export.pieces import Renames, check_frozen, sources_of
 
 with needs_extra("onnx"):
     from onnx import ModelProto, TensorProto, helper

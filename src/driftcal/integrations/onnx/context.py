@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from driftcal.core.context import MODEL
 from driftcal.core.maps.context_map import LEAST_SLOPE, MAX_SHIFT, MAX_SPAN, ContextMap, Term
 from driftcal.core.names import UNNAMED
+from driftcal.export.pieces import is_writable, terms_of
 from driftcal.integrations.onnx import curves
 from driftcal.integrations.onnx.graph import Graph
-from driftcal.integrations.pieces import is_writable, terms_of
 
 
 def with_context(

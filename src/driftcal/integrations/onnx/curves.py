@@ -9,8 +9,8 @@ from driftcal.core.maps import shapes
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import BEND, KNEE, MarginMap
 from driftcal.core.mathematics import LOGIT_CLIP
+from driftcal.export.pieces import bucket_starts, lines_of
 from driftcal.integrations.onnx.graph import Graph
-from driftcal.integrations.pieces import bucket_starts, lines_of
 
 
 def binary(graph: Graph, frozen: FrozenMap, p: str) -> str:

@@ -6,10 +6,10 @@ from pyspark.sql.functions import broadcast, coalesce, col, expr, lit
 
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
-from driftcal.integrations.pieces import Renames, check_frozen, sources_of
+from driftcal.export.pieces import Renames, check_frozen, sources_of
+from driftcal.export.sql.dialects import DIALECTS
+from driftcal.export.sql.forecast import Forecast
 from driftcal.integrations.spark.columns import ColumnOrName, doubles_of, keys_of
-from driftcal.integrations.sql.dialects import DIALECTS
-from driftcal.integrations.sql.forecast import Forecast
 
 
 def calibrate(

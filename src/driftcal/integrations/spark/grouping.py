@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from driftcal.export.sql import spark_grid
 from driftcal.integrations.spark.columns import doubles_of, keys_of
 from driftcal.integrations.spark.joining import Tables
-from driftcal.integrations.sql import spark_grid
 from driftcal.live.arguments import LEAST_PROPENSITY
 from driftcal.live.ledger.sample import CELLS_PER_BAND
 from driftcal.live.times import MAX_SECONDS

@@ -14,9 +14,9 @@ from driftcal.calibrators.auto.binary import AutoCalibrator
 from driftcal.core import checks
 from driftcal.core.grid import N_CELLS
 from driftcal.core.tally import Tally
+from driftcal.export.sql import spark_grid
 from driftcal.integrations.spark.columns import ColumnOrName, doubles_of, keys_of
 from driftcal.integrations.spark.sums import Log
-from driftcal.integrations.sql import spark_grid
 
 MAX_STEPS = 25_000
 _TALLY_TERMS = ["1", "y", "p"]

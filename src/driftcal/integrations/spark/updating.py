@@ -22,11 +22,11 @@ from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
+from driftcal.export.sql.dialects import DIALECTS
 from driftcal.integrations.spark.grouping import Fate, Groups, classified, groups_of
 from driftcal.integrations.spark.joining import Tables
 from driftcal.integrations.spark.sampling import sampled_events
 from driftcal.integrations.spark.streaming import local_path
-from driftcal.integrations.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.live.ids import as_keys
 from driftcal.live.ledger.ledger import ANY_VERSION

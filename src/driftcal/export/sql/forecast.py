@@ -13,9 +13,9 @@ from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.names import UNNAMED
 from driftcal.core.types import Floats
-from driftcal.integrations.pieces import Lines, is_writable, lines_of, terms_of
-from driftcal.integrations.sql import curves, spark_grid
-from driftcal.integrations.sql.dialects import Dialect, Spark
+from driftcal.export.pieces import Lines, is_writable, lines_of, terms_of
+from driftcal.export.sql import curves, spark_grid
+from driftcal.export.sql.dialects import Dialect, Spark
 
 _FEW_ENTRIES = 32
 _MOST_JOINS = 40  # SQLite allows 64 tables in a query.

@@ -4,10 +4,10 @@ from driftcal.core import checks
 from driftcal.core.maps.context_map import threshold_in
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
-from driftcal.integrations.pieces import Renames, check_frozen, sources_of
-from driftcal.integrations.sql.dialects import DIALECTS, Dialect
-from driftcal.integrations.sql.forecast import Forecast
-from driftcal.integrations.sql.tables import SOURCE, SqlTables, tables_for
+from driftcal.export.pieces import Renames, check_frozen, sources_of
+from driftcal.export.sql.dialects import DIALECTS, Dialect
+from driftcal.export.sql.forecast import Forecast
+from driftcal.export.sql.tables import SOURCE, SqlTables, tables_for
 
 __all__ = ["SqlTables", "to_sql", "to_sql_tables"]
 

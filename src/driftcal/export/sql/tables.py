@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from driftcal.integrations.sql.dialects import Dialect
-from driftcal.integrations.sql.forecast import Forecast, Join
+from driftcal.export.sql.dialects import Dialect
+from driftcal.export.sql.forecast import Forecast, Join
 
 SOURCE = "_driftcal_source"
 _ROWS_AT_ONCE = 500  # At the longest values, a statement stays within BigQuery's megabyte.

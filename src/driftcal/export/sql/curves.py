@@ -6,8 +6,8 @@ from driftcal.core.maps import shapes
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import BEND, KNEE, MarginScale
 from driftcal.core.mathematics import LOGIT_CLIP
-from driftcal.integrations.pieces import bucket_starts, lines_of
-from driftcal.integrations.sql.dialects import Dialect
+from driftcal.export.pieces import bucket_starts, lines_of
+from driftcal.export.sql.dialects import Dialect
 
 _EXP_LIMIT = 700.0  # PostgreSQL raises where exp would overflow or underflow.
 _FAR = 1e18  # Beyond this many log-odds, the bend has reached its end.

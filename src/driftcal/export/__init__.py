@@ -1,0 +1,1 @@
+"""Frozen maps translated for other engines. The public entry points are in `integrations`."""
