@@ -1,8 +1,10 @@
 import sys
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import onnxruntime
+import polars as pl
 import pytest
 
 import driftcal
@@ -115,3 +117,24 @@ def test_onnx_goes_down_a_pipe_but_not_to_a_terminal(export, monkeypatch):
     )
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert b"name a file with --out" in export("auto --format onnx")[2]
+
+
+def test_rescaled_margins_are_exported_with_their_context(run):
+    rng = np.random.default_rng(0)
+    z, shop = rng.normal(size=3000), rng.choice(["a", "b"], 3000)
+    y = rng.random(3000) < 1 / (1 + np.exp(-z - 2 * (shop == "a")))
+    log = pl.DataFrame({"z": 200 * z, "shop": shop, "y": y, "t": 600 * np.arange(3000)})
+    log.write_parquet("log.parquet")
+    flags = "--score", "z", "--logits", "--outcome", "y", "--time", "t", "--window", "1h"
+    flags += "--context", "shop", "--save", "state", "--publish", "maps"
+    assert run("replay", "log.parquet", *flags).code == 0
+    run("apply", "state", "log.parquet", "--out", "out.parquet")
+    applied = pl.read_parquet("out.parquet")["calibrated"].to_numpy()
+    assert applied[shop == "a"].mean() > applied[shop == "b"].mean() + 0.2
+
+    query = f"SELECT {Path('maps/map-latest.sql').read_text()} AS q FROM 'log.parquet'"
+    assert duckdb.sql(query).fetchnumpy()["q"] == pytest.approx(applied, abs=1e-6)
+    run("export", "state", "--context", "--format", "onnx", "--out", "map.onnx")
+    inputs = {"scores": 200 * z, "shop": shop.astype(object)}
+    (forecasts,) = onnxruntime.InferenceSession("map.onnx").run(None, inputs)
+    assert forecasts == pytest.approx(applied, abs=1e-6)

@@ -179,6 +179,14 @@ def test_margins_of_any_size(run, dialect):
     assert_close(forecasts[2:], frozen.calibrate(margins))
 
 
+@pytest.mark.parametrize("export", [by_expression, by_tables])
+def test_margins_with_context(run, dialect, export):
+    scale, frozen, rows = MarginScale(0.3, 0.05), context_map(), awkward_rows(100)
+    run.load_table(rows)
+    expected = in_python(frozen, rows, scale.probabilities(rows["p"].to_numpy()))
+    assert_close(export(run, dialect, MarginMap(scale, frozen)), expected)
+
+
 def test_a_value_that_sql_cannot_hold_is_left_out_with_a_warning():
     frozen = context_map([BINARY_MAPS["platt"]()])
     frozen.terms[0].keys[0][:2] = ["a\0b", "\ud800"]

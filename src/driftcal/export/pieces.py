@@ -11,6 +11,7 @@ from driftcal.core.context import MODEL
 from driftcal.core.maps import shapes
 from driftcal.core.maps.context_map import ContextMap, Term
 from driftcal.core.maps.frozen import FrozenMap
+from driftcal.core.maps.margins import MarginMap
 from driftcal.core.names import UNNAMED
 from driftcal.core.types import Floats
 
@@ -56,8 +57,14 @@ def check_frozen(frozen: object) -> None:
         )
 
 
+def unscaled(frozen: FrozenMap) -> FrozenMap:
+    """The map inside a `MarginMap`, or else the map itself."""
+    return frozen.then if isinstance(frozen, MarginMap) else frozen
+
+
 def sources_of(frozen: FrozenMap, columns: Renames | None) -> dict[str, str]:
-    """Where to read each column that can change a forecast."""
+    """The input column for each context column that can change a forecast."""
+    frozen = unscaled(frozen)
     known = [*frozen.columns, MODEL] if isinstance(frozen, ContextMap) else []
     if not isinstance(columns, Mapping | None):
         raise TypeError(f"columns is {columns!r:.100}: it must be a dict of new names")
@@ -76,6 +83,12 @@ def sources_of(frozen: FrozenMap, columns: Renames | None) -> dict[str, str]:
         if all(sources[name] is not None or name == MODEL for name in term.columns):
             used.update(term.columns)
     return {name: source for name, source in sources.items() if name in used and source is not None}
+
+
+def is_numeric(frozen: FrozenMap, column: str) -> bool:
+    """Whether a context column holds numbers rather than categories."""
+    frozen = unscaled(frozen)
+    return isinstance(frozen, ContextMap) and frozen.columns.get(column) == "number"
 
 
 def terms_of(frozen: ContextMap, sources: Mapping[str, str]) -> list[Term]:

@@ -9,6 +9,7 @@ from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap, MarginScale
+from driftcal.export.pieces import unscaled
 from driftcal.live.settings import as_columns
 
 ScoreScale = Literal["probabilities", "percent", "logits", "log-probs"]
@@ -140,7 +141,7 @@ class Columns:
 
     def renames(self, frozen: FrozenMap) -> dict[str, str | None] | None:
         """Where SQL finds the segment and the model version, if the map needs them."""
-        inner = frozen.then if isinstance(frozen, MarginMap) else frozen
+        inner = unscaled(frozen)
         if not isinstance(inner, ContextMap):
             return None
         has_segments = self.segment and SEGMENT in inner.columns

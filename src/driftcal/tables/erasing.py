@@ -9,6 +9,7 @@ from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.state.remote import Place
+from driftcal.export.pieces import unscaled
 from driftcal.export.sql.dialects import DIALECTS
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns
@@ -60,7 +61,7 @@ def _without(
         kept = [f for f in json.loads(texts[name]) if f["where"].items().isdisjoint(erased)]
         new[name] = f"{json.dumps(kept, indent=2)}\n"
     before = FrozenMap.from_json(texts[name := f"map-{tag}.json"])
-    inner = before.then if isinstance(before, MarginMap) else before
+    inner = unscaled(before)
     if not isinstance(inner, ContextMap):
         return new
     for column, value in erased:

@@ -12,6 +12,7 @@ from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.state.atomic import writing
 from driftcal.core.state.remote import Place, Remote
+from driftcal.export.pieces import unscaled
 from driftcal.export.sql import to_sql
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.tables.columns import Columns
@@ -78,7 +79,7 @@ def sql_files(frozen: FrozenMap, columns: Columns, dialect: str) -> dict[str, st
     # SQL must not take a column of percentages or logits for one of probabilities.
     is_fit = columns.scale == "probabilities" or isinstance(frozen, MarginMap)
     column = columns.score[0] if is_fit else "probability"
-    inner = frozen.then if isinstance(frozen, MarginMap) else frozen
+    inner = unscaled(frozen)
     goals = inner.thresholds if isinstance(inner, ContextMap) else {}
     names = {"map-{}.sql": None} | {f"goal-{goal}-{{}}.sql": goal for goal in goals}
     return {

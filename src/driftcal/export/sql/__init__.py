@@ -3,8 +3,7 @@
 from driftcal.core import checks
 from driftcal.core.maps.context_map import threshold_in
 from driftcal.core.maps.frozen import FrozenMap
-from driftcal.core.maps.margins import MarginMap
-from driftcal.export.pieces import Renames, check_frozen, sources_of
+from driftcal.export.pieces import Renames, check_frozen, sources_of, unscaled
 from driftcal.export.sql.dialects import DIALECTS, Dialect
 from driftcal.export.sql.forecast import Forecast
 from driftcal.export.sql.tables import SOURCE, SqlTables, tables_for
@@ -44,7 +43,7 @@ def to_sql(
     forecast = Forecast(sql, frozen, sql.quoted(column), sources).expression
     if goal is None:
         return forecast
-    cut = threshold_in(frozen.then if isinstance(frozen, MarginMap) else frozen, goal)
+    cut = threshold_in(unscaled(frozen), goal)
     return f"({forecast}) >= {sql.number(min(cut, 2.0))}"
 
 

@@ -60,7 +60,10 @@ class Forecast:
             return spark_grid.interpolate(score, *map(sql.array, spark_grid.lines_on_grid(frozen)))
         if isinstance(frozen, MarginMap):
             p = curves.probability_of(sql, frozen.scale, score)
-            forecast = sql.let("_driftcal_p", p, lambda p: curves.curve(sql, frozen.then, p))
+            if isinstance(frozen.then, ContextMap):  # A join's key cannot see a `let` variable.
+                forecast = self._with_context(frozen.then, f"({p})")
+            else:
+                forecast = sql.let("_driftcal_p", p, lambda p: curves.curve(sql, frozen.then, p))
             return sql.if_between(column, f"-{sql.infinity}", sql.infinity, forecast)
         if isinstance(frozen, ContextMap):
             return sql.if_between(column, "0", "1", self._with_context(frozen, score))

@@ -11,7 +11,7 @@ from driftcal.core.extras import needs_extra
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
-from driftcal.export.pieces import Renames, check_frozen, sources_of
+from driftcal.export.pieces import Renames, check_frozen, is_numeric, sources_of
 
 with needs_extra("onnx"):
     from onnx import ModelProto, TensorProto, helper
@@ -74,8 +74,7 @@ def to_onnx(
     sources = sources_of(frozen, columns)
     _check_names(model, sources)
     for name, source in sources.items():
-        is_number = isinstance(frozen, ContextMap) and frozen.columns.get(name) == "number"
-        kind = TensorProto.DOUBLE if is_number else TensorProto.STRING
+        kind = TensorProto.DOUBLE if is_numeric(frozen, name) else TensorProto.STRING
         model.graph.input.append(helper.make_tensor_value_info(source, kind, ["rows"]))
     forecasts = graph.op("Where", *_forecasts(graph, frozen, scores, sources), math.nan)
     joining.require(model, "", _OPSET)

@@ -6,7 +6,7 @@ from pyspark.sql.functions import broadcast, coalesce, col, expr, lit
 
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
-from driftcal.export.pieces import Renames, check_frozen, sources_of
+from driftcal.export.pieces import Renames, check_frozen, is_numeric, sources_of, unscaled
 from driftcal.export.sql.dialects import DIALECTS
 from driftcal.export.sql.forecast import Forecast
 from driftcal.integrations.spark.columns import ColumnOrName, doubles_of, keys_of
@@ -34,11 +34,11 @@ def calibrate(
     p, sources = "_driftcal_score", {}
     added = {p: doubles_of(df, score, "score")}
     for place, (name, source) in enumerate(sources_of(frozen, columns).items()):
-        assert isinstance(frozen, ContextMap)
-        read = doubles_of if frozen.columns.get(name) == "number" else keys_of
+        read = doubles_of if is_numeric(frozen, name) else keys_of
         sources[name] = f"_driftcal_column_{place}"
         added[sources[name]] = read(df, source, f"columns[{name!r}]")
-    forecast = Forecast(DIALECTS["spark"], frozen, p, sources, isinstance(frozen, ContextMap))
+    may_join = isinstance(unscaled(frozen), ContextMap)
+    forecast = Forecast(DIALECTS["spark"], frozen, p, sources, may_join)
     df = df.withColumns(added)
     for alias, key, keys, numbers in forecast.joins:
         table = df.sparkSession.createDataFrame(pa.table({"entry": keys, **numbers}))
