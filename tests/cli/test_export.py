@@ -9,8 +9,9 @@ import pytest
 
 import driftcal
 from driftcal.cli import main
+from driftcal.core.state.storage import save_state
 from driftcal.tables.columns import Columns
-from driftcal.tables.saved import save_noted
+from driftcal.tables.saved_state import with_metadata
 from tests.integrations.maps import skewed_log
 
 SCORES = np.array([0.0, 0.01, 0.3, 1.0])
@@ -60,14 +61,14 @@ def test_every_format_gives_the_calibrators_forecasts(export, calibrator):
 
 def test_sql_takes_its_column_from_the_flag_or_the_replay(export, calibrator):
     assert b"CAST(`raw` AS REAL)" in export("auto --format sql --column raw --dialect sqlite")[1]
-    save_noted(calibrator, "replayed", Columns(["chance"]))
+    save_state(with_metadata(calibrator, Columns(["chance"])), "replayed")
     sql = export("replayed --format sql")[1]
     assert in_duckdb(sql, "chance") == pytest.approx(calibrator.calibrate(SCORES))
 
 
 @pytest.mark.parametrize("scale", ["percent", "logits"])
 def test_sql_is_refused_for_a_column_on_another_scale(export, calibrator, scale):
-    save_noted(calibrator, "replayed", Columns(["chance"], scale))
+    save_state(with_metadata(calibrator, Columns(["chance"], scale)), "replayed")
     for flags in ("", "--column chance", "--column CHANCE"):
         code, sql, error = export(f"replayed --format sql {flags}")
         assert (code, sql) == (1, b"")

@@ -212,7 +212,7 @@ def test_what_is_in_a_folder_is_never_passed_over_in_silence(run):
 
 
 def test_repeats_are_found_when_the_ids_are_sorted_in_shares(monkeypatch):
-    monkeypatch.setattr(joining, "_HASHES_AT_ONCE", 100)
+    monkeypatch.setattr(joining, "_HASHES_PER_PASS", 100)
     orders = {"order": [*range(1000), *range(0, 1000, 10)], "p": [0.5] * 1100}
     outcomes = {"order": [*range(900), 7], "y": [0, 1] * 450 + [1]}
     found = tables.replay(orders, outcomes, id="order", score="p", outcome="y").join

@@ -14,9 +14,10 @@ import pytest
 import driftcal
 from driftcal import tables
 from driftcal.core.state.saveable import State, restore, state_of
+from driftcal.core.state.storage import save_state
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.tables.columns import Columns
-from driftcal.tables.saved import claimed, load_noted, save_noted
+from driftcal.tables.saved_state import load_saved, locked, with_metadata
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, SCORES, day
 
@@ -235,7 +236,7 @@ def test_a_bad_argument_is_refused_and_changes_nothing(night, run, command, caus
 
 def test_an_exclusion_too_far_back_is_refused_with_the_earliest_date(night, run):
     night(12)
-    assert run("exclude", "state", "--since", day(0)).refused("before 2025-03-0", "for good")
+    assert run("exclude", "state", "--since", day(0)).refused("before 2025-03-0", "permanently")
 
 
 def test_a_plain_live_state_can_be_steered_and_another_kind_cannot(run):
@@ -254,14 +255,14 @@ def test_a_change_waits_for_a_running_update(night, monkeypatch):
     from driftcal.tables import steering
 
     asked = threading.Event()
-    monkeypatch.setattr(steering, "claimed", lambda place: asked.set() or claimed(place))
+    monkeypatch.setattr(steering, "locked", lambda place: asked.set() or locked(place))
 
     def configure():
-        with steering.steering(Path("state")) as steered:
-            steered.follow(window="5d")
+        with steering.editing(Path("state")) as editor:
+            editor.apply_settings(window="5d")
 
     with ThreadPoolExecutor(1) as pool:
-        with claimed(Path("state")):
+        with locked(Path("state")):
             waiting = pool.submit(configure)
             asked.wait()
             driftcal.save(driftcal.LiveCalibrator("1h", keep_rate=0.5), "state")
@@ -294,18 +295,19 @@ def test_a_state_with_no_clock_warns_of_later_rows_too(run):
     ORDERS.write_csv("later.csv")
     run("replay", "log.csv", "--score", "p", "--outcome", "y", "--time", "at", "--save", "state")
     assert not run("apply", "state", "log.csv").err
-    assert "may have been a passing one" in run("apply", "state", "later.csv").err
+    assert "may have been transient" in run("apply", "state", "later.csv").err
 
 
 def test_a_checkpoint_older_than_every_column_is_steered_too(run):
     live, behind = driftcal.LiveCalibrator("1h"), driftcal.LiveCalibrator("1h")
     live.issue([1, 2], [0.2, 0.4], time=1e9, context={"shop": ["a", "b"], "sum": [1.0, 2.0]})
     note = State("spark_updates", {"time": 1e9 - 3600}, {}, {"live": state_of(behind)})
-    save_noted(live, Path("state"), Columns(["p"], context=["shop"], number=["sum"]), note)
+    columns = Columns(["p"], context=["shop"], number=["sum"])
+    save_state(with_metadata(live, columns, note), "state")
     assert run("exclude", "state", "--where", "shop=a").code == 0
     assert run("configure", "state", "--rename", "shop=seller", "--drop", "sum").code == 0
     assert run("erase", "state", "seller=b").code == 0
-    behind = restore(load_noted(Path("state")).updates.parts["live"])
+    behind = restore(load_saved(Path("state")).updates.parts["live"])
     assert [each.where for each in behind.exclusions()] == [{"seller": "a"}]
     assert (behind.columns, len(behind.changes())) == ({"seller": "category"}, 3)
 

@@ -19,7 +19,7 @@ import pytest
 
 import driftcal
 from driftcal import tables
-from driftcal.tables import moments, updating
+from driftcal.tables import timestamps, updating
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, SCORES, day
 
@@ -236,7 +236,7 @@ def test_a_job_that_is_told_to_stop_leaves_nothing_behind(night, script, stop):
 def test_a_second_job_waits_for_the_first(night, monkeypatch):
     shop.land("orders", between(ORDERS, 5, 6))
     shop.land("frauds", between(FRAUDS, 5, 6))
-    both, load = threading.Barrier(2), updating.load_noted
+    both, load = threading.Barrier(2), updating.load_saved
 
     def load_with_the_other(path):
         saved = load(path)
@@ -244,7 +244,7 @@ def test_a_second_job_waits_for_the_first(night, monkeypatch):
             both.wait(0.3)
         return saved
 
-    monkeypatch.setattr(updating, "load_noted", load_with_the_other)
+    monkeypatch.setattr(updating, "load_saved", load_with_the_other)
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(tables.update, "state", "orders", "frauds", as_of=day(6)) for _ in "ab"]
     assert sorted(job.result().join.forecasts for job in jobs) == [0, len(between(ORDERS, 5, 6))]
@@ -381,7 +381,7 @@ def test_a_night_in_milliseconds_is_not_taken_for_the_future(tmp_path, as_of):
 
 
 def test_a_replay_warns_of_a_row_that_takes_its_clock_into_the_future(monkeypatch):
-    monkeypatch.setattr(moments, "time", SimpleNamespace(time=day(12).timestamp))
+    monkeypatch.setattr(timestamps, "time", SimpleNamespace(time=day(12).timestamp))
     orders = pl.concat([ORDERS, ORDERS[:1].with_columns(order=-pl.col("order"), at=day(365))])
     with pytest.warns(UserWarning, match="ends in the future, at 2026-03-01"):
         tables.replay(orders, FRAUDS, **ARGUMENTS)

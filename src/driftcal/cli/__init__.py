@@ -52,7 +52,7 @@ def _driftcal(
 
 @contextmanager
 def _unwinding_when_terminated() -> Iterator[None]:
-    """A scheduler's SIGTERM must remove drafts and scratch files, as Ctrl-C does."""
+    """Treat SIGTERM like Ctrl-C, so that temporary files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -60,7 +60,7 @@ def _unwinding_when_terminated() -> Iterator[None]:
 
     def stop(number: int, _: object) -> None:
         received.append(number)
-        if len(received) == 1:  # Another would cut the cleaning short.
+        if len(received) == 1:  # A second signal would interrupt the clean-up.
             raise KeyboardInterrupt
 
     before = signal.signal(signal.SIGTERM, stop)
@@ -73,12 +73,14 @@ def _unwinding_when_terminated() -> Iterator[None]:
 
 
 def main(args: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit code. A user's mistake is a message, not a traceback."""
+    """Run a command and return its exit code. Bad input prints a message, without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-        warnings.simplefilter("ignore", PairingWarning)  # The commands say it in their own terms.
+        warnings.simplefilter(
+            "ignore", PairingWarning
+        )  # The commands word this warning themselves.
         try:
             with _unwinding_when_terminated():
                 typer.main.get_command(app).main(args, "driftcal")

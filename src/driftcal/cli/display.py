@@ -1,4 +1,4 @@
-"""What the commands show: progress, fields, findings and JSON."""
+"""Terminal output: progress bars, fields, findings and JSON."""
 
 import json
 import math
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from driftcal.live import Finding
 
-_MOST_FINDINGS = 5
+_MAX_FINDINGS = 5
 
 
 @contextmanager
 def progress(work: str, rows: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Show a bar while stderr is a terminal. Yields a function to tell of rows done."""
+    """Show a progress bar if stderr is a terminal. Yields a function that advances it."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -58,10 +58,10 @@ def print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
 
 
 def print_findings(findings: Sequence["Finding"], clock: Callable[[float], str]) -> None:
-    """Print the worst few, each with its times and size, and any advice once."""
+    """Print the first few findings with their times and sizes, and each piece of advice once."""
     from driftcal.report.findings import entry_of
 
-    entries = [entry_of(finding, clock) for finding in findings[:_MOST_FINDINGS]]
+    entries = [entry_of(finding, clock) for finding in findings[:_MAX_FINDINGS]]
     rest = f", the worst {len(entries)} of {len(findings):,}" * (len(findings) > len(entries))
     print(f"Findings{rest}")
     advised = {""}

@@ -1,7 +1,6 @@
 """`driftcal explain`."""
 
 import math
-import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,44 +13,41 @@ from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap, scores_of
 from driftcal.live import LiveCalibrator
-from driftcal.tables.saved import load_noted
+from driftcal.tables.messages import warn
 
 
 def explain(
     state: options.StateFile,
+    score: Annotated[
+        list[float] | None, Option(metavar="P", help="The raw score; repeat it for each class.")
+    ] = None,
     values: Annotated[
         list[str] | None,
         Argument(metavar="COL=VALUE", help="The row's context, segment and model version."),
     ] = None,
-    score: Annotated[
-        list[float] | None, Option(metavar="P", help="The raw score. Repeat it for each class.")
-    ] = None,
     lasting: options.Lasting = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show the factors on one score's odds whose product is the whole correction."""
-    saved, given = load_noted(state), settings.pairs_of(values, "explain")
+    """Break one score's correction into factors on its odds, one for each effect."""
+    saved, given = options.load_forecaster(state, lasting), settings.pairs_of(values, "explain")
     frozen, columns = saved.content, saved.columns
     if not score:
         raise ValueError("give the raw score with --score, as in --score 0.03")
-    options.check_lasting(lasting, frozen, state)
     if columns:
-        given = {columns.known_as(name): value for name, value in given.items()}
+        given = {columns.calibrator_name(name): value for name, value in given.items()}
     if isinstance(frozen, LiveCalibrator):
         known, frozen = frozen.columns, frozen.freeze(context=True, lasting=lasting)
         given = {c: v for c, v in given.items() if c in frozen.columns or c not in known}
     elif isinstance(frozen, Calibrator):
         frozen = frozen.freeze()
-    if not isinstance(frozen, FrozenMap):
-        raise ValueError(f"{state} holds a {type(frozen).__name__}, which makes no forecasts")
     if frozen.inputs == "binary" and len(score) > 1:
         raise ValueError(f"{state} is binary: it takes one --score, not {len(score)}")
-    frozen = columns.on_own_scale(frozen) if columns else frozen
+    frozen = columns.with_margin_scale(frozen) if columns else frozen
     p: Any = score[0] if frozen.inputs == "binary" else np.array(score)
     if isinstance(frozen, MarginMap):
         p, frozen = scores_of(frozen.scale, p, frozen.then.inputs), frozen.then
     elif columns and columns.scale != "probabilities" and frozen.inputs != "logits":
-        warnings.warn(f"--score is read as a probability, not as {columns.scale}", stacklevel=1)
+        warn(f"--score is read as a probability, not as {columns.scale}")
     row = _row_of(frozen, given)
     forecast, factors = frozen.calibrate(p, **row), frozen.explain(p, **row)
     cuts = frozen.thresholds if isinstance(frozen, ContextMap) else {}
@@ -65,14 +61,14 @@ def explain(
 
 
 def _row_of(frozen: FrozenMap, given: dict[str, str]) -> dict[str, Any]:
-    """A column or a value that is left out or misspelt would pass for one with no effect."""
+    """Check the row's context, since a missing or misspelt value would seem to have no effect."""
     kinds = {MODEL: "category", **frozen.columns} if isinstance(frozen, ContextMap) else {}
     if unknown := given.keys() - kinds.keys():
         raise ValueError(f"the map does not use {min(unknown)!r}: it uses {list(kinds)}")
     if not isinstance(frozen, ContextMap):
         return {}
     if lacking := kinds.keys() - given.keys() - ({MODEL} if len(frozen.models) < 2 else set()):
-        warnings.warn(f"not given, and so left out: {', '.join(sorted(lacking))}", stacklevel=1)
+        warn(f"not given, and so left out: {', '.join(sorted(lacking))}")
     context: dict[str, Any] = dict(given)
     for name, text in given.items():
         if kinds[name] == "number":
@@ -83,5 +79,5 @@ def _row_of(frozen: FrozenMap, given: dict[str, str]) -> dict[str, Any]:
             continue
         own = (t.keys[t.columns.index(name)] for t in frozen.terms if name in t.columns)
         if not any(text in keys for keys in ([frozen.models] if name == MODEL else own)):
-            warnings.warn(f"the map has no effect of its own for {name} {text!r}", stacklevel=1)
+            warn(f"the map has no effect of its own for {name} {text!r}")
     return {"model": context.pop(MODEL, None), "context": context}

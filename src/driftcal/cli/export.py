@@ -1,8 +1,6 @@
 """`driftcal export`."""
 
 import sys
-import warnings
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
@@ -13,24 +11,24 @@ from driftcal.core.context import SEGMENT
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.maps.vectors import vectors_of
+from driftcal.core.state.remote import Place
 from driftcal.export.sql import to_sql, to_sql_tables
 from driftcal.live import LiveCalibrator
-from driftcal.tables.saved import load_noted
+from driftcal.tables.messages import warn
 from driftcal.tables.steering import settings_of
 
 
 def export(
     state: options.StateFile,
     format: Annotated[
-        Literal["sql", "sql-tables", "onnx", "json"], Option(help="What to write.")
+        Literal["sql", "sql-tables", "onnx", "json"], Option(help="The output format.")
     ] = "json",
     out: options.Out = None,
     column: Annotated[
         str | None,
-        Option(
-            metavar="COL",
-            help="SQL: the column of probabilities. Without it, that of the replay that saved "
-            'the state, or else "score".',
+        options.column(
+            "SQL: the column of scores. By default, that of the replay that saved the state, "
+            'or else "score".'
         ),
     ] = None,
     dialect: options.Dialect = "duckdb",
@@ -41,24 +39,23 @@ def export(
         Literal["float64", "float32"], Option(help="ONNX: the type of the input and output.")
     ] = "float64",
     segment: Annotated[
-        str | None, Option(metavar="NAME", help="From a live state, this segment's map.")
+        str | None, Option(metavar="NAME", help="Export only this segment's map.")
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="From a live state, this model version's map.")
+        str | None, Option(metavar="NAME", help="Export only this model version's map.")
     ] = None,
     context: Annotated[
         bool,
-        Option(
-            "--context",
-            help="From a live state, one map of all segments, model versions and context.",
-        ),
+        Option("--context", help="Include all segments, model versions and context columns."),
     ] = False,
     goal: Annotated[
-        str | None, Option(metavar="NAME", help="SQL: whether this goal acts, for all context.")
+        str | None,
+        Option(metavar="NAME", help="SQL: export whether a row reaches this goal's cut-off."),
     ] = None,
     lasting: options.Lasting = False,
     test_vectors: Annotated[
-        bool, Option("--test-vectors", help="JSON: the map with forecasts, to check a port by.")
+        bool,
+        Option("--test-vectors", help="JSON: add inputs and expected forecasts, to test a port."),
     ] = False,
 ) -> None:
     """Write a saved state's map as a SQL expression, an ONNX model or JSON."""
@@ -71,24 +68,20 @@ def export(
             "--goal takes --format sql, and no --segment or --model. "
             "With --context, the JSON holds every goal's cut-off"
         )
-    saved, _, source, *_ = load_noted(state)
-    options.check_lasting(lasting, saved, state)
+    saved, _, columns, *_ = options.load_forecaster(state, lasting)
     frozen = _map_of(saved, state, segment, model, context or goal is not None, lasting)
     if column is None:
-        column = source.score[0] if source else "score"
-    frozen = source.on_own_scale(frozen) if source else frozen
-    renames = source.renames(frozen) if source else None
-    is_other_scale = source and source.scale != "probabilities" and frozen.inputs != "logits"
-    if source and is_other_scale and not isinstance(frozen, MarginMap):
-        if format.startswith("sql") and source.reads([column]):
+        column = columns.score[0] if columns else "score"
+    frozen = columns.with_margin_scale(frozen) if columns else frozen
+    renames = columns.renames(frozen) if columns else None
+    is_other_scale = columns and columns.scale != "probabilities" and frozen.inputs != "logits"
+    if columns and is_other_scale and not isinstance(frozen, MarginMap):
+        if format.startswith("sql") and columns.reads([column]):
             raise ValueError(
-                f"the replay read {column!r} with --{source.scale}, but the SQL takes "
+                f"the replay read {column!r} with --{columns.scale}, but the SQL takes "
                 "probabilities from 0 to 1: name another column that holds them with --column"
             )
-        warnings.warn(
-            f"the map takes probabilities, not the {source.scale} that the replay read",
-            stacklevel=1,
-        )
+        warn(f"the map takes probabilities, not the {columns.scale} that the replay read")
     if format == "onnx":
         from driftcal.integrations.onnx import to_onnx
 
@@ -108,16 +101,20 @@ def export(
 
 
 def _map_of(
-    saved: object, state: Path, segment: str | None, model: str | None, context: bool, lasting: bool
+    saved: Calibrator | FrozenMap | LiveCalibrator,
+    state: Place,
+    segment: str | None,
+    model: str | None,
+    context: bool,
+    lasting: bool,
 ) -> FrozenMap:
-    if context:
-        if segment is not None or model is not None:
-            raise ValueError(
-                "--context holds every segment and version: leave out --segment and --model"
-            )
-        if isinstance(saved, LiveCalibrator):
-            return saved.freeze(context=True, lasting=lasting)
+    if context and (segment is not None or model is not None):
+        raise ValueError(
+            "--context holds every segment and version: leave out --segment and --model"
+        )
     if isinstance(saved, LiveCalibrator):
+        if context:
+            return saved.freeze(context=True, lasting=lasting)
         # Live traffic may bring a new name, but here one is a slip that would export the wrong map.
         if segment is not None and segment not in saved.segments():
             raise ValueError(f"{state} has no segment {segment!r}")
@@ -125,17 +122,10 @@ def _map_of(
             raise ValueError(f"{state} has no model version {model!r}")
         watched = settings_of(saved).watch
         if unused := [name for name in saved.columns if name not in (SEGMENT, *watched)]:
-            warnings.warn(
-                f"this map leaves out the effects of {', '.join(unused)}: add --context",
-                stacklevel=1,
-            )
+            warn(f"this map leaves out the effects of {', '.join(unused)}: add --context")
         return saved.freeze(segment=segment, model=model, lasting=lasting)
     if segment is not None or model is not None:
         raise ValueError(
             f"{state} has no segments or model versions: leave out --segment and --model"
         )
-    if isinstance(saved, Calibrator):
-        return saved.freeze()
-    if isinstance(saved, FrozenMap):
-        return saved
-    raise ValueError(f"{state} holds a {type(saved).__name__}, which makes no forecasts")
+    return saved if isinstance(saved, FrozenMap) else saved.freeze()

@@ -1,9 +1,8 @@
 """`driftcal inspect`."""
 
-from datetime import UTC, datetime
 from typing import Any
 
-from driftcal.cli import display, options, trail
+from driftcal.cli import audit, display, options
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
@@ -13,7 +12,8 @@ from driftcal.evaluate.replaying.plan import format_duration
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.metrics import RunningSummary
 from driftcal.report.words import moment
-from driftcal.tables.saved import load_noted
+from driftcal.tables.messages import format_time
+from driftcal.tables.saved_state import load_saved
 from driftcal.tables.steering import settings_of
 
 _SAMPLE_SCORES = (0.001, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
@@ -22,8 +22,8 @@ _STEERING = "expect_late", "watch", "drop", "odds_within", "goals"
 
 
 def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
-    """Describe a saved state: what is wrong, what it has learned, and how it maps scores."""
-    saved, data, source, updates, _ = load_noted(state)
+    """Describe a saved state: its findings, settings, counts and map."""
+    saved, data, columns, updates, _ = load_saved(state)
     kind = next(c for c in type(saved).__mro__ if not c.__name__.startswith("_"))
     fields: dict[str, Any] = {"kind": data.kind, "class": kind.__name__}
     if isinstance(saved, LiveCalibrator):
@@ -43,21 +43,25 @@ def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
         fields["n_rows"] = saved.n_rows
     if isinstance(saved, RunningSummary):
         fields["scores"] = {name: getattr(saved, name) for name in ("log_loss", "brier", "ece")}
-    if source:
-        fields["columns"] = source.without(fields["settings"].get("watch", ())).to_dict()
+    if columns:
+        fields["columns"] = columns.without(fields["settings"].get("watch", ())).to_dict()
     if updates:
         fields["as_of"] = updates.settings.get("as_of")
     if isinstance(saved, Calibrator | FrozenMap | LiveCalibrator):
         fields |= _mapping(saved)
-    if not isinstance(saved, LiveCalibrator):
-        (display.print_json if as_json else _print_fields)(fields)
-        return
-    found, exclusions, changes = saved.findings(), saved.exclusions(), saved.changes()
+    is_live = isinstance(saved, LiveCalibrator)
     if as_json:
-        lists: dict[str, Any] = {"findings": found, "exclusions": exclusions, "changes": changes}
-        display.print_json(fields | {k: [each.to_dict() for each in v] for k, v in lists.items()})
-        return
-    if found:
+        for name in ("findings", "exclusions", "changes") if is_live else ():
+            fields[name] = [each.to_dict() for each in getattr(saved, name)()]
+        display.print_json(fields)
+    elif is_live:
+        _print_live(saved, fields)
+    else:
+        display.print_fields(_readable(fields))
+
+
+def _print_live(live: LiveCalibrator, fields: dict[str, Any]) -> None:
+    if found := live.findings():
         display.print_findings(sorted(found, key=lambda each: each.about != "feed"), moment)
         print()
     else:
@@ -67,17 +71,13 @@ def inspect(state: options.StateFile, as_json: options.AsJson = False) -> None:
         fields["status"][name] = (
             f"on: {own['direction']}" if own["active"] else "off"
         ) + f"; findings so far: {own['count']:,}"
-    _print_fields(fields)
+    display.print_fields(_readable(fields))
     for title, lines in (
-        ("Exclusions", map(trail.exclusion_in_words, exclusions)),
-        ("Audit trail", map(trail.change_in_words, changes)),
+        ("Exclusions", map(audit.format_exclusion, live.exclusions())),
+        ("Audit trail", map(audit.format_change, live.changes())),
     ):
         if text := "\n  ".join(lines):
             print(f"\n{title}\n  {text}")
-
-
-def _print_fields(fields: dict[str, Any]) -> None:
-    display.print_fields(_for_people(fields))
 
 
 def _mapping(forecaster: Any) -> dict[str, Any]:
@@ -101,13 +101,13 @@ def _mapping(forecaster: Any) -> dict[str, Any]:
     return fields
 
 
-def _for_people(fields: dict[str, Any]) -> dict[str, Any]:
+def _readable(fields: dict[str, Any]) -> dict[str, Any]:
     shown = {}
     for name, value in fields.items():
         if isinstance(value, dict):
-            value = _for_people(value) or None
+            value = _readable(value) or None
         elif name in _INSTANTS and isinstance(value, float):
-            value = f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            value = format_time(value)
         if value not in (None, []):
             shown[name or "(unnamed)"] = value
     return shown

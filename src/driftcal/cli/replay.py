@@ -1,144 +1,124 @@
 """`driftcal replay`."""
 
-from enum import StrEnum
+from dataclasses import fields
 from typing import Annotated, Any
 
 from typer import Option
 
 from driftcal.cli import display, options, settings
-from driftcal.cli.settings import Unreported
+from driftcal.cli.options import column, place
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.methods import NAMES
-from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan
-from driftcal.tables.columns import Columns, ForecastRule, OutcomeRule, TimeUnit
+from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
+from driftcal.tables.columns import Columns, DateOrder, ForecastRule, OutcomeRule, TimeUnit
+
+_Name = str | None
+_Names = list[str] | None
+_Number = float | None
 
 
-class DateOrder(StrEnum):
-    """The order of day, month and year."""
-
-    dmy = "dmy"
-    mdy = "mdy"
-    ymd = "ymd"
+def _label(flag: str, help: str) -> object:
+    return Option(flag, metavar="LABEL", help=f"Repeatable: {help}")
 
 
-def _column(help: str) -> object:
-    return Option(metavar="COL", help=help)
-
-
-def _labels(flag: str, help: str) -> object:
-    return Option(flag, metavar="LABEL", help=help)
+def _share(help: str) -> object:
+    return Option(metavar="SHARE", help=help)
 
 
 def replay(
     file: options.LogFile,
-    score: Annotated[list[str], _column("The model's scores. Repeat it for a column a class.")],
+    score: Annotated[list[str], column("The model's scores; repeat it for one column per class.")],
     outcome: Annotated[
-        list[str] | None, _column("What happened; a blank is pending. Repeat it if one-hot.")
+        _Names, column("The outcome, blank while pending; repeat it for one-hot columns.")
     ] = None,
     predicted: Annotated[
-        str | None, _column("The predicted label: the outcome is whether --outcome agrees with it.")
+        _Name, column("The predicted label. The outcome is then whether it equals --outcome.")
     ] = None,
     outcomes: options.Outcomes = None,
-    id: Annotated[str | None, _column("What joins an outcome to its forecast.")] = None,
-    outcome_id: Annotated[str | None, _column("The id in --outcomes, if its name differs.")] = None,
-    time: Annotated[str | None, _column("When each forecast was made; sorts the log.")] = None,
-    weight: Annotated[str | None, _column("How many rows each row stands for.")] = None,
+    id: Annotated[_Name, column("The id that joins an outcome to its forecast.")] = None,
+    outcome_id: Annotated[_Name, column("The id in --outcomes, if its name differs.")] = None,
+    time: Annotated[_Name, column("When each forecast was made. Sorts the log.")] = None,
+    weight: Annotated[_Name, column("Frequency weight: how many rows each row counts as.")] = None,
     method: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help=f"Repeatable: {', '.join(NAMES)}.  [default: auto]"),
+        _Names, Option(metavar="NAME", help=f"Repeatable: {', '.join(NAMES)}.  [default: auto]")
     ] = None,
     batch_size: Annotated[
         int | None,
         Option(
             metavar="N",
             min=1,
-            help=f"Rows forecast between one lesson and the next.  [default: {DEFAULT_BATCH_SIZE}]",
+            help=f"Rows forecast between updates.  [default: {DEFAULT_BATCH_SIZE}; with --id, "
+            "a 10,000th of the log if that is more]",
         ),
     ] = None,
     delay: Annotated[
-        int,
-        Option(metavar="ROWS", min=0, help="Rows that pass before a batch's outcomes are known."),
+        int, Option(metavar="ROWS", min=0, help="Rows between a batch and its outcomes.")
     ] = 0,
-    outcome_time: Annotated[str | None, _column("When each outcome became known.")] = None,
+    outcome_time: Annotated[_Name, column("When each outcome became known.")] = None,
     window: settings.Window = None,
     expect_late: settings.ExpectLate = None,
-    unreported: Annotated[
-        Unreported, Option(help="What no outcome within the window means.")
-    ] = Unreported.ignore,
+    unreported: Annotated[Unreported, Option(help=settings.UNREPORTED)] = "ignore",
     as_of: options.AsOf = None,
-    keep_rate: Annotated[
-        float, Option(metavar="SHARE", help="The share of negatives that training kept.")
-    ] = 1.0,
+    keep_rate: Annotated[float, _share("The share of negatives kept in the training data.")] = 1.0,
     segment: options.Segment = None,
     model: options.Model = None,
-    context: options.Context = None,
-    number: options.Number = None,
+    context: Annotated[_Names, column("Repeatable: a categorical feature to adjust by.")] = None,
+    number: Annotated[_Names, column("Repeatable: a numeric feature to adjust by.")] = None,
     watch: settings.Watch = None,
     odds_within: settings.OddsWithin = None,
-    row_window: Annotated[
-        str | None, _column("Each row's own window: seconds, or as in 3d.")
-    ] = None,
-    observed: Annotated[
-        str | None, _column("False where a decision, such as a block, hid the outcome.")
-    ] = None,
-    propensity: Annotated[str | None, _column("The chance that the row was observed.")] = None,
-    sampling_weight: Annotated[
-        str | None, _column("1 over the chance that the row was kept in the log.")
-    ] = None,
-    cost_fp: Annotated[
-        float | None, Option(metavar="COST", help="What acting on a negative costs.")
-    ] = None,
+    row_window: Annotated[_Name, column("Each row's own window, in seconds or as in 3d.")] = None,
+    observed: Annotated[_Name, column("False where a decision hid the outcome.")] = None,
+    propensity: Annotated[_Name, column("The probability that the outcome was observed.")] = None,
+    sampling_weight: Annotated[_Name, column("1 / the probability that a row was logged.")] = None,
+    cost_fp: Annotated[_Number, Option(metavar="COST", help="A false positive's cost.")] = None,
     cost_fn: Annotated[
-        float | None,
-        Option(metavar="COST", help="What missing a positive costs. With both, it counts savings."),
+        _Number, Option(metavar="COST", help="A false negative's cost. Give both to see savings.")
     ] = None,
-    precision: settings.Target = None,
-    recall: settings.Target = None,
-    false_positive_rate: settings.Target = None,
-    alert_rate: settings.Target = None,
-    confidence: Annotated[
-        float | None, Option(metavar="SHARE", help="That each goal is met.  [default: 0.95]")
+    precision: Annotated[_Number, _share("Find a cut-off with at least this precision.")] = None,
+    recall: Annotated[_Number, _share("Find a cut-off with at least this recall.")] = None,
+    false_positive_rate: Annotated[
+        _Number, _share("Find a cut-off with at most this false positive rate.")
     ] = None,
+    alert_rate: Annotated[_Number, _share("Find a cut-off that flags at most this share.")] = None,
+    confidence: Annotated[_Number, _share("Each goal's confidence level.  [default: 0.95]")] = None,
     goal: settings.Goals = None,
     logits: options.Logits = False,
     percent: options.Percent = False,
     log_probs: options.LogProbs = False,
-    positive: Annotated[list[str] | None, _labels("--positive", "The positive outcome.")] = None,
-    negative: Annotated[
-        list[str] | None, _labels("--negative", "Each negative outcome, if there are several.")
-    ] = None,
-    classes: Annotated[
-        list[str] | None, _labels("--class", "The outcome that each --score stands for, in order.")
-    ] = None,
-    ignore_label: Annotated[
-        list[str] | None, _labels("--ignore-label", "Leave out rows with this outcome, as padding.")
-    ] = None,
+    positive: Annotated[_Names, _label("--positive", "a label of the positive class.")] = None,
+    negative: Annotated[_Names, _label("--negative", "a label of the negative class.")] = None,
+    classes: Annotated[_Names, _label("--class", "the label of each --score, in order.")] = None,
+    ignore_label: Annotated[_Names, _label("--ignore-label", "skip rows with this label.")] = None,
     date_order: Annotated[
-        DateOrder | None, Option(help="How to read dates such as 01/02/2024.")
+        DateOrder | None, Option(help="The order of day, month and year in dates like 01/02/2024.")
     ] = None,
     time_unit: Annotated[
         TimeUnit | None, Option(help="The unit of times that are numbers.  [default: s]")
     ] = None,
     repeated_forecasts: Annotated[
-        ForecastRule | None, Option(help="Which of an id's forecasts count.  [default: first]")
+        ForecastRule | None, Option(help="Which forecasts of one id count.  [default: first]")
     ] = None,
     repeated_outcomes: Annotated[
-        OutcomeRule | None, Option(help="Which of an id's outcomes counts.  [default: first]")
+        OutcomeRule | None, Option(help="Which outcome of one id counts.  [default: first]")
     ] = None,
     encoding: options.Encoding = "utf-8",
-    out: Annotated[Any, options.place("FILE", "Write the rows with their forecasts.")] = None,
+    out: Annotated[Any, place("FILE", "Write the input's rows with their forecasts.")] = None,
     out_column: options.OutColumn = "calibrated",
-    save: Annotated[Any, options.place("STATE", "Save the calibrator as it ends.")] = None,
-    report: Annotated[Any, options.place("PAGE", "Write a one-page HTML report.")] = None,
+    save: Annotated[Any, place("STATE", "Save the calibrator at the end of the log.")] = None,
+    report: Annotated[Any, place("PAGE", "Write a one-page HTML report.")] = None,
     publish: options.Publish = None,
     dialect: options.Dialect = "duckdb",
     as_json: options.AsJson = False,
 ) -> None:
-    """Show how much calibration would have helped on a log.
+    """Back-test calibration on a log of scores and outcomes.
 
     Every forecast is made before its outcome is known. --out, --save, --report and --publish use
     the first method.
     """
+    flags = locals() | {
+        "scale": options.scale_of(logits, percent, log_probs),
+        "encoding": None if encoding == "utf-8" else encoding,
+    }
     from driftcal.cli import summary
     from driftcal.tables.backtest import Backtest
     from driftcal.tables.database import Database
@@ -149,7 +129,7 @@ def replay(
     plan = Plan(
         delay=delay,
         window=settings.seconds_of(window),
-        unreported=unreported.value,
+        unreported=unreported,
         keep_rate=keep_rate,
         costs=Costs.of(cost_fp, cost_fn),
         expect_late=bool(expect_late),
@@ -157,34 +137,8 @@ def replay(
         odds_within=odds_within,
         goals=settings.goals_of(goal, *targets, confidence=confidence),
     )
-    columns = Columns.of(
-        score=score,
-        scale=options.scale_of(logits, percent, log_probs),
-        segment=segment,
-        model=model,
-        context=context,
-        number=number,
-        row_window=row_window,
-        observed=observed,
-        propensity=propensity,
-        sampling_weight=sampling_weight,
-        id=id,
-        time=time,
-        weight=weight,
-        outcome=outcome,
-        predicted=predicted,
-        outcome_id=outcome_id,
-        outcome_time=outcome_time,
-        positive=positive,
-        negative=negative,
-        classes=classes,
-        ignore_label=ignore_label,
-        date_order=date_order and date_order.value,
-        time_unit=time_unit,
-        repeated_forecasts=repeated_forecasts,
-        repeated_outcomes=repeated_outcomes,
-        encoding=None if encoding == "utf-8" else encoding,
-    )
+    # The fields of `Columns` have the names of the flags that set them.
+    columns = Columns.of(**{field.name: flags.get(field.name) for field in fields(Columns)})
     names = [name.lower() for name in method or ["auto"]]
     wanted = {"--out": out, "--save": save, "--report": report}
     with Database() as database:

@@ -1,56 +1,51 @@
 """The flags that set a stream's window, watched columns, limits and goals."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import Annotated
 
 from typer import Option
 
+from driftcal.cli.options import column
 from driftcal.live.times import as_duration
 from driftcal.metrics.thresholds import MEASURES
 
-
-class Unreported(StrEnum):
-    """What a forecast becomes when its window closes with no outcome."""
-
-    ignore = "ignore"
-    negative = "negative"
-
+UNREPORTED = "How to treat a forecast whose window closes with no outcome."
 
 Window = Annotated[
     str | None,
-    Option(metavar="TIME", help="How long an outcome is awaited, as in 90s, 15m, 72h or 400d."),
+    Option(metavar="TIME", help="How long to wait for an outcome, as in 90s, 15m, 72h or 400d."),
 ]
 Watch = Annotated[
-    list[str] | None,
-    Option(metavar="COL", help="Repeatable: it gets findings, and never changes a forecast."),
+    list[str] | None, column("Repeatable: monitor this column, but never adjust forecasts by it.")
 ]
 OddsWithin = Annotated[
     tuple[float, float] | None,
-    Option(metavar="LOW HIGH", help="The least and the most factor on a score's odds."),
+    Option(
+        metavar="LOW HIGH", help="Keep a forecast's odds within these multiples of the score's."
+    ),
 ]
 ExpectLate = Annotated[
-    bool | None, Option(help="The window defines the outcome, so later reports are no fault.")
+    bool | None, Option(help="Outcomes after the window do not count, and are not a feed problem.")
 ]
 Goals = Annotated[
     list[str] | None,
-    Option(metavar="NAME:GOAL", help="Repeatable, as in accept:precision=0.9,confidence=0.95."),
+    Option(
+        metavar="NAME:GOAL",
+        help="Repeatable: a target for a cut-off, as in accept:precision=0.9,confidence=0.95.",
+    ),
 ]
-Target = Annotated[
-    float | None, Option(metavar="SHARE", help="A goal for decisions, named after its flag.")
-]
-Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the audit trail.")]
+Reason = Annotated[str | None, Option(metavar="TEXT", help="A note for the audit trail.")]
 
 
 def seconds_of(window: str | None) -> float | None:
-    """A bare number is refused, since it may be meant as days."""
+    """Parse `--window`. A bare number is refused, since its unit is unclear."""
     if window and window.replace(".", "").isdigit():
         raise ValueError(f"--window {window} needs a unit: s, m, h or d, as in {window}m")
     return None if window is None else as_duration(window).total_seconds()
 
 
 def pairs_of(texts: Sequence[str] | None, what: str, form: str = "COL=VALUE") -> dict[str, str]:
-    """Each text split at its first equals sign, and trimmed as a table's cells are."""
+    """Parse NAME=VALUE arguments, trimming both sides."""
     pairs = {}
     for text in texts or ():
         name, sign, value = (part.strip() for part in text.partition("="))
@@ -65,7 +60,7 @@ def pairs_of(texts: Sequence[str] | None, what: str, form: str = "COL=VALUE") ->
 def goals_of(
     named: Sequence[str] | None, *targets: float | None, confidence: float | None = None
 ) -> dict[str, dict[str, float]]:
-    """From each `--goal`, and from a target or None for each of the measures."""
+    """Parse each `--goal`, and add a goal for each of `MEASURES` that has a target."""
     goals = {m: {m: t} for m, t in zip(MEASURES, targets, strict=False) if t is not None}
     for text in named or ():
         name, _, rest = text.partition(":")

@@ -14,11 +14,11 @@ from driftcal.report.verdict import verdict
 from driftcal.report.words import moment
 from driftcal.tables.backtest import Backtest
 
-_MOST_STEPS = 2
+_MAX_STEPS = 2
 
 
 def print_json(backtest: Backtest) -> None:
-    """For programs."""
+    """Print the result as JSON."""
     result, plan = backtest.result({}), backtest.plan  # Forecasts were never kept.
     differences = result.differences if result.n_rows else {}
     judged = verdict(result.record)
@@ -47,14 +47,14 @@ def print_json(backtest: Backtest) -> None:
 
 
 def print_summary(backtest: Backtest) -> None:
-    """For people: what was scored, each method's scores, a verdict, findings and next steps."""
+    """Print the row counts, each method's scores, the verdict, findings and next steps."""
     result = backtest.result({})
     record, scored = result.record, f"{result.n_rows:,} row{'s' * (result.n_rows != 1)} scored"
     counts = {
         "pending": result.n_pending,
         "with an outcome left out as too recent to score fairly": result.n_left_out,
         "left out since the feed lost their outcomes": record.n_in_doubt,
-        "skipped for want of a score": result.n_skipped,
+        "skipped with no score": result.n_skipped,
         "with an ignored label": result.n_ignored,
     }
     print(", ".join([scored, *(f"{count:,} {what}" for what, count in counts.items() if count)]))
@@ -83,7 +83,7 @@ def _print_verdict(record: ReplayRecord) -> None:
         print()
         display.print_findings(found, clock_of(record))
     print("\nNext")
-    for step in next_steps(record, judged)[:_MOST_STEPS]:
+    for step in next_steps(record, judged)[:_MAX_STEPS]:
         print(f"  - {step.text} {step.code}".rstrip())
 
 

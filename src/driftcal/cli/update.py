@@ -5,7 +5,9 @@ from dataclasses import asdict
 import typer
 
 from driftcal.cli import display, options, settings
-from driftcal.cli.trail import change_in_words
+from driftcal.cli.audit import format_change
+from driftcal.tables.messages import format_time
+from driftcal.tables.steering import settings_of
 
 DONE_WITH_WARNINGS = 3
 
@@ -24,25 +26,28 @@ def update(
     goal: settings.Goals = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Teach a saved state what is new in the tables that it was replayed on.
+    """Update a saved state with the new rows in the tables that it was replayed on.
 
-    It is safe to rerun, to skip, to kill and to start twice. The exit status is 0 when done, 3 when
-    done with warnings, and 1 on failure. A setting that is given replaces the state's, and --watch
-    adds to its list.
+    It is safe to rerun, skip, kill or start twice. The exit status is 0 on success, 3 on success
+    with warnings, and 1 on failure. A setting that is given replaces the state's, except that
+    --watch adds to its list.
     """
-    from driftcal.tables.moments import describe
-    from driftcal.tables.steering import settings_of
     from driftcal.tables.updating import run_update
 
-    given = {
-        "window": settings.seconds_of(window),
-        "expect_late": expect_late,
-        "watch": watch or (),
-        "odds_within": odds_within,
-        "goals": settings.goals_of(goal) or None,
-    }
     with display.progress("Updating") as advance:
-        done = run_update(state, (file, outcomes), as_of, publish, dialect, advance, given)
+        done = run_update(
+            state,
+            (file, outcomes),
+            as_of,
+            publish,
+            dialect,
+            advance,
+            window=settings.seconds_of(window),
+            expect_late=expect_late,
+            watch=watch or (),
+            odds_within=odds_within,
+            goals=settings.goals_of(goal) or None,
+        )
     pending = done.live.status().pending
     findings = done.live.findings()
     goals = {n: done.live.threshold(**g) for n, g in settings_of(done.live).goals.items()}
@@ -64,15 +69,15 @@ def update(
             }
         )
     else:
-        print(f"as of {describe(done.as_of, done.has_dates)}")
+        print(f"as of {format_time(done.as_of, done.has_dates)}")
         print(f"files read: {done.n_files:,}; rows that landed late: {done.n_late:,}")
         print(f"{done.join}\npending: {pending:,}")
         if done.n_skipped:
-            print(f"rows skipped for want of a score: {done.n_skipped:,}")
+            print(f"rows skipped because they have no score: {done.n_skipped:,}")
         for finding in findings:
             print(f"finding: {display.printable(finding.text)}")
         for change in done.changes:
-            print(f"changed: {change_in_words(change)}")
+            print(f"changed: {format_change(change)}")
         for name, cut in goals.items():
             rule = f"act on forecasts from {cut.value:.4g}" if cut.labels_needed == 0 else cut.note
             print(f"goal {name}: {rule}")

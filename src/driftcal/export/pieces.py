@@ -1,4 +1,4 @@
-"""Maps as tables of pieces and entries, the form in which SQL and ONNX look them up."""
+"""Frozen maps as look-up tables, in the form that the SQL and ONNX exporters share."""
 
 import re
 import warnings
@@ -22,7 +22,7 @@ _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Lines(NamedTuple):
-    """low + rise·(p - start) / width, in the last piece that starts at or below p.
+    """Piecewise lines: low + rise·(p - start) / width, in the last piece with start <= p.
 
     A slope, rise / width, would overflow between knots that nearly touch.
     """
@@ -34,7 +34,7 @@ class Lines(NamedTuple):
 
 
 def lines_of(frozen: shapes.LinearMap | shapes.BucketRateMap) -> Lines:
-    """The pieces of a map that is straight within each. The first starts at 0."""
+    """The pieces of a piecewise linear map. The first starts at 0."""
     if isinstance(frozen, shapes.BucketRateMap):
         starts, is_unseen = bucket_starts(frozen.rates.size), frozen.rates < 0
         lows = np.where(is_unseen, starts, frozen.rates)
@@ -92,7 +92,7 @@ def is_numeric(frozen: FrozenMap, column: str) -> bool:
 
 
 def terms_of(frozen: ContextMap, sources: Mapping[str, str]) -> list[Term]:
-    """The terms whose columns are all at hand, with the entries that can be written as text."""
+    """The terms whose columns are all available, without entries that cannot be written as text."""
     terms = []
     for term in frozen.terms:
         if all(name in sources or name == MODEL for name in term.columns):
@@ -103,7 +103,7 @@ def terms_of(frozen: ContextMap, sources: Mapping[str, str]) -> list[Term]:
 
 
 def is_writable(*values: object) -> bool:
-    """Whether every engine can hold these values. One odd value must not stop an export."""
+    """Whether every engine can represent these values. Warns if not, so that the export goes on."""
     if any(_UNWRITABLE.search(str(value)) for value in values):
         warnings.warn(
             "a value that holds a NUL or is not valid Unicode is exported as an unknown one",

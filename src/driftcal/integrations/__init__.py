@@ -1,1 +1,1 @@
-"""driftcal where models already run. Import the one you need: sklearn, river, sql, onnx, spark."""
+"""Adapters for other libraries. Import the one you need: sklearn, river, sql, onnx or spark."""

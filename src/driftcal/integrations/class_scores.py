@@ -1,4 +1,4 @@
-"""Between a classifier's table of class probabilities and a calibrator of any kind."""
+"""Converting between a classifier's class probabilities and any calibrator's inputs."""
 
 import copy
 
@@ -31,7 +31,7 @@ def start_calibrator(given: Calibrator | None, n_classes: int) -> Calibrator:
 
 
 def n_classes_of(calibrator: object) -> int | None:
-    """How many classes a multiclass calibrator insists on, if it does."""
+    """The number of classes that a multiclass calibrator requires, if that is fixed."""
     return calibrator.n_classes if isinstance(calibrator, MulticlassCalibrator) else None
 
 
@@ -41,7 +41,7 @@ def is_binary(calibrator: object) -> bool:
 
 
 def scores_for(calibrator: Calibrator | MarginCalibrator, table: Floats) -> Floats:
-    """Rows of class probabilities, or of margins for a `MarginCalibrator`, as it takes them."""
+    """Convert rows of class probabilities, or of margins, to the calibrator's input."""
     if isinstance(calibrator, MarginCalibrator):
         return table[:, 1] - table[:, 0] if is_binary(calibrator.calibrator) else table
     if calibrator.inputs == "logits":

@@ -42,8 +42,8 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
         calibrator: It is copied, with whatever it has learned. The default is self-tuning.
 
     Attributes:
-        calibrator_: The calibrator at work. Its columns are the labels in sorted order, so a binary
-            one forecasts the chance of the greater label.
+        calibrator_: The fitted calibrator. Its columns are the labels in sorted order, so a binary
+            one forecasts the probability of the greater label.
     """
 
     def __init__(self, classifier: base.Classifier, calibrator: Calibrator | None = None) -> None:
@@ -58,13 +58,13 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
         """Score the row for the calibrator, then let the classifier learn it, with weight `w`."""
         w = checks.check_real(w, "w", high=checks.MAX_WEIGHT)
         raw = self.classifier.predict_proba_one(x, **kwargs)
-        self._meet([*raw, y])
+        self._add_labels([*raw, y])
         if w != 1 and _takes_weights(self.classifier):
             kwargs["w"] = w
         self.classifier.learn_one(x, y, **kwargs)
-        # Where the classifier had never heard of y, its scores say nothing about calibration.
+        # If the classifier has not seen the label y, its scores say nothing of calibration.
         if y in raw and _is_forecast(raw):
-            self._teach([(raw, y, w)])
+            self._learn([(raw, y, w)])
             self._recent.append((raw, y, w))
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> Probabilities:
@@ -73,21 +73,21 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
         if not _is_forecast(raw):
             is_boolean = not self._multiclass and {*self._columns, *raw} <= {False, True}
             return _with_both_labels(raw) if is_boolean else raw
-        self._meet(raw)
+        self._add_labels(raw)
         row = class_scores.calibrate_table(self.calibrator_, self._table([raw]))[0].tolist()
         total = sum(row[self._columns[label]] for label in raw)
         return {label: row[self._columns[label]] / total for label in raw}
 
-    def _meet(self, labels: Iterable[Label]) -> None:
-        """Give each new label a column."""
+    def _add_labels(self, labels: Iterable[Label]) -> None:
+        """Give each unseen label a column, and refit the calibrator on the recent rows."""
         if new := set(labels) - self._columns.keys():
             known = sorted([*self._columns, *new], key=lambda y: (isinstance(y, str), y))
             self.calibrator_ = class_scores.start_calibrator(self.calibrator, max(len(known), 2))
             self._columns = {label: column for column, label in enumerate(known)}
             if self._recent:
-                self._teach(self._recent)
+                self._learn(self._recent)
 
-    def _teach(self, rows: Iterable[tuple[Probabilities, Label, float]]) -> None:
+    def _learn(self, rows: Iterable[tuple[Probabilities, Label, float]]) -> None:
         scores, labels, weights = zip(*rows, strict=True)
         scaled = class_scores.scores_for(self.calibrator_, self._table(scores))
         self.calibrator_.learn(scaled, [self._columns[label] for label in labels], weights)
@@ -112,7 +112,7 @@ class CalibratedClassifier(base.Wrapper[base.Classifier], base.Classifier):
 
 
 def _is_forecast(raw: Probabilities) -> bool:
-    """Young classifiers return no labels, one label, or zeros."""
+    """Whether these are usable probabilities. A barely trained classifier may give none."""
     return len(raw) > 1 and sum(raw.values()) > 0
 
 

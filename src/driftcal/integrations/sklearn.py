@@ -53,7 +53,7 @@ _FOLDS = 5
 
 
 class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    """Calibrates a classifier, using only scores of rows that it has not yet learned.
+    """A classifier wrapper that calibrates on held-out scores, in `fit` and `partial_fit`.
 
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.naive_bayes import GaussianNB
@@ -66,19 +66,19 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         estimator: A classifier with `predict_proba` or `decision_function`. Wrap a fitted one in
             `FrozenEstimator` to keep it as it is, and to forecast before any `fit`.
         calibrator: It is copied, with whatever it has learned. The default is self-tuning.
-        cv: The folds whose held-out scores teach the calibrator in `fit`: a number, a splitter or
+        cv: The folds whose held-out scores fit the calibrator: a number, a splitter or
             a list of splits. By default five, stratified, which keep each of `groups` together.
 
     Attributes:
         estimator_: The fitted classifier.
-        calibrator_: The calibrator. A binary one forecasts the chance of `classes_[1]`.
+        calibrator_: The calibrator. A binary one forecasts the probability of `classes_[1]`.
         calibrators_: With several labels a row, one calibrator for each, and no `calibrator_`.
         classes_: The labels, in the order of `predict_proba`'s columns.
     """
 
     estimator_: Any
     _outputs: list[Calibrator | MarginCalibrator]  # One, or one for each label of a row.
-    _method: str  # Of the estimator, whose scores the outputs take.
+    _method: str  # The estimator's method that gives the scores.
     _is_multilabel = False
 
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -91,7 +91,7 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         self.cv = cv
 
     def fit(self, X: Any, y: ArrayLike, *, groups: Any = None, **fit_params: Any) -> Self:
-        """Start afresh from a sample whose order means nothing, as is usual for `fit`.
+        """Fit from scratch, on a sample in any order.
 
         The calibrator learns from a frozen estimator's scores, or else from out-of-fold scores.
         Rows of one of `groups` stay in one fold. `fit_params` go to the estimator, and
@@ -119,8 +119,8 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             # Samples are often sorted by class, which a calibrator would take for drift.
             order = np.random.default_rng(0).permutation(len(labels))
             scores = [s[order] for s in _scores(response, method, estimator, labels.ndim == 2)]
-            _teach(outputs, scores, columns[order], None if weights is None else weights[order])
-        return self._adopt(estimator, method, outputs, labels)
+            _learn(outputs, scores, columns[order], None if weights is None else weights[order])
+        return self._set_fitted(estimator, method, outputs, labels)
 
     def partial_fit(
         self,
@@ -155,7 +155,7 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             method = _scoring_method(estimator, X, labels)
             outputs = self._start(estimator, method, labels)
             if is_new:  # There was no fitted estimator to score the first batch.
-                return self._adopt(estimator, method, outputs, labels)
+                return self._set_fitted(estimator, method, outputs, labels)
         if labels.ndim == 1:
             _require_classes(classes, estimator.classes_)
         columns = _columns_of(labels, estimator)
@@ -164,8 +164,8 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             raise ValueError(f"y has {columns.shape[1]} labels a row, not {len(scores)}")
         if self._keeps_learning:
             estimator.partial_fit(X, labels, **routed)
-        _teach(outputs, scores, columns, weights)
-        return self._adopt(estimator, method, outputs, labels)
+        _learn(outputs, scores, columns, weights)
+        return self._set_fitted(estimator, method, outputs, labels)
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities: one column for each of `classes_`, or for each label."""
@@ -174,7 +174,11 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             labels = np.asarray(self.estimator.predict(X))
             method = _scoring_method(self.estimator, None, labels)
             outputs = self._start(self.estimator, method, labels)
-            return copy.copy(self)._adopt(self.estimator, method, outputs, labels).predict_proba(X)
+            return (
+                copy.copy(self)
+                ._set_fitted(self.estimator, method, outputs, labels)
+                .predict_proba(X)
+            )
         response = getattr(self.estimator_, self._method)(X)
         scores = _scores(response, self._method, self.estimator_, self._is_multilabel)
         if (unscored := np.isnan(np.hstack(scores)).any(axis=1)).any():
@@ -194,7 +198,7 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         return self.classes_[columns]
 
     def get_metadata_routing(self) -> Any:
-        """Where keywords go when scikit-learn's metadata routing is enabled."""
+        """The routing of keyword arguments, for scikit-learn's metadata routing."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if not self._is_frozen:
             mapping = MethodMapping().add(caller="fit", callee="fit")
@@ -251,7 +255,9 @@ class StreamingCalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         started = [class_scores.start_calibrator(self.calibrator, count) for count in counts]
         return list(map(MarginCalibrator, started)) if method == "decision_function" else started
 
-    def _adopt(self, estimator: Any, method: str, outputs: list[Any], labels: NDArray[Any]) -> Self:
+    def _set_fitted(
+        self, estimator: Any, method: str, outputs: list[Any], labels: NDArray[Any]
+    ) -> Self:
         self.estimator_, self._method, self._outputs = estimator, method, outputs
         self._is_multilabel = labels.ndim == 2
         return self
@@ -317,7 +323,7 @@ class _WithOwnLabels(BaseEstimator):  # type: ignore[misc]
 
 
 def _warn_of_copies(X: Any, labels: NDArray[Any]) -> None:
-    """Rows that only happen to share their features would often differ in their labels."""
+    """Warn of duplicated rows. Rows that share features by chance would often differ in label."""
     if hasattr(X, "tocsr"):
         keys = X.tocsr() @ np.random.default_rng(0).random(X.shape[1])
     else:
@@ -362,7 +368,7 @@ def _weighted_by(weights: Floats | None, estimator: Any) -> dict[str, Floats]:
 
 
 def _takes_groups(estimator: Any) -> bool:
-    """Whether it names them, or is a search whose own folds need them."""
+    """Whether its `fit` takes `groups`, or it is a search whose splitter needs them."""
     folds = get_routing_for_object(getattr(estimator, "cv", None))
     return bool(has_fit_parameter(estimator, "groups") or folds.consumes("split", ["groups"]))
 
@@ -409,7 +415,7 @@ def _scoring_method(estimator: Any, X: Any, labels: NDArray[Any]) -> str:
 
 
 def _saturates(estimator: Any, X: Any) -> bool:
-    """Whether its probabilities are only its margins squashed, and often squashed flat."""
+    """Whether its probabilities are the softmax of its margins, and often saturate at 0 or 1."""
     table = np.asarray(estimator.predict_proba(X), np.float64)
     if np.mean(table.max(axis=1) > expit(KNEE + 4)) <= 0.02:
         return False
@@ -472,7 +478,7 @@ def _folds(cv: Any, method: str, X: Any, labels: NDArray[Any], groups: Any) -> l
     return list(kind(n_folds, shuffle=True, random_state=0).split(X, labels, groups))
 
 
-def _teach(outputs: list[Any], scores: list[Floats], columns: Ints, weights: Floats | None) -> None:
+def _learn(outputs: list[Any], scores: list[Floats], columns: Ints, weights: Floats | None) -> None:
     for output, table, outcomes in zip(outputs, scores, columns.T, strict=True):
         scored = ~np.isnan(table).any(axis=1)  # Naive Bayes gives NaN until it has seen a variance.
         scaled = class_scores.scores_for(output, table[scored])

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from driftcal.tables.frames import replay, update
+    from driftcal.tables.api import replay, update
 
 __all__ = ["replay", "update"]
 
@@ -14,4 +14,4 @@ if not TYPE_CHECKING:
         """A command that only reads a saved state starts sooner without DuckDB and Arrow."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("driftcal.tables.frames"), name)
+        return getattr(importlib.import_module("driftcal.tables.api"), name)

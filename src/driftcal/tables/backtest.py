@@ -1,14 +1,14 @@
-"""Replaying a log that lies in tables."""
+"""Replaying a log that is stored in files or data frames."""
 
 import copy
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from driftcal.core.state.remote import Place
+from driftcal.core.state.storage import save_state
 from driftcal.core.types import Floats
 from driftcal.evaluate.record import RAW
 from driftcal.evaluate.replaying.engine import Replay
@@ -21,22 +21,22 @@ from driftcal.evaluate.replaying.replay import (
     entries_of,
     result_of,
 )
-from driftcal.tables import moments
+from driftcal.tables import timestamps
 from driftcal.tables.columns import Columns
 from driftcal.tables.database import Database, double
+from driftcal.tables.history import TIME_OF, UpdateHistory, files_read, fingerprint_of
 from driftcal.tables.joining import Join, join
-from driftcal.tables.log import Advance, Log
-from driftcal.tables.memory import TIME_OF, Memory, files_read, stamp_of
-from driftcal.tables.saved import save_noted
+from driftcal.tables.log import Log, Progress, no_progress
+from driftcal.tables.messages import format_time, warn
+from driftcal.tables.saved_state import with_metadata
 from driftcal.tables.values.ids import INTEGERS
-from driftcal.tables.values.scores import inputs_of
 
-_MOST_BATCHES = 10_000
+_MAX_BATCHES = 10_000
 
 
 @dataclass(frozen=True, repr=False)
 class TableReplay(ReplayResult):
-    """A replay's result, with how its tables were read."""
+    """A replay's result, with counts from reading and joining its tables."""
 
     join: Join | None = None  # If the log has ids.
     n_skipped: int = 0  # Rows with no score.
@@ -44,15 +44,15 @@ class TableReplay(ReplayResult):
 
 
 def _batch_size_for(n_rows: int) -> int:
-    """The default for a log with ids. In a long one, a hundred rows are only an instant."""
-    return max(DEFAULT_BATCH_SIZE, -(-n_rows // _MOST_BATCHES))
+    """The default for a log with ids: it grows with the log, to bound the number of batches."""
+    return max(DEFAULT_BATCH_SIZE, -(-n_rows // _MAX_BATCHES))
 
 
 class Backtest:
     """One replay, in steps: `read`, `play`, and then `result` and `save`.
 
     Args:
-        batch_size: Takes the place of the plan's. None is the default for the log.
+        batch_size: Overrides the plan's. None chooses the default for the log.
     """
 
     def __init__(
@@ -70,40 +70,35 @@ class Backtest:
         _check(columns, plan, tables[1] is not None, as_of)
         self._columns, self._batch_size = columns, batch_size
         self.plan = plan if batch_size is None else replace(plan, batch_size=batch_size)
-        self._entries, self._inputs = (
-            entries_of(methods),
-            inputs_of(columns.scale, len(columns.score)),
-        )
-        # A wrong method is refused before a long read.
-        for name, calibrator in calibrators_of(self._entries, self._inputs, 1).items():
-            if calibrator.inputs != self._inputs:
-                raise ValueError(f"{name} takes {calibrator.inputs} scores, not {self._inputs}")
-        self._as_of, self.log = moments.moment_of(as_of), Log(database, columns, *tables)
+        self._entries = entries_of(methods)
+        # Refuse an unsuitable method before the long read.
+        for name, calibrator in calibrators_of(self._entries, columns.inputs, 1).items():
+            if calibrator.inputs != columns.inputs:
+                raise ValueError(f"{name} takes {calibrator.inputs} scores, not {columns.inputs}")
+        self._as_of, self.log = timestamps.parse_time(as_of), Log(database, columns, *tables)
         self._join: Join | None = None
-        self._memory: Memory | None = None
+        self._history: UpdateHistory | None = None
 
-    def read(self, advance: Advance) -> None:
+    def read(self, advance: Progress = no_progress) -> None:
         """Check, join and survey the whole log."""
         log, columns = self.log, self._columns
-        # Before the read, so that a file which changes meanwhile will be read again.
-        stamps = {name: list(map(stamp_of, getattr(log, name).parts)) for name in TIME_OF}
+        # Take fingerprints first, so that a file that changes during the read is read again.
+        stamps = {name: list(map(fingerprint_of, getattr(log, name).parts)) for name in TIME_OF}
         log.read(advance)
         if not log.database.value("SELECT count() FROM forecasts"):
             raise ValueError(f"{log.forecasts.name} has no rows with a score")
-        log.reader.warn_of_doubts()
-        self._id_kind, has_dates = (
-            log.id_kinds.get("forecasts", INTEGERS),
-            bool(log.reader.times.has_dates),
-        )
-        self._latest = latest = log.last_moment()
-        moments.check_moment(self._as_of, latest, has_dates)
-        moments.check_unit(self._as_of, latest, has_dates)
+        log.reader.emit_warnings()
+        self._id_kind = log.id_kinds.get("forecasts", INTEGERS)
+        has_dates = bool(log.reader.times.has_dates)
+        self._latest = latest = log.latest_time()
+        timestamps.check_as_of(self._as_of, latest, has_dates)
+        timestamps.check_time_unit(self._as_of, latest, has_dates)
         if has_dates and self._as_of == math.inf and (self.plan.window or columns.outcome_time):
-            moments.warn_if_in_the_future(latest)
+            timestamps.warn_if_in_the_future(latest)
         if columns.id and columns.outcome_time:
             end = self._as_of if self._as_of < math.inf else math.nextafter(latest, math.inf)
             files = {name: files_read(log.database, name, stamps[name], end) for name in TIME_OF}
-            self._memory = Memory(
+            self._history = UpdateHistory(
                 end, self._id_kind, log.is_two_tables, has_dates, self.plan.batch_size, files=files
             )
         if columns.scale == "logits":
@@ -111,14 +106,14 @@ class Backtest:
         self._rows = self._known_rows()
         self.survey = log.survey(self._rows, self._as_of)
         if not self.survey.n_rows:
-            moment = moments.describe(self._as_of, has_dates)
+            moment = format_time(self._as_of, has_dates)
             raise ValueError(f"{log.forecasts.name} has no forecast from before {moment}")
         if self._join and self._join.matched and columns.repeated_forecasts == "all":
             answered = self.survey.n_rows - self.survey.pending
             self.survey.forecasts_per_outcome = answered / self._join.matched
         if columns.id and self._batch_size is None:
             self.plan = replace(self.plan, batch_size=_batch_size_for(self.survey.n_rows))
-        methods = calibrators_of(self._entries, self._inputs, self.plan.n_batches(self.survey))
+        methods = calibrators_of(self._entries, columns.inputs, self.plan.n_batches(self.survey))
         classes = (columns.classes or columns.score) if len(columns.score) > 1 else None
         self.engine = Replay(methods, self.plan, self.survey, classes, self._settings())
 
@@ -128,16 +123,16 @@ class Backtest:
         if columns.id:
             self._join = found = join(self.log, self.plan.window, self._as_of)
             if found.unmatched and not found.matched:
-                raise ValueError(found.of_unmatched())
-            found.warn_of_doubts()
+                raise ValueError(found.unmatched_message())
+            found.emit_warnings()
             rows = "(SELECT * EXCLUDE (outcome_rows) FROM joined)"
         if self._as_of == math.inf:
             return rows
         as_of, wait = double(self._as_of), repr(self.plan.window or 0)
         wait = f"coalesce(windows, {wait})" if columns.row_window else wait
-        heard = "outcome_times" if columns.outcome_time else f"times + {wait}"
+        known_at = "outcome_times" if columns.outcome_time else f"times + {wait}"
         return f"""(
-            SELECT * REPLACE (if({heard} >= {as_of}, NULL, outcomes) AS outcomes)
+            SELECT * REPLACE (if({known_at} >= {as_of}, NULL, outcomes) AS outcomes)
             FROM {rows} WHERE times < {as_of})"""
 
     def _settings(self) -> dict[str, object]:
@@ -147,7 +142,7 @@ class Backtest:
             for name, value in columns.without(self.plan.watch).to_dict().items()
             if name not in ("scale", "encoding", "classes", "margin")
         }
-        as_of = self._as_of < math.inf and moments.describe(self._as_of, self.survey.has_dates)
+        as_of = self._as_of < math.inf and format_time(self._as_of, self.survey.has_dates)
         return {"log": Path(log.forecasts.name).name, **named} | {
             "outcomes": Path(log.outcomes.name).name if log.is_two_tables else None,
             "as of": as_of or None,
@@ -155,63 +150,58 @@ class Backtest:
         }
 
     def play(self) -> Iterator[tuple[Events, dict[str, Floats]]]:
-        """Runs of events in time order, with every method's forecasts."""
+        """Yield batches of events in time order, with every method's forecasts."""
         engine, columns = self.engine, self._columns
         yield from engine.run(self.log.events(self._rows, self._id_kind))
         if engine.record.n_rows:
             if not engine.record.summaries[RAW].weight:
                 raise ValueError(f"every scored row has a weight of 0 in {columns.weight!r}")
         elif engine.record.n_in_doubt:
-            warnings.warn(
+            warn(
                 f"nothing can be scored: all {engine.record.n_in_doubt:,} rows that are old enough "
-                "come from a time when the feed was losing outcomes. Check that table",
-                stacklevel=1,
+                "come from a time when the feed was losing outcomes. Check that table"
             )
         elif engine.n_left_out or (engine.n_pending and self.plan.unreported == "negative"):
-            warnings.warn(
+            warn(
                 "nothing can be scored yet: every forecast is younger than the time that its "
-                "outcome may take. Give a longer log, or a shorter window",
-                stacklevel=1,
+                "outcome may take. Give a longer log, or a shorter window"
             )
         else:
             raise ValueError(f"no row of {self.log.forecasts.name} has both a score and an outcome")
 
     def result(self, forecasts: dict[str, Floats]) -> TableReplay:
-        """What the replay found."""
+        """The scores and findings, with any forecasts that the caller kept."""
         reader, found = self.log.reader, vars(result_of(self.engine, forecasts))
         return TableReplay(
             **found, join=self._join, n_skipped=reader.n_skipped, n_ignored=reader.n_ignored
         )
 
     def save(self, path: Place) -> None:
-        """Write the first method as it ended, with all that `apply` and `update` need."""
-        engine, memory, updates = self.engine, self._memory, None
-        calibrator, window = (
-            engine.calibrators[engine.record.headline],
-            self.plan.window_for(self.survey),
-        )
-        if memory and window:
-            moments.warn_if_beyond_the_rows(memory.as_of, self._latest, memory.has_dates)
-            memory.batch_size = self.plan.batch_size
-            memory.keep_rows(self.log.database, window)
-            updates = memory.to_state()
+        """Save the first method's final state, with the metadata that `apply` and `update` need."""
+        engine, history, updates = self.engine, self._history, None
+        calibrator = engine.calibrators[engine.record.headline]
+        window = self.plan.window_for(self.survey)
+        if history and window:
+            timestamps.warn_if_long_after_last_row(history.as_of, self._latest, history.has_dates)
+            history.batch_size = self.plan.batch_size
+            history.store_rows(self.log.database, window)
+            updates = history.to_state()
         if engine.live and window is None:
-            warnings.warn(
+            warn(
                 "with no --window, the saved state's window is only a placeholder. It suits apply "
                 "and export; for live use, run driftcal configure STATE --window TIME, or "
-                "replay with --time and --window",
-                stacklevel=1,
+                "replay with --time and --window"
             )
         elif not self._columns.id and self.plan.unreported == "negative" and engine.n_pending:
             calibrator = copy.deepcopy(calibrator)
             calibrator.restart()
-            warnings.warn(
+            warn(
                 f"with no --id, the {engine.n_pending:,} pending forecasts could never get their "
-                "outcomes, so the saved state leaves them out",
-                stacklevel=1,
+                "outcomes, so the saved state leaves them out"
             )
         until = self.survey.end if self.survey.has_dates and not updates else None
-        save_noted(calibrator, path, self.log.reader.settled(self.log.columns), updates, until)
+        columns = self.log.reader.resolved_columns(self.log.columns)
+        save_state(with_metadata(calibrator, columns, updates, until), path)
 
 
 def _check(columns: Columns, plan: Plan, is_two_tables: bool, as_of: Any) -> None:

@@ -1,4 +1,4 @@
-"""Which column plays which part, and how its cells are spelled."""
+"""The roles of a log's columns, and the formats of their values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -9,18 +9,30 @@ from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap, MarginScale
+from driftcal.core.types import Inputs
 from driftcal.export.pieces import unscaled
 from driftcal.live.settings import as_columns
 
 ScoreScale = Literal["probabilities", "percent", "logits", "log-probs"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
 ForecastRule = Literal["first", "all"]
 OutcomeRule = Literal["first", "last", "max"]
+_CHOICES = {
+    "date_order": DateOrder,
+    "time_unit": TimeUnit,
+    "repeated_forecasts": ForecastRule,
+    "repeated_outcomes": OutcomeRule,
+}
 
 
 @dataclass(frozen=True)
 class Columns:
-    """A saved state remembers these under the same names. Most are those of `replay`'s flags."""
+    """The columns and value formats of a log.
+
+    Most fields are named after the flags of `driftcal replay`. Saved states store the field names,
+    so they must not change.
+    """
 
     score: list[str]
     scale: ScoreScale = "probabilities"
@@ -52,16 +64,12 @@ class Columns:
 
     def __post_init__(self) -> None:
         checks.check_choice(self.scale, "scale", get_args(ScoreScale))
-        checks.check_choice(self.date_order or "dmy", "date_order", ("dmy", "mdy", "ymd"))
-        checks.check_choice(self.time_unit or "s", "time_unit", get_args(TimeUnit))
-        for name, rule in ("repeated_forecasts", ForecastRule), ("repeated_outcomes", OutcomeRule):
-            checks.check_choice(getattr(self, name) or "first", name, get_args(rule))
+        for name, choices in _CHOICES.items():
+            if value := getattr(self, name):
+                checks.check_choice(value, name, get_args(choices))
         for name, value in vars(self).items():
-            if (
-                value
-                and name != "margin"
-                and not all(isinstance(each, str) for each in _listed(value))
-            ):
+            is_text = all(isinstance(each, str) for each in _listed(value))
+            if value and name != "margin" and not is_text:
                 raise TypeError(f"{name} is {value!r}: a name or a label must be text")
         if not self.score:
             raise ValueError("name at least one score column")
@@ -74,13 +82,12 @@ class Columns:
             raise ValueError("one-hot outcomes have no labels to name")
         if self.predicted and (len(self.score + self.outcome) != 2 or self.positive):
             raise ValueError("--predicted takes one --score, one --outcome and no --positive")
-        if twice := {
-            n for n in self.context + self.number if (self.context + self.number).count(n) > 1
-        }:
+        context = self.context + self.number
+        if twice := {name for name in context if context.count(name) > 1}:
             raise ValueError(f"{min(twice)!r} is named twice by --context and --number")
-        if MODEL in self.context + self.number:
+        if MODEL in context:
             raise ValueError("a column named 'model' cannot be context: name it with --model")
-        if leaks := set(self.context + self.number) & {*self.outcome, self.outcome_time}:
+        if leaks := set(context) & {*self.outcome, self.outcome_time}:
             raise ValueError(f"{leaks.pop()!r} cannot be context: it comes with the outcome")
         if self.time is None and (self.outcome_time or self.row_window):
             raise ValueError(
@@ -89,7 +96,7 @@ class Columns:
 
     @classmethod
     def of(cls, **given: Any) -> "Columns":
-        """From arguments that may be None, or one name where there can be several."""
+        """Build from arguments where None means the default, and one name may stand for a list."""
         lists = {each.name for each in fields(cls) if each.type == list[str]}
         given = {k: _listed(v) if k in lists else v for k, v in given.items() if v is not None}
         for name in {"positive", "negative", "classes", "ignore_label"} & given.keys():
@@ -97,21 +104,28 @@ class Columns:
         return cls(**given)
 
     @property
+    def inputs(self) -> Inputs:
+        """The kind of input that these score columns give a calibrator."""
+        if len(self.score) == 1:
+            return "binary"
+        return "logits" if self.scale in ("logits", "log-probs") else "probabilities"
+
+    @property
     def context_names(self) -> tuple[str, ...]:
-        """The columns of context, as a calibrator knows them."""
+        """The names of the context columns, as the calibrator knows them."""
         return (*self.context, *self.number, *[SEGMENT] * bool(self.segment))
 
-    def known_as(self, column: str) -> str:
-        """What a calibrator calls a column of the log."""
+    def calibrator_name(self, column: str) -> str:
+        """The calibrator's name for a column of the log."""
         if column in self.context_names:
             return column
         return {self.segment: SEGMENT, self.model: MODEL}.get(column, column)
 
     def watching(self, watch: Any) -> tuple["Columns", list[str]]:
-        """With any new column to watch as a category; and the calibrator's names for them all."""
+        """Add any watched column that is missing as a category. Also returns the watched names."""
         given = as_columns(watch, "watch")
-        # The segment's column may be context too, and must then be hidden in both parts.
-        names = [*map(self.known_as, given), *[SEGMENT] * (self.segment in given)]
+        # A segment's column may also be context, and is then watched in both roles.
+        names = [*map(self.calibrator_name, given), *[SEGMENT] * (self.segment in given)]
         names = as_columns(names, "watch")
         new = [name for name in names if name not in self.context_names]
         if twins := {name.casefold() for name in new} & {
@@ -121,26 +135,22 @@ class Columns:
         return replace(self, context=self.context + new), names
 
     def without(self, names: Sequence[str]) -> "Columns":
-        """With some columns of context left out."""
-        context, number = (
-            [n for n in own if n not in names] for own in (self.context, self.number)
-        )
-        return replace(self, context=context, number=number)
+        """A copy without these context columns."""
+        context = [name for name in self.context if name not in names]
+        return replace(self, context=context, number=[n for n in self.number if n not in names])
 
     @property
     def margin_scale(self) -> MarginScale | None:
-        """How logits are brought into range, if they must be."""
+        """The rescaling that the logits need, if any."""
         return MarginScale(**self.margin) if self.margin else None
 
-    def on_own_scale(self, frozen: FrozenMap) -> FrozenMap:
-        """A map that rescales the logits itself, since no reader could guess how."""
+    def with_margin_scale(self, frozen: FrozenMap) -> FrozenMap:
+        """Wrap a map so that it takes the log's own margins, if those were rescaled."""
         scale = self.margin_scale
-        return (
-            frozen if scale in (None, MarginScale()) else MarginMap(scale or MarginScale(), frozen)
-        )
+        return MarginMap(scale, frozen) if scale and scale != MarginScale() else frozen
 
     def renames(self, frozen: FrozenMap) -> dict[str, str | None] | None:
-        """Where SQL finds the segment and the model version, if the map needs them."""
+        """The log's columns for the segment and the model version, if the map uses context."""
         inner = unscaled(frozen)
         if not isinstance(inner, ContextMap):
             return None
@@ -148,11 +158,11 @@ class Columns:
         return {MODEL: self.model} | ({SEGMENT: self.segment} if has_segments else {})
 
     def to_dict(self) -> dict[str, Any]:
-        """Those that are set, and those that every state has."""
+        """The fields that are set. `segment` and `model` are always included."""
         return {k: v for k, v in vars(self).items() if v or k in ("segment", "model")}
 
     def reads(self, columns: Sequence[str]) -> bool:
-        """Whether these are its score columns, as a file's header would match them."""
+        """Whether these names are its score columns, ignoring letter case and spacing."""
         from driftcal.tables.files.file import folded
 
         return list(map(folded, columns)) == list(map(folded, self.score))

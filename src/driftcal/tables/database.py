@@ -16,16 +16,16 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from driftcal.tables.draft import Draft, no_room
+from driftcal.tables.scratch import ScratchTable, scratch_error
 
 CELLS_PER_CHUNK = 1_000_000
-_MEGABYTES, _MORE_FOR_A_JOIN = 450, 350
+_MEGABYTES, _JOIN_MEGABYTES = 450, 350
 _CELLS_PER_SORT, _CELLS_SAMPLED = 8_000_000, 1_000_000
-_MOST_SORTS = 32  # Each scans the whole table, if that is in no order at all.
+_MAX_SORTS = 32  # Each sort scans the whole table, if that is unordered.
 
 
 class Database:
-    """Everything in it is gone once its `with` block ends."""
+    """A context manager for an in-process database, whose files are deleted on exit."""
 
     def __enter__(self) -> Self:
         self._stack, self._numbers = ExitStack(), itertools.count()
@@ -50,18 +50,18 @@ class Database:
         if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
             raise KeyboardInterrupt from None  # DuckDB swallows it.
         if isinstance(error, duckdb.OperationalError | duckdb.InvalidInputException):
-            raise no_room(self.folder, error) from None
+            raise scratch_error(self.folder, error) from None
 
-    def make_room(self, n_columns: int) -> None:
-        """Allow for rows of this width. DuckDB's buffers for each column cannot spill."""
+    def reserve_columns(self, n_columns: int) -> None:
+        """Raise the memory limit for rows this wide: DuckDB's per-column buffers cannot spill."""
         if n_columns > self._widest:
             self._widest = n_columns
             self._set_limit(self._megabytes)
 
     @contextmanager
-    def room_to_join(self) -> Iterator[None]:
-        """Lend a join the memory that the replay's open windows will need after it."""
-        self._set_limit(_MEGABYTES + _MORE_FOR_A_JOIN)
+    def extra_memory_for_join(self) -> Iterator[None]:
+        """Raise the memory limit during a join, before the replay needs that memory."""
+        self._set_limit(_MEGABYTES + _JOIN_MEGABYTES)
         yield
         self._set_limit(_MEGABYTES)
 
@@ -74,17 +74,17 @@ class Database:
         return Path(self.folder, f"scratch-{next(self._numbers)}")
 
     def run(self, sql: str, *values: object, **tables: Any) -> list[tuple[Any, ...]]:
-        """The rows of a statement, which may name Arrow `tables`."""
-        with self._knowing(tables):
+        """Execute a statement and return its rows. It may refer to the Arrow `tables` by name."""
+        with self._registered(tables):
             return self._connection.execute(sql, values).fetchall()
 
     def arrow(self, sql: str, *values: object, **tables: Any) -> pa.Table:
-        """As `run`, in columns."""
-        with self._knowing(tables):
+        """As `run`, but returns an Arrow table."""
+        with self._registered(tables):
             return self._connection.sql(sql, params=values or None).to_arrow_table()
 
     @contextmanager
-    def _knowing(self, tables: dict[str, Any]) -> Iterator[None]:
+    def _registered(self, tables: dict[str, Any]) -> Iterator[None]:
         for name, table in tables.items():
             self._connection.register(name, table)
         yield
@@ -100,17 +100,17 @@ class Database:
         return [name for name, *_ in self.run(f"DESCRIBE FROM {rows}")]
 
     def batches(self, sql: str, width: int | None = None) -> Iterator[pa.RecordBatch]:
-        """A query's rows. Other statements may run meanwhile.
+        """Stream a query's rows in batches. Other statements may run meanwhile.
 
-        By default, the runs suit rows twice as wide as those of the widest table.
+        `width` is the number of cells in a row; by default, twice that of the widest table.
         """
         yield from self._fetched(*self._started(sql, width))
 
     def sorted_batches(self, rows: str, *order: str) -> Iterator[pa.RecordBatch]:
-        """A table's rows, in the order of some columns.
+        """Stream a table's rows, sorted by some columns.
 
-        One large sort would spill, and keep its reader waiting. So each range of the first column
-        is sorted on its own, while the range before it is used.
+        One large sort would spill to disk. Instead, each range of the first column is sorted
+        separately, while the previous range is consumed.
         """
         ranges = self._ranges(rows, order[0])
         queries = (f"FROM {rows} WHERE {each} ORDER BY {', '.join(order)}" for each in ranges)
@@ -118,7 +118,7 @@ class Database:
             yield from self._fetched(*started)
 
     def ahead(self, items: Iterator[Any]) -> Iterator[Any]:
-        """Make each item in another thread, while the last is used."""
+        """Prefetch each item in another thread while the previous one is used."""
         coming = self._fetcher.submit(next, items, None)
         try:
             while (item := coming.result()) is not None:
@@ -130,7 +130,7 @@ class Database:
     def _ranges(self, rows: str, column: str) -> list[str]:
         """Conditions that cut a table into parts of about the same size, in a column's order."""
         n_cells = self.value(f"SELECT count() FROM {rows}") * self._cells_per_row
-        n_ranges = min(1 + n_cells // _CELLS_PER_SORT, _MOST_SORTS)
+        n_ranges = min(1 + n_cells // _CELLS_PER_SORT, _MAX_SORTS)
         if n_ranges == 1:
             return ["true"]
         shares = [k / n_ranges for k in range(1, n_ranges)]
@@ -150,25 +150,25 @@ class Database:
         with cursor:
             yield from self.ahead(reader)
 
-    def draft(self) -> Draft:
-        """A table to add rows to, and then to `keep`."""
-        return self._stack.enter_context(closing(Draft(self.new_file)))
+    def new_table(self) -> ScratchTable:
+        """An empty table to add rows to, and then to pass to `keep`."""
+        return self._stack.enter_context(closing(ScratchTable(self.new_file)))
 
-    def keep(self, name: str, draft: Draft) -> None:
-        """Let a name stand for a draft, which must have been given rows or at least columns."""
-        self._define(name, f"FROM {read_parquet(draft.finish())}")
-        self._cells_per_row = max(self._cells_per_row, draft.cells_per_row)
+    def keep(self, name: str, scratch: ScratchTable) -> None:
+        """Finish a scratch table and name it. It must have been given at least a schema."""
+        self._define(name, f"FROM {read_parquet(scratch.finish())}")
+        self._cells_per_row = max(self._cells_per_row, scratch.cells_per_row)
 
     def store(self, name: str, sql: str) -> None:
-        """Let a name stand for a query's rows. The query may use the name."""
-        draft = self.draft()
-        draft.add(self.arrow(f"FROM ({sql}) LIMIT 0"))
+        """Materialise a query's rows under a name, which the query itself may refer to."""
+        scratch = self.new_table()
+        scratch.add(self.arrow(f"FROM ({sql}) LIMIT 0"))
         for batch in self.batches(sql):
-            draft.add(pa.table(batch))
-        self.keep(name, draft)
+            scratch.add(pa.table(batch))
+        self.keep(name, scratch)
 
     def hide(self, name: str, condition: str) -> None:
-        """From now on, leave out a table's rows that meet a condition."""
+        """Redefine a table to leave out the rows that meet a condition."""
         self._define(name, f"FROM ({self._views[name]}) WHERE ({condition}) IS NOT true")
 
     def _define(self, name: str, sql: str) -> None:
@@ -177,21 +177,21 @@ class Database:
 
 
 def read_parquet(files: list[Path]) -> str:
-    """As SQL, the rows of scratch files. Their folders' names add no columns."""
+    """SQL for the rows of scratch files, with no partition columns from their folders' names."""
     options = "union_by_name = true, hive_partitioning = false"
     return f"read_parquet([{', '.join(map(only, files))}], {options})"
 
 
 def literal(text: str) -> str:
-    """Text as SQL."""
+    """Text as a SQL string literal."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def double(number: float) -> str:
-    """A float as SQL, exactly."""
+    """A float as an exact SQL literal."""
     return f"'{float(number)!r}'::DOUBLE"
 
 
 def only(path: Path) -> str:
-    """As SQL, a pattern that matches this file alone."""
+    """A SQL literal for a glob pattern that matches only this file."""
     return literal(glob.escape(str(path.absolute())))

@@ -1,4 +1,4 @@
-"""Removing values of context from a folder of published maps."""
+"""Erasing context values from a folder of published maps."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from dataclasses import replace
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
+from driftcal.core.state.atomic import writing
 from driftcal.core.state.remote import Place
 from driftcal.export.pieces import unscaled
 from driftcal.export.sql.dialects import DIALECTS
@@ -21,8 +22,8 @@ Erased = Collection[tuple[str, str]]
 """Pairs of a column and a value."""
 
 
-def under_every_name(live: LiveCalibrator, values: Mapping[str, str]) -> Erased:
-    """An older map holds a value under the name that its column had then."""
+def with_former_names(live: LiveCalibrator, values: Mapping[str, str]) -> Erased:
+    """Each column and value, also under the column's earlier names, which older maps use."""
     pairs = set(values.items())
     for change in reversed(live.changes()):
         for old, new in change.details.get("rename", {}).items():
@@ -30,12 +31,11 @@ def under_every_name(live: LiveCalibrator, values: Mapping[str, str]) -> Erased:
     return pairs
 
 
-def rewritten(
-    folder: Place, erased: Erased, columns: Columns, dialect: str | None
-) -> dict[Place, str | None]:
-    """Each file that must change, with its new text or None to delete it. Nothing is written.
+def erase_from_maps(folder: Place, erased: Erased, columns: Columns, dialect: str | None) -> int:
+    """Rewrite or delete the published files that hold these values, and return how many.
 
-    A map's JSON comes after its SQL, so that a run which is cut short is completed by the next.
+    Nothing is written until every file has been checked. Each map's JSON is written after its SQL,
+    so that the next run completes an interrupted one.
     """
     by_tag: dict[str, list[str]] = {}
     for name in sorted(path.name for path in folder.iterdir()):
@@ -46,11 +46,17 @@ def rewritten(
     changes: dict[Place, str | None] = {}
     for tag, names in by_tag.items():
         texts = {name: (folder / name).read_bytes().decode() for name in names}
-        new: Mapping[str, str | None] = dict.fromkeys(texts)  # Those of a killed job are unused.
+        new: Mapping[str, str | None] = dict.fromkeys(texts)  # Delete a killed job's files.
         if f"map-{tag}.json" in texts:
             new = _without(texts, tag, erased, columns, dialect)
         changes |= {folder / name: text for name, text in new.items() if text != texts[name]}
-    return changes
+    for path, text in changes.items():
+        if text is None:
+            path.unlink()
+        else:
+            with writing(path) as file:
+                file.write(text.encode())
+    return len(changes)
 
 
 def _without(
@@ -70,7 +76,7 @@ def _without(
     if after.to_json() == before.to_json():
         return new
     if old := texts.get(f"map-{tag}.sql"):
-        # The folder does not name its engine, but only one gives the same text.
+        # The dialect is not recorded, so find the one that reproduces the text.
         matching = (
             each
             for each in DIALECTS
@@ -78,7 +84,9 @@ def _without(
             if old == sql_files(frozen, columns, each)["map-{}.sql"] + "\n"
         )
         if not (engine := next(matching, dialect)):
-            raise ValueError(f"the engine of map-{tag}.sql cannot be told: name it with --dialect")
+            raise ValueError(
+                f"the engine of map-{tag}.sql cannot be inferred: name it with --dialect"
+            )
         files = {n.format(tag): f"{sql}\n" for n, sql in sql_files(after, columns, engine).items()}
         new |= {n: sql for n, sql in files.items() if n in texts}
     return new | {name: f"{after.to_json()}\n"}

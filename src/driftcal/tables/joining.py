@@ -1,33 +1,32 @@
 """Joining outcomes to their forecasts, by the rules of a live calibrator."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from driftcal.tables import doubts
+from driftcal.tables import diagnostics
 from driftcal.tables.database import Database, double
 from driftcal.tables.log import Log
-from driftcal.tables.values.cells import quoted
+from driftcal.tables.messages import quoted, warn
 from driftcal.tables.values.ids import INTEGERS, TEXT
 
 OLD = "rows < 0"
-"""Rows that an earlier run took are numbered below 0."""
+"""SQL for the rows that an earlier run learned, which have negative row numbers."""
 
-_HASHES_AT_ONCE = 13_000_000
+_HASHES_PER_PASS = 13_000_000
 _TABLES = "forecasts", "outcomes"
 
 
 @dataclass(frozen=True)
 class Join:
-    """How the join went.
+    """Counts from joining outcomes to forecasts.
 
     Attributes:
-        forecasts: Forecasts that were taken, without repeats.
-        matched: Outcomes that found their forecast.
-        unmatched: Outcomes that found none.
+        forecasts: The number of forecasts, without repeats.
+        matched: Outcomes that matched a forecast.
+        unmatched: Outcomes that matched none.
         repeated: Further outcomes for the same forecast, of which the first counts.
         contradicting: Those of the repeated that differ from the first.
         repeated_forecasts: Forecasts whose id and model version already had an open window.
@@ -59,15 +58,19 @@ class Join:
             lines.append(f"the ids' types differ, {types}: they were compared as text")
         return "\n".join(lines)
 
-    def warn_of_doubts(self) -> None:
-        """Say so if the tables do not seem to belong together."""
+    def emit_warnings(self) -> None:
+        """Warn if the two tables do not seem to belong together."""
         total = self.matched + self.unmatched
-        if doubts.are_many(self.unmatched, total) or (self.unmatched and self._types_differ):
-            warnings.warn(self.of_unmatched(), stacklevel=1)
-        doubts.warn_of_repeats(self.forecasts, self.repeated_forecasts, self.contradicting, True)
+        if diagnostics.is_suspicious(self.unmatched, total) or (
+            self.unmatched and self._types_differ
+        ):
+            warn(self.unmatched_message())
+        diagnostics.warn_of_repeats(
+            self.forecasts, self.repeated_forecasts, self.contradicting, True
+        )
 
-    def of_unmatched(self) -> str:
-        """What to say of outcomes that found no forecast."""
+    def unmatched_message(self) -> str:
+        """Describe the outcomes that matched no forecast."""
         return (
             f"{self.unmatched:,} of {self.matched + self.unmatched:,} outcomes match no forecast, "
             f"such as id {quoted(self.unmatched_id)}"
@@ -77,12 +80,12 @@ class Join:
 
 
 def join(log: Log, window: float | None, as_of: float) -> Join:
-    """Make the table `joined`: what was known before `as_of`, with a row for each forecast.
+    """Create the table `joined`, with each forecast and its outcome as known before `as_of`.
 
-    Its `outcome_rows` say which outcome each forecast took. `forecasts` and `outcomes` lose their
-    repeats.
+    Its column `outcome_rows` holds the row number of that outcome. Repeats are removed from the
+    tables `forecasts` and `outcomes`.
     """
-    with log.database.room_to_join():
+    with log.database.extra_memory_for_join():
         return _join(log, window, as_of)
 
 
@@ -96,23 +99,31 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
     keys = "ids"
     _find_repeats(database, "forecasts")
     keeps_all = columns.repeated_forecasts == "all"
-    if window and not keeps_all and _number_the_turns(database, window, bool(columns.outcome_time)):
-        keys = "ids, turn"
-    made, heard = (
-        "times" if columns.time else "rows",
-        "outcome_times" if columns.outcome_time else "rows",
-    )
-    same = keys + ", models" * bool(columns.model) + f", {made}" * keeps_all
-    retries, _ = _drop_repeats(database, "forecasts", same, made, "false")
+    if (
+        window
+        and not keeps_all
+        and _separate_reused_ids(database, window, bool(columns.outcome_time))
+    ):
+        keys = "ids, reused_at"
+    forecast_order = "times" if columns.time else "rows"
+    outcome_order = "outcome_times" if columns.outcome_time else "rows"
+    same = keys + ", models" * bool(columns.model) + f", {forecast_order}" * keeps_all
+    retries, _ = _drop_repeats(database, "forecasts", same, forecast_order, "false")
     _find_repeats(database, "outcomes")
     rule = columns.repeated_outcomes or "first"
-    order = {"first": heard, "last": f"{heard} DESC, rows DESC", "max": f"outcomes DESC, {heard}"}
+    order = {
+        "first": outcome_order,
+        "last": f"{outcome_order} DESC, rows DESC",
+        "max": f"outcomes DESC, {outcome_order}",
+    }
     # Under another rule outcomes may differ, but not from one that an earlier update has taken.
     differs = "outcomes <> first(outcomes) OVER same"
     differs += " AND first(rows) OVER same < 0" * (rule != "first")
     repeated, contradicting = _drop_repeats(database, "outcomes", keys, order[rule], differs)
-    own = "f.* EXCLUDE (part" + ", turn" * (keys != "ids") + ")"
-    own += f" REPLACE (concat(f.ids, '@', f.{made}) AS ids)" * keeps_all  # Live ids cannot repeat.
+    own = "f.* EXCLUDE (part" + ", reused_at" * (keys != "ids") + ")"
+    own += (
+        f" REPLACE (concat(f.ids, '@', f.{forecast_order}) AS ids)" * keeps_all
+    )  # Live ids cannot repeat.
     theirs = "o.outcomes, o.rows AS outcome_rows" + ", o.outcome_times" * bool(columns.outcome_time)
     both = f"forecasts f LEFT JOIN outcomes o USING ({keys})"
     database.store("joined", f"SELECT {own}, {theirs} FROM {both}")
@@ -133,13 +144,12 @@ def _join(log: Log, window: float | None, as_of: float) -> Join:
 
 def id_kind_of(database: Database, table: str) -> str:
     """Whether a table's ids are stored as integers or as text."""
-    return (
-        TEXT if database.run(f"DESCRIBE SELECT ids FROM {table}")[0][1] == "VARCHAR" else INTEGERS
-    )
+    ((_, sql_type, *_),) = database.run(f"DESCRIBE SELECT ids FROM {table}")
+    return TEXT if sql_type == "VARCHAR" else INTEGERS
 
 
 def make_ids_text(database: Database, table: str) -> None:
-    """So that they can be compared with ids that are."""
+    """Cast a table's ids to text, if they are integers."""
     if id_kind_of(database, table) != TEXT:
         database.store(table, f"SELECT * REPLACE (ids::VARCHAR AS ids) FROM {table}")
 
@@ -151,11 +161,11 @@ def _align_ids(database: Database) -> None:
 
 
 def _find_repeats(database: Database, table: str) -> None:
-    """Most ids occur once, so the costly steps need look only at those that share a hash.
+    """Create the table `repeats`, of ids that may occur twice, so that later steps skip the rest.
 
     Sorting hashes, a bounded share at a time, is several times quicker than a group-by.
     """
-    n_shares = 1 + database.value(f"SELECT count() FROM {table}") // _HASHES_AT_ONCE
+    n_shares = 1 + database.value(f"SELECT count() FROM {table}") // _HASHES_PER_PASS
     shared = []
     for share in range(n_shares):
         query = f"SELECT hash(ids) FROM {table} WHERE hash(ids) % {n_shares} = {share}"
@@ -168,14 +178,14 @@ def _find_repeats(database: Database, table: str) -> None:
     database.run(f"CREATE OR REPLACE TABLE repeats AS {repeats}", shared=found)
 
 
-def _number_the_turns(database: Database, window: float, has_outcome_times: bool) -> bool:
-    """An id may be used again once its window has closed. Returns whether any is.
+def _separate_reused_ids(database: Database, window: float, has_outcome_times: bool) -> bool:
+    """Find ids that are used again after their window has closed, and return whether any is.
 
-    If so, both tables get a `turn`: when the latest such use began.
+    If so, both tables get a column `reused_at`, the time at which the id's current use began.
     """
     database.run(
         """
-        CREATE TABLE turns AS WITH RECURSIVE
+        CREATE TABLE reuses AS WITH RECURSIVE
             uses AS (SELECT DISTINCT ids, times FROM forecasts SEMI JOIN repeats USING (ids)),
             hops AS (
                 SELECT a.ids, a.times, b.times AS next
@@ -183,26 +193,26 @@ def _number_the_turns(database: Database, window: float, has_outcome_times: bool
             starts AS (
                 SELECT ids, min(next) AS times FROM hops GROUP BY ids
                 UNION SELECT ids, next FROM starts JOIN hops USING (ids, times))
-        SELECT ids, times AS turn FROM starts""",
+        SELECT ids, times AS reused_at FROM starts""",
         window,
     )
-    if not database.value("SELECT count() FROM turns"):
+    if not database.value("SELECT count() FROM reuses"):
         return False
     if not has_outcome_times:
-        one = quoted(database.value("SELECT min(ids) FROM turns"))
+        one = quoted(database.value("SELECT min(ids) FROM reuses"))
         raise ValueError(
             f"ids such as {one} name several forecasts, so their outcomes need --outcome-time"
         )
     for table, time in (("forecasts", "times"), ("outcomes", "outcome_times")):
-        both = f"{table} a ASOF LEFT JOIN turns b ON a.ids = b.ids AND a.{time} >= b.turn"
-        database.store(table, f"SELECT a.*, coalesce(turn, '-inf') AS turn FROM {both}")
+        both = f"{table} a ASOF LEFT JOIN reuses b ON a.ids = b.ids AND a.{time} >= b.reused_at"
+        database.store(table, f"SELECT a.*, coalesce(reused_at, '-inf') AS reused_at FROM {both}")
     return True
 
 
 def _drop_repeats(
     database: Database, table: str, keys: str, order: str, differs: str
 ) -> tuple[int, int]:
-    """Keep the first row of each key. Returns how many went, and of how many `differs` holds."""
+    """Keep each key's first row. Returns the counts of dropped rows and of those that `differs`."""
     dropped = f"dropped_{table}"
     database.run(f"""
         CREATE TABLE {dropped} AS

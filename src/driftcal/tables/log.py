@@ -1,7 +1,6 @@
-"""A whole log, in one table or two: checked from end to end, then given back in time order."""
+"""A log in one table or two, which is checked in full and then streamed in time order."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,11 +15,17 @@ from driftcal.tables import reading
 from driftcal.tables.columns import Columns
 from driftcal.tables.database import Database, double
 from driftcal.tables.files.table import Part, Table
+from driftcal.tables.messages import warn
 from driftcal.tables.values.cells import Cells, as_table
 from driftcal.tables.values.ids import INTEGERS, TEXT
 
-Advance = Callable[[int], None]
-"""Is told of rows done."""
+Progress = Callable[[int], None]
+"""Called with the number of rows just processed."""
+
+
+def no_progress(n_rows: int) -> None:
+    """A `Progress` that shows nothing."""
+
 
 _SURVEYED = ["rows", "scores", "outcomes", "observed", "times", "outcome_times", "windows"]
 _SURVEYED += ["weights", "sampling_weights", "propensities"]
@@ -30,7 +35,7 @@ _TYPES = {"ids": "int64", "rows": "int64", "part": "int32", "models": "string"}
 
 
 class Log:
-    """Reads into the database's table `forecasts` and, if the log has ids, `outcomes`.
+    """Loads a log into the database's table `forecasts` and, if it has ids, `outcomes`.
 
     Attributes:
         id_kinds: For each table that was read, whether its ids were integers or text.
@@ -56,8 +61,8 @@ class Log:
         for table in (self.forecasts, self.outcomes):
             table.refuse_to_overwrite(path, flag)
 
-    def read(self, advance: Advance, parts: Sequence[Sequence[Part]] | None = None) -> None:
-        """Check every row of each table, or of some of their parts."""
+    def read(self, advance: Progress, parts: Sequence[Sequence[Part]] | None = None) -> None:
+        """Check and load every row of each table, or only of the given parts."""
         forecasts, outcomes = parts or (self.forecasts.parts, self.outcomes.parts)
         self._parts = forecasts, outcomes
         has_ids = self.columns.id is not None
@@ -66,14 +71,13 @@ class Log:
             self._load("outcomes", self.reader.outcomes(outcomes), advance)
         if outcomes and not self.columns.outcome:
             for word in filter(outcomes[0].has, _OUTCOME_WORDS):
-                warnings.warn(
+                warn(
                     f"every row of {self.outcomes.name} counts as a positive, although it has a "
-                    f"column {word!r}: to use that, name it with --outcome",
-                    stacklevel=1,
+                    f"column {word!r}: to use that, name it with --outcome"
                 )
 
-    def _load(self, name: str, runs: Iterator[tuple[int, pa.Table]], advance: Advance) -> None:
-        draft, is_empty = self.database.draft(), True
+    def _load(self, name: str, runs: Iterator[tuple[int, pa.Table]], advance: Progress) -> None:
+        scratch, is_empty = self.database.new_table(), True
         for part, rows in runs:
             if not len(rows):
                 continue
@@ -81,7 +85,7 @@ class Log:
                 is_text = self.id_kinds.get(name) == TEXT or pa.types.is_string(rows["ids"].type)
                 self.id_kinds[name] = TEXT if is_text else INTEGERS
                 rows = rows.append_column("part", pa.repeat(pa.scalar(part, "int32"), len(rows)))
-            draft.add(rows)
+            scratch.add(rows)
             advance(len(rows))
             is_empty = False
         if is_empty:
@@ -90,8 +94,8 @@ class Log:
             own += ["models"] * (name == "forecasts" and bool(self.columns.model))
             own += ["windows"] * (name == "forecasts" and bool(self.columns.row_window))
             types = [(n, _TYPES.get(n, "double")) for n in ("ids", "rows", "part", *own)]
-            draft.add(pa.schema(types).empty_table())
-        self.database.keep(name, draft)
+            scratch.add(pa.schema(types).empty_table())
+        self.database.keep(name, scratch)
 
     def _time_cells(self) -> Iterator[Cells]:
         names = self.columns.time, self.columns.outcome_time
@@ -100,7 +104,7 @@ class Log:
                 yield from (cells for (cells,) in part.cells([name or ""]))
 
     def fit_margins(self, as_of: float) -> None:
-        """Choose a scale for logits that are too wide, narrow or far off to be told apart."""
+        """Fit a rescaling to logits whose spread or centre is implausible for log-odds."""
         columns, database = self.columns, self.database
         known = "forecasts" + f" WHERE times < {double(as_of)}" * bool(columns.time)
         size = _SAMPLED_LOGITS // len(columns.score)
@@ -117,13 +121,12 @@ class Log:
         ):
             self.columns = replace(columns, margin=vars(scale).copy())
         if scale != MarginScale():
-            warnings.warn(
+            warn(
                 "the scores are not on the scale of log-odds, so the methods take "
-                f"(score - {scale.centre:.4g}) / {scale.scale:.4g}. So do saved states and maps",
-                stacklevel=1,
+                f"(score - {scale.centre:.4g}) / {scale.scale:.4g}. So do saved states and maps"
             )
 
-    def last_moment(self) -> float:
+    def latest_time(self) -> float:
         """The latest time in the rows that were read."""
         database, latest = self.database, -math.inf
         for table in ("forecasts", "outcomes")[: 1 + bool(self.columns.id)]:
@@ -134,7 +137,7 @@ class Log:
         return latest
 
     def survey(self, rows: str, end: float = math.inf) -> Survey:
-        """What must be known of some rows before they are played, up to `end` if that is given."""
+        """Summarise a table or subquery for the replay engine. `end` is the as-of time, if any."""
         names = self.database.names(rows)
         survey, wanted = Survey(), [name for name in _SURVEYED if name in names]
         for batch in self.database.batches(f"SELECT {', '.join(wanted)} FROM {rows}"):
@@ -150,7 +153,7 @@ class Log:
         return survey
 
     def events(self, rows: str, id_kind: str) -> Iterator[Events]:
-        """Some rows in time order. Ties keep the order of the table."""
+        """Stream a table or subquery in time order. Ties keep the order of the input."""
         order = ("times", "rows") if self.columns.time else ("rows",)
         for batch in self.database.sorted_batches(rows, *order):
             yield reading.as_events(batch, self.columns, id_kind)

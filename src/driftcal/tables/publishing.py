@@ -1,4 +1,4 @@
-"""A folder of numbered maps, for programs and warehouses to read."""
+"""Publishing numbered maps to a folder, as JSON and SQL."""
 
 import json
 import re
@@ -28,13 +28,13 @@ def publish_map(
     dialect: str,
     check: Callable[[], None] = lambda: None,
 ) -> int:
-    """Publish a calibrator's map, unless it is the latest already, and return its number.
+    """Publish a calibrator's map, unless it equals the latest, and return its number.
 
-    Each file appears whole. A number exists once its JSON does, which is written last, so a run
-    that is cut short leaves nothing that the next does not complete or pass over.
+    Each file is written atomically. A number exists once its JSON does, which is written last, so
+    the next run completes or skips whatever an interrupted one leaves.
 
     Args:
-        check: Raises if a later job has overtaken this one, whose map must not follow its own.
+        check: Raises if another job has replaced the state, so that this stale map is dropped.
     """
     texts = {}
     if isinstance(calibrator, LiveCalibrator):
@@ -43,7 +43,7 @@ def publish_map(
         texts["findings-{}.json"] = json.dumps(findings, indent=2)
     else:
         frozen = calibrator.freeze()
-    frozen = columns.on_own_scale(frozen)
+    frozen = columns.with_margin_scale(frozen)
     if calibrator.inputs == "binary":
         texts |= sql_files(frozen, columns, dialect)
     texts["map-{}.json"] = frozen.to_json()
@@ -68,14 +68,14 @@ def publish_map(
                     file.write(content)
         copied, newest = newest, _last_number(folder)
     for name in [path.name for path in folder.iterdir()]:
-        goal = _LATEST_GOAL.fullmatch(name)  # One that has gone must not go on deciding.
+        goal = _LATEST_GOAL.fullmatch(name)  # A removed goal must not keep a latest file.
         if goal and _read(folder / f"{goal[1]}-{newest:06}.sql") is None:
             (folder / name).unlink()
     return number
 
 
 def sql_files(frozen: FrozenMap, columns: Columns, dialect: str) -> dict[str, str]:
-    """The forecast and each goal's decision, by file name with a gap for the number."""
+    """SQL for the forecast and for each goal, by file name with `{}` for the map's number."""
     # SQL must not take a column of percentages or logits for one of probabilities.
     is_fit = columns.scale == "probabilities" or isinstance(frozen, MarginMap)
     column = columns.score[0] if is_fit else "probability"
@@ -100,7 +100,7 @@ def _read(place: Place) -> bytes | None:
 
 
 def _create(place: Place, content: bytes) -> bool:
-    """Whether a file now holds this content. One that exists is never changed."""
+    """Create a file unless it exists, and return whether it holds this content."""
     if isinstance(place, Remote):
         with suppress(FileExistsError):
             place.put(content, "create")

@@ -1,4 +1,4 @@
-"""From a table's cells to checked columns, which are named after the fields of `Events`."""
+"""Converting a table's cells to checked columns, named after the fields of `Events`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -43,11 +43,18 @@ class Reader:
     """Reads all the parts of a log by the same conventions. A row with no score is skipped.
 
     Args:
-        time_cells: Gives every time in the log afresh, to settle the order of its dates.
+        time_cells: Reads every time in the log again, to infer the order of day and month.
+        require_times: If false, forecast times that cannot be read are NaN rather than an error.
     """
 
-    def __init__(self, columns: Columns, time_cells: Callable[[], Iterable[Cells]] = list) -> None:
+    def __init__(
+        self,
+        columns: Columns,
+        time_cells: Callable[[], Iterable[Cells]] = list,
+        require_times: bool = True,
+    ) -> None:
         self._columns = c = columns
+        self._require_times = require_times
         self.scores, self.names = ScoreReader(c.scale, c.positive), NameReader()
         self._dates = DateReader(c.date_order, time_cells)
         self.times = TimeReader(self._dates, c.time_unit or "s")
@@ -55,19 +62,19 @@ class Reader:
         self._ignored = set(map(outcomes.label_of, c.ignore_label))
         self.n_rows = self.n_skipped = self.n_ignored = 0
 
-    def settled(self, columns: Columns) -> Columns:
-        """The columns, with what the log has shown of its spelling, which one night may not."""
+    def resolved_columns(self, columns: Columns) -> Columns:
+        """The columns with the inferred date order and negative labels, for later updates."""
         return replace(columns, date_order=self._dates.order, negative=self._labels.negatives)
 
-    def warn_of_doubts(self) -> None:
-        """After the last row, say so if the scale or the labels were probably not those meant."""
-        self.scores.warn_of_doubts()
-        self._labels.warn_of_doubts()
+    def emit_warnings(self) -> None:
+        """After the last row, warn if the scale or the labels were probably mistaken."""
+        self.scores.emit_warnings()
+        self._labels.emit_warnings()
 
     def forecasts(
         self, parts: Sequence[Part], with_outcomes: bool
     ) -> Iterator[tuple[int, pa.Table]]:
-        """Runs of checked rows, each after the number of its part."""
+        """Yield batches of checked forecasts, each with the index of its part."""
         c = self._columns
         names = forecast_names(c) + outcome_names(c) * with_outcomes
         # A table may gain a context column in the course of its life.
@@ -79,9 +86,9 @@ class Reader:
             if len(set(answers)) < len(answers):
                 raise ValueError("each --score and the --outcome must name a different column")
             first_row = self.n_rows
-            for run in part.cells(names, optional):
-                chunk = dict(zip(names, run, strict=True))
-                self.n_rows += run[0].rows.size
+            for cells in part.cells(names, optional):
+                chunk = dict(zip(names, cells, strict=True))
+                self.n_rows += cells[0].rows.size
                 keep = ~np.logical_and.reduce([chunk[name].blanks() for name in c.score])
                 self.n_skipped += int((~keep).sum())
                 if chunk := self._kept(chunk, keep, with_outcomes):
@@ -89,12 +96,15 @@ class Reader:
                     yield number, _table(found | (self._outcomes(chunk) if with_outcomes else {}))
 
     def outcomes(self, parts: Sequence[Part]) -> Iterator[tuple[int, pa.Table]]:
-        """Runs of a table of outcomes, without the rows that are still pending."""
+        """Yield batches of checked outcomes likewise, without the rows that are pending."""
         id_name, done = self._columns.outcome_id or self._columns.id or "", 0
         names = [id_name, *outcome_names(self._columns)]
         for number, part in enumerate(parts):
-            for run in part.cells(names):
-                chunk, keep = dict(zip(names, run, strict=True)), np.ones(run[0].rows.size, bool)
+            for cells in part.cells(names):
+                chunk, keep = (
+                    dict(zip(names, cells, strict=True)),
+                    np.ones(cells[0].rows.size, bool),
+                )
                 if chunk := self._kept(chunk, keep, True):
                     found = {"ids": read_ids(chunk[id_name])} | self._outcomes(chunk)
                     found["rows"] = np.arange(done, done := done + len(found["ids"]))
@@ -117,17 +127,12 @@ class Reader:
             "segments": (c.segment, self.names.read),
             "models": (c.model, self.names.read),
             "windows": (c.row_window, self._windows),
-            "sampling_weights": (
-                c.sampling_weight,
-                lambda x: self._within(x, "a sampling weight", 1),
-            ),
-            "observed": (c.observed, self._truths),
+            "sampling_weights": (c.sampling_weight, self._sampling_weights),
+            "observed": (c.observed, self._booleans),
         }
         for k, name in enumerate(c.context + c.number):
-            readers[f"{_CONTEXT}{k}"] = (
-                name,
-                self._numbers if name in c.number else self._categories,
-            )
+            read = self._numbers if name in c.number else self._categories
+            readers[f"{_CONTEXT}{k}"] = name, read
         found = {field: read(chunk[name]) for field, (name, read) in readers.items() if name}
         if c.propensity:
             found["propensities"] = self._propensities(chunk[c.propensity], found.get("observed"))
@@ -155,12 +160,17 @@ class Reader:
         return self.times.read(cells, self.scores.decimal_mark)
 
     def _forecast_times(self, cells: Cells) -> Floats:
+        if not self._require_times:
+            try:
+                return self._times(cells)
+            except ValueError:
+                return np.full(cells.rows.size, np.nan)
         times = self._times(cells)
         cells.require(~np.isnan(times), "a row that has a score must have a time")
         return times
 
     def _categories(self, cells: Cells) -> pa.Array:
-        """A text file's True and TRUE are what a frame's boolean is."""
+        """Category names. In a text file, True and TRUE become "true", as a boolean does."""
         names = self.names.read(cells)
         if cells.is_typed:
             return names
@@ -178,13 +188,16 @@ class Reader:
         cells.require((numbers >= low) & (numbers <= high), advice)
         return numbers
 
-    def _truths(self, cells: Cells) -> Mask:
+    def _sampling_weights(self, cells: Cells) -> Floats:
+        return self._within(cells, "a sampling weight", 1)
+
+    def _booleans(self, cells: Cells) -> Mask:
         is_true = outcomes.is_among(cells, (1.0, "yes"))
         cells.require(is_true | outcomes.is_among(cells, (0.0, "no")), "it must be true or false")
         return is_true
 
     def _propensities(self, cells: Cells, observed: Mask | None) -> Floats:
-        """That of a row which was not let through does not count, and so may be blank or 0."""
+        """Propensities. That of an unobserved row is not used, so it may be blank or 0."""
         propensities = np.ones(cells.rows.size)
         counts = np.ones(cells.rows.size, bool) if observed is None else observed
         if counts.any():
@@ -217,7 +230,7 @@ def _table(columns: dict[str, Any]) -> pa.Table:
 
 
 def as_events(rows: pa.Table | pa.RecordBatch, columns: Columns, id_kind: str = INTEGERS) -> Events:
-    """Checked rows as the replay takes them."""
+    """Convert checked rows to the replay engine's input."""
     found: dict[str, Any] = {"outcomes": np.full(len(rows), np.nan)}
     for name, column in zip(rows.schema.names, rows.columns, strict=True):
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

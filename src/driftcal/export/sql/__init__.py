@@ -1,4 +1,4 @@
-"""A frozen binary map as SQL: one expression, or a query that joins look-up tables."""
+"""Generating SQL for a frozen binary map."""
 
 from driftcal.core import checks
 from driftcal.core.maps.context_map import threshold_in
@@ -19,7 +19,7 @@ def to_sql(
     columns: Renames | None = None,
     goal: str | None = None,
 ) -> str:
-    """One expression that turns the raw scores in `column` into forecasts.
+    """Translate a map into one SQL expression that calibrates the scores in `column`.
 
     NULL, NaN and scores outside [0, 1] give NULL.
 
@@ -56,7 +56,7 @@ def to_sql_tables(
     prefix: str = "driftcal",
     columns: Renames | None = None,
 ) -> SqlTables:
-    """The forecasts of `to_sql` from a short query, with the map's long look-ups in tables.
+    """Translate a map into look-up tables and a short query, with the forecasts of `to_sql`.
 
     Args:
         frozen: As for `to_sql`.

@@ -1,4 +1,4 @@
-"""The maps that need only a score, as SQL."""
+"""SQL for the maps that depend only on the score."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from driftcal.export.pieces import bucket_starts, lines_of
 from driftcal.export.sql.dialects import Dialect
 
 _EXP_LIMIT = 700.0  # PostgreSQL raises where exp would overflow or underflow.
-_FAR = 1e18  # Beyond this many log-odds, the bend has reached its end.
+_FAR = 1e18  # Beyond these log-odds, the scale's soft limit is constant.
 
 
 def curve(sql: Dialect, frozen: FrozenMap, p: str) -> str:

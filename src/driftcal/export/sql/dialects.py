@@ -1,4 +1,4 @@
-"""How each engine writes a name, a constant and a look-up."""
+"""Each SQL engine's syntax for identifiers, literals and look-ups."""
 
 import json
 import math
@@ -16,13 +16,13 @@ _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n", ord("\r"): "\\
 
 
 class Dialect(ABC):
-    """Standard SQL, which each engine amends."""
+    """Standard SQL. Each subclass overrides what its engine does differently."""
 
     quote_mark, least, greatest = '"', "least", "greatest"
     double, integer, string = "DOUBLE", "BIGINT", "VARCHAR"
     after_loading: tuple[str, ...] = ()
     uncollated = "{}"  # Text that compares exactly, whatever its column's collation.
-    longest_name = math.inf  # In bytes, where a longer one is cut in silence.
+    longest_name = math.inf  # In bytes, for engines that silently truncate names.
 
     def quoted(self, name: str) -> str:
         if not name or "\0" in name:
@@ -63,10 +63,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def let(self, name: str, value: str, body: Formula) -> str:
-        """`body` of a double that is written, and worked out, only once."""
+        """Bind a double to a variable, so that `body` can use it often and it is evaluated once."""
 
     def piece_of(self, value: str, starts: Floats) -> str:
-        """How many of `starts` are at or below a value, which is at least the first."""
+        """The number of `starts` at or below a value, which must be at least the first of them."""
         places = np.arange(1.0, starts.size + 1)
         return self.let("_driftcal_p", value, lambda p: self.piecewise(p, starts, str, places))
 
@@ -97,7 +97,7 @@ class Dialect(ABC):
         return f"CASE {cases} ELSE '0' END"
 
     def name_of(self, column: str, known: Collection[str]) -> str:
-        """A category's value as Python names it, given the names that the map knows."""
+        """A category as text, spelled as in Python. `known` holds the map's categories."""
         text, is_float = self.uncollated.format(self.as_text(column)), self._is_float(column)
         if not is_float or not any(name.lstrip("-").isdigit() for name in known):
             return f"coalesce({text}, '')"

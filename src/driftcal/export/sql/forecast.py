@@ -1,4 +1,4 @@
-"""A map's forecast as one expression, whose long look-ups may be left to joins."""
+"""A map's forecast as one SQL expression, with optional joins for its long look-ups."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -18,12 +18,12 @@ from driftcal.export.sql import curves, spark_grid
 from driftcal.export.sql.dialects import Dialect, Spark
 
 _FEW_ENTRIES = 32
-_MOST_JOINS = 40  # SQLite allows 64 tables in a query.
+_MAX_JOINS = 40  # SQLite allows 64 tables in a query.
 _TINY = 1e-290  # Odds from this to its reciprocal stay in range under any shift.
 
 
 class Join(NamedTuple):
-    """A left join to the row of `columns` whose place in `keys` is that of the expression `key`."""
+    """A left join that finds the expression `key` among `keys`, and gives that row of `columns`."""
 
     alias: str
     key: str
@@ -159,14 +159,14 @@ class Forecast:
             names[name] if edges is None else sql.bin_of(self._sources[name], edges)
             for name, edges in zip(term.columns, term.edges, strict=True)
         ]
-        # With a mark that no known value holds, no other pair of values can spell the same key.
+        # With a separator that no known value contains, keys cannot collide.
         used = set("".join(str(value) for column in term.keys for value in column))
         marks = itertools.chain("|~^", map(chr, itertools.count(0xE000)))
         mark = next(mark for mark in marks if mark not in used)
         key = f" || {sql.text(mark)} || ".join(parts)
         keys = [mark.join(map(str, values)) for values in zip(*term.keys, strict=True)]
         columns = {"shifts": term.shifts[:, 0], "slopes": term.slopes}
-        if self._may_join and len(keys) > _FEW_ENTRIES and len(self.joins) < _MOST_JOINS:
+        if self._may_join and len(keys) > _FEW_ENTRIES and len(self.joins) < _MAX_JOINS:
             return self._join(key, keys, columns)
         return [sql.look_up(key, keys, values) for values in columns.values()]
 

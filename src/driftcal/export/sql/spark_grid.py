@@ -1,4 +1,4 @@
-"""The grid in Spark SQL: exact, short enough for the JVM to compile, and with no branch to miss."""
+"""Grid look-ups in Spark SQL: exact, short enough for the JVM to compile, and with few branches."""
 
 import numpy as np
 

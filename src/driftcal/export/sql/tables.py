@@ -8,7 +8,7 @@ from driftcal.export.sql.dialects import Dialect
 from driftcal.export.sql.forecast import Forecast, Join
 
 SOURCE = "_driftcal_source"
-_ROWS_AT_ONCE = 500  # At the longest values, a statement stays within BigQuery's megabyte.
+_ROWS_PER_INSERT = 500  # At the longest values, a statement stays within BigQuery's megabyte.
 
 
 class SqlTables(NamedTuple):
@@ -26,7 +26,7 @@ class SqlTables(NamedTuple):
 
 
 def path_of(sql: Dialect, name: str, argument: str) -> str:
-    """A table's name, whose dots part it from its schema's."""
+    """Quote a table's name, in which dots separate it from its schema."""
     if not isinstance(name, str):
         raise TypeError(f"{argument} is {name!r}: it must be a table's name")
     if not all(name.split(".")):
@@ -45,7 +45,7 @@ def tables_for(sql: Dialect, forecast: Forecast, source: str, prefix: str) -> Sq
     for columns in dict.fromkeys(tuple(join.columns) for join in forecast.joins):
         joins = [join for join in forecast.joins if tuple(join.columns) == columns]
         rows = [row for part, join in enumerate(joins) for row in _rows_of(sql, join, part)]
-        # Named for what it holds, a table can never be read by another map's query.
+        # The name is a hash of the content, so another map's query cannot read this table.
         digest = hashlib.sha256(repr(rows).encode()).hexdigest()
         name, draft = f"{prefix}_{digest[:12]}", f"{prefix}_new{digest[:9]}"
         if (excess := len(name.rpartition(".")[2].encode()) - sql.longest_name) > 0:
@@ -72,9 +72,11 @@ def _rows_of(sql: Dialect, join: Join, part: int) -> list[str]:
 def _loading(
     sql: Dialect, table: str, draft: str, columns: Sequence[str], rows: list[str]
 ) -> list[str]:
-    """The table appears whole or not at all, even where there are no transactions."""
+    """Statements that create a table atomically, even in an engine without transactions."""
     numbers = ", ".join(f"{sql.quoted(name)} {sql.double}" for name in columns)
-    batches = (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
+    batches = (
+        rows[first : first + _ROWS_PER_INSERT] for first in range(0, len(rows), _ROWS_PER_INSERT)
+    )
     return [
         f"DROP TABLE IF EXISTS {draft}",
         f"CREATE TABLE {draft} (part {sql.integer}, entry {sql.string}, {numbers})",

@@ -22,7 +22,7 @@ with needs_extra("onnx"):
 
 __all__ = ["to_onnx"]
 
-# Old on purpose: a runtime refuses any model stamped with a version newer than its own.
+# Deliberately old: a runtime refuses a model with a later version than its own.
 _OPSET, _IR_VERSION = 13, 7
 _INPUT, _OUTPUT = "scores", "calibrated"
 
@@ -35,10 +35,10 @@ def to_onnx(
     behind: ModelProto | None = None,
     output: str | None = None,
 ) -> ModelProto:
-    """A model with the input "scores", one more for each column of context, and "calibrated".
+    """Translate a map into an ONNX model with the output "calibrated".
 
-    Scores and forecasts have shape (rows,), or (rows, classes) for a multiclass map. A row that
-    `frozen.calibrate` would refuse gives NaN.
+    Its inputs are "scores" and one for each context column. Scores and forecasts have shape
+    (rows,), or (rows, classes) for a multiclass map. An invalid row gives NaN.
 
     Args:
         frozen: What a calibrator's `freeze()` returned.

@@ -20,7 +20,7 @@ def with_context(
     """Whether each row is valid, and its forecasts. `sources` names each column's tensor."""
     op, is_binary = graph.op, frozen.inputs == "binary"
     names = [name for name in dict.fromkeys([UNNAMED, *frozen.models]) if is_writable(name)]
-    version = graph.place_of(sources[MODEL], names) if MODEL in sources else graph.constant([0])
+    version = graph.index_of(sources[MODEL], names) if MODEL in sources else graph.constant([0])
     meant = [frozen.meant_by(name) for name in names]
     versions = [*map(frozen.version, meant), frozen.version(None)]
 
@@ -65,7 +65,7 @@ def with_context(
 def _entry(
     graph: Graph, term: Term, sources: Mapping[str, str], version: str, meant: list[str]
 ) -> str:
-    """Each row's entry, or one past the last. Its columns' codes are the digits of one key."""
+    """Each row's index in a term, or one past the last. Column codes form a mixed-radix key."""
     op, digits, keys, base = graph.op, [], np.zeros(term.slopes.size, np.int64), 1
     for name, edges, values in zip(term.columns, term.edges, term.keys, strict=True):
         known = list(dict.fromkeys(values))
@@ -73,7 +73,7 @@ def _entry(
         if name == MODEL:
             codes = op("Gather", [code_of.get(v, len(known)) for v in [*meant, None]], version)
         elif edges is None:
-            codes = graph.place_of(sources[name], known)
+            codes = graph.index_of(sources[name], known)
         else:
             by_bin = np.array([code_of.get(b, len(known)) for b in range(len(edges) + 2)])
             (codes,) = graph.look_up(sources[name], np.array([-np.inf, *edges]), by_bin[1:])
@@ -81,4 +81,4 @@ def _entry(
         digits.append(op("Mul", codes, base))
         keys += base * np.array([code_of[value] for value in values])
         base *= len(known) + 1
-    return graph.place_of(reduce(lambda a, b: op("Add", a, b), digits), keys.tolist())
+    return graph.index_of(reduce(lambda a, b: op("Add", a, b), digits), keys.tolist())

@@ -1,4 +1,4 @@
-"""The maps that need only scores, as ONNX nodes."""
+"""ONNX nodes for the maps that depend only on the scores."""
 
 import math
 

@@ -39,8 +39,8 @@ class Graph:
             return self.op("ReduceMax", table, axes=[1])
         return self.op("ReduceMax", table, [1])
 
-    def place_of(self, values: str, keys: Sequence[str] | Sequence[int]) -> str:
-        """Each value's place among the keys, or their count if it is none of them."""
+    def index_of(self, values: str, keys: Sequence[str] | Sequence[int]) -> str:
+        """Each value's index among the keys, or the number of keys if it is absent."""
         if not keys:
             return self.constant([0])
         given = {"keys_strings" if isinstance(keys[0], str) else "keys_int64s": keys}

@@ -1,4 +1,4 @@
-"""Putting a map behind the model whose scores it calibrates."""
+"""Appending a map to the ONNX model whose scores it calibrates."""
 
 import math
 
@@ -16,7 +16,7 @@ def opset_of(model: ModelProto, domain: str = "") -> int:
 
 
 def require(model: ModelProto, domain: str, version: int) -> None:
-    """Import at least this version, where that changes the meaning of no node."""
+    """Raise an opset import to at least this version. No node's meaning may depend on that."""
     for each in model.opset_import:
         if each.domain in (domain, domain or "ai.onnx"):
             each.version = max(each.version, version)
@@ -36,7 +36,7 @@ def copy_to_extend(model: ModelProto, opset: int) -> ModelProto:
 
 
 def require_label_encoder(model: ModelProto) -> None:
-    """Version 2 of its family changed this operator, and no other."""
+    """Import version 2 of the ML opset, which changed only LabelEncoder."""
     if opset_of(model, ML_DOMAIN) == 1 and any(
         n.op_type == "LabelEncoder" for n in model.graph.node
     ):

@@ -1,4 +1,4 @@
-"""Binary logs too large for one machine: executors add up, and the driver learns.
+"""Binary calibration on Spark: executors aggregate the rows, and the driver learns from the sums.
 
 No row passes through Python.
 """

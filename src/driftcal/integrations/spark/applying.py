@@ -1,4 +1,4 @@
-"""A frozen map as a native expression."""
+"""Applying a frozen map as a native Spark expression."""
 
 import pyarrow as pa
 from pyspark.sql import DataFrame

@@ -1,4 +1,4 @@
-"""From the columns that a caller names to expressions of a known type."""
+"""Resolving the caller's columns to Spark expressions of a checked type."""
 
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ ColumnOrName: TypeAlias = Column | str
 
 
 def column_of(given: ColumnOrName) -> Column:
-    """A name is taken whole, dots and all. A nested field needs a `Column`."""
+    """A column by its literal name, including any dots. A nested field needs a `Column`."""
     return functions.col(f"`{given.replace('`', '``')}`") if isinstance(given, str) else given
 
 

@@ -1,4 +1,4 @@
-"""The group-by behind `update`: every row is counted, by its stratum or by its fate."""
+"""The group-by behind `update`, which counts rows by stratum or by the reason for skipping them."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -20,8 +20,8 @@ from driftcal.tables.columns import Columns
 MAX_GROUPS = 2_000_000
 
 
-class Fate(IntEnum):
-    """Why a row teaches nothing. It stands in place of the band of its score."""
+class Skip(IntEnum):
+    """Why a row is not learned. It replaces the score's band in the column `cell`."""
 
     EARLIER = -1  # A forecast that was read only to tell whether a later one repeats it.
     REPEATED = -2
@@ -33,7 +33,7 @@ class Fate(IntEnum):
 
 @dataclass(frozen=True)
 class Groups:
-    """Sums by stratum or fate, and by which side of two checkpoints the outcome came."""
+    """Sums by stratum or skip reason, and by whether the outcome came after each checkpoint."""
 
     table: pa.Table
 
@@ -45,9 +45,9 @@ class Groups:
         """Some of the groups."""
         return Groups(self.table.filter(keep))
 
-    def of(self, *fates: Fate) -> "Groups":
-        """The groups with these fates; by default, those that are learned."""
-        return self.where(np.isin(self["cell"], fates) if fates else self["cell"] >= 0)
+    def of(self, *reasons: Skip) -> "Groups":
+        """The groups skipped for these reasons; by default, those that are learned."""
+        return self.where(np.isin(self["cell"], reasons) if reasons else self["cell"] >= 0)
 
     def count(self, name: str = "rows") -> int:
         """The total of one of the counts."""
@@ -65,18 +65,18 @@ def classified(tables: Tables, since: float, start: float, end: float, period: i
 
     `period` is in microseconds.
     """
-    c, (kept, rules) = tables.columns, _described(tables)
+    c, (kept, rules) = tables.columns, _columns_and_rules(tables)
     rows = tables.joined(since, end, end, *(column.alias(name) for name, column in kept.items()))
-    faults = dict(enumerate(rules, min(Fate) - len(rules)))
+    faults = dict(enumerate(rules, min(Skip) - len(rules)))
     cell = f"""CASE
         {" ".join(f"WHEN ({rules[advice]}) IS NOT TRUE THEN {k}" for k, advice in faults.items())}
-        WHEN is_repeat THEN {Fate.REPEATED}
-        WHEN t < '{start}'::DOUBLE THEN {Fate.EARLIER}
+        WHEN is_repeat THEN {Skip.REPEATED}
+        WHEN t < '{start}'::DOUBLE THEN {Skip.EARLIER}
         WHEN p IS NOT NULL THEN CAST(({spark_grid.cell_of("p")}) div {CELLS_PER_BAND} AS INT)
-        WHEN heard IS NULL THEN {Fate.UNTIMED}
-        WHEN previous_y IS NULL THEN {Fate.UNMATCHED}
-        WHEN previous_y = y THEN {Fate.DUPLICATE}
-        ELSE {Fate.CONTRADICTING} END"""
+        WHEN reported IS NULL THEN {Skip.UNTIMED}
+        WHEN previous_y IS NULL THEN {Skip.UNMATCHED}
+        WHEN previous_y = y THEN {Skip.DUPLICATE}
+        ELSE {Skip.CONTRADICTING} END"""
     micros = "try_cast(round(t * 1e6) AS LONG)"
     weight = "sampling_weight" if c.sampling_weight else "1D"
     described = {
@@ -91,23 +91,23 @@ def classified(tables: Tables, since: float, start: float, end: float, period: i
 def groups_of(rows: DataFrame, tables: Tables, before: float, cuts: tuple[float, float]) -> Groups:
     """Count classified rows, or refuse invalid ones. Rows from `before` on are counted as new."""
     keys = {name: name for name in strata_of(tables.columns)}
-    keys |= {f"after{k}": f"heard >= '{cut}'::DOUBLE" for k, cut in enumerate(cuts)}
+    keys |= {f"after{k}": f"reported >= '{cut}'::DOUBLE" for k, cut in enumerate(cuts)}
     sums = {
         "rows": "count(*)",
         "w": "sum(w)",
         "y": "max(y)",
-        **{f"min_{time}": f"min({time})" for time in ("t", "heard")},
+        **{f"min_{time}": f"min({time})" for time in ("t", "reported")},
         "min_previous": "min(previous)",
         "new": f"count_if(t >= '{before}'::DOUBLE)",
-        "newly_heard": f"count_if(heard >= '{before}'::DOUBLE)",
-        "early": f"count_if(heard < t AND t >= '{before}'::DOUBLE)",
+        "newly_reported": f"count_if(reported >= '{before}'::DOUBLE)",
+        "early": f"count_if(reported < t AND t >= '{before}'::DOUBLE)",
     }
     grouped = rows.groupBy(*(F.expr(sql).alias(name) for name, sql in keys.items()))
     summed = grouped.agg(*(F.expr(sql).alias(name) for name, sql in sums.items()))
     table = summed.limit(MAX_GROUPS + 1).toArrow()
     groups = Groups(table)
-    rules = _described(tables)[1]
-    for code, advice in enumerate(rules, min(Fate) - len(rules)):
+    rules = _columns_and_rules(tables)[1]
+    for code, advice in enumerate(rules, min(Skip) - len(rules)):
         if broken := groups.where(groups["cell"] == code).count():
             raise ValueError(f"nothing was learned: {advice} (invalid rows: {broken:,})")
     if len(table) > MAX_GROUPS:
@@ -118,8 +118,8 @@ def groups_of(rows: DataFrame, tables: Tables, before: float, cuts: tuple[float,
     return groups
 
 
-def _described(tables: Tables) -> tuple[dict[str, Column], dict[str, str]]:
-    """The forecasts' optional columns, and the test behind each piece of advice."""
+def _columns_and_rules(tables: Tables) -> tuple[dict[str, Column], dict[str, str]]:
+    """The forecasts' optional columns, and a validity test in SQL for each error message."""
     c, df = tables.columns, tables.forecasts
     kept = {f"context{k}": keys_of(df, name, "context") for k, name in enumerate(c.context)}
     kept |= {f"number{k}": doubles_of(df, name, "number") for k, name in enumerate(c.number)}
@@ -140,13 +140,13 @@ def _described(tables: Tables) -> tuple[dict[str, Column], dict[str, str]]:
     if c.sampling_weight:
         of_forecasts["sampling_weight must be 1 or more"] = "sampling_weight BETWEEN 1 AND 1e12"
     if c.propensity:
-        if c.observed:  # That of a row which was not let through does not count.
+        if c.observed:  # An unobserved row's propensity is not used.
             kept["propensity"] = F.when(kept["observed"] == 0, 1.0).otherwise(kept["propensity"])
         advice = f"propensity must be from {LEAST_PROPENSITY:g} to 1"
         of_forecasts[advice] = f"propensity BETWEEN {LEAST_PROPENSITY}D AND 1"
     return kept, {advice: f"p IS NULL OR {test}" for advice, test in of_forecasts.items()} | {
         "an outcome must be from 0 to 1": "y IS NULL OR y * (y - 1) <= 0",
         f"outcome_time {c.outcome_time!r} must be a timestamp, or seconds and not milliseconds": (
-            f"heard IS NULL OR heard < {MAX_SECONDS}D"
+            f"reported IS NULL OR reported < {MAX_SECONDS}D"
         ),
     }

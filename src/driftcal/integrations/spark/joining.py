@@ -14,7 +14,7 @@ from driftcal.tables.values.ids import INTEGERS, TEXT
 
 
 class Tables:
-    """Two DataFrames under the names of their columns."""
+    """The DataFrames of forecasts and outcomes, with the roles of their columns."""
 
     def __init__(
         self, forecasts: DataFrame, outcomes: DataFrame, columns: Columns, window: float
@@ -25,7 +25,7 @@ class Tables:
         self.forecasts, self._outcomes = forecasts, outcomes
         self.columns, self.window = columns, window
         self.time = _Time(forecasts, columns.time or "", "time")
-        self._heard = _Time(outcomes, columns.outcome_time or "", "outcome_time")
+        self._reported = _Time(outcomes, columns.outcome_time or "", "outcome_time")
         sides = (forecasts, columns.id or ""), (outcomes, columns.outcome_id or columns.id or "")
         kinds = [type_of(df, name, "id") for df, name in sides]
         if any(isinstance(kind, types.FloatType | types.DoubleType) for kind in kinds):
@@ -38,19 +38,19 @@ class Tables:
         ]
 
     def latest(self, before: float) -> float:
-        """The last time in either table, among those before a moment."""
+        """The latest time in either table that is earlier than `before`."""
         found = (
             df.where(time.within(-math.inf, before)).agg(F.max(time.seconds)).collect()[0][0]
-            for df, time in ((self.forecasts, self.time), (self._outcomes, self._heard))
+            for df, time in ((self.forecasts, self.time), (self._outcomes, self._reported))
         )
         return max((each for each in found if each is not None), default=-math.inf)
 
     def joined(self, since: float, stop: float, end: float, *more: Column) -> DataFrame:
-        """Forecasts from `since` to `stop`, each with its first punctual outcome before `end`.
+        """Forecasts from `since` to `stop`, each with its first on-time outcome before `end`.
 
         A forecast has `id`, `t`, `p`, `model`, `previous` (when its id last opened a window) and
-        `is_repeat`. An outcome has `y`, `heard` and `previous_y`, and if no forecast takes it, a
-        row of its own. Spark sorts by id in order to join, so the repeats cost no further shuffle.
+        `is_repeat`. An outcome has `y`, `reported` and `previous_y`; an unmatched one has its own
+        row. Spark sorts by id in order to join, so finding repeats costs no further shuffle.
         """
         forecasts, outcomes = self._forecasts(since, stop, more), self._reports(since, end)
         # An id that is used again takes no outcome from before that use.
@@ -58,16 +58,17 @@ class Tables:
         return forecasts.join(
             outcomes,
             F.expr(f"""
-                id = outcome_id AND NOT is_repeat AND heard BETWEEN {opened} AND t + {self.window}D
-                AND (previous_heard IS NULL OR previous_heard < {opened})"""),
+                id = outcome_id AND NOT is_repeat
+                AND reported BETWEEN {opened} AND t + {self.window}D
+                AND (previous_reported IS NULL OR previous_reported < {opened})"""),
             "full",
         )
 
-    def answers(self, issued_before: float, start: float, end: float) -> pa.Table:
+    def open_outcomes(self, issued_before: float, start: float, end: float) -> pa.Table:
         """Row by row, the outcomes of forecasts that a replay on one machine left open."""
         rows = self.joined(issued_before - self.window, issued_before, end)
-        rows = rows.where(F.col("t").isNotNull() & (F.col("heard") >= start))
-        return rows.select("id", "t", "y", "heard").orderBy("heard", "id", "t").toArrow()
+        rows = rows.where(F.col("t").isNotNull() & (F.col("reported") >= start))
+        return rows.select("id", "t", "y", "reported").orderBy("reported", "id", "t").toArrow()
 
     def _forecasts(self, since: float, stop: float, more: tuple[Column, ...]) -> DataFrame:
         df, c = self.forecasts, self.columns
@@ -91,20 +92,20 @@ class Tables:
         return rows.withColumn("is_repeat", F.expr(f"(t <= previous + {self.window}D) IS TRUE"))
 
     def _reports(self, since: float, end: float) -> DataFrame:
-        """From a window earlier, since an outcome may be timed before its forecast."""
-        df, names, heard = self._outcomes, self.columns.outcome, self._heard
+        """The outcomes, from one window before `since`: one may be timed before its forecast."""
+        df, names, reported = self._outcomes, self.columns.outcome, self._reported
         y = doubles_of(df, names[0], "outcome") if names else F.lit(1.0)
-        rows = df.where(heard.within(since - self.window, end) | heard.is_unusable).select(
-            self._ids[1].alias("outcome_id"), y.alias("y"), heard.seconds.alias("heard")
+        rows = df.where(reported.within(since - self.window, end) | reported.is_unusable).select(
+            self._ids[1].alias("outcome_id"), y.alias("y"), reported.seconds.alias("reported")
         )
-        reports = Window.partitionBy("outcome_id").orderBy(F.asc_nulls_last("heard"), "y")
+        reports = Window.partitionBy("outcome_id").orderBy(F.asc_nulls_last("reported"), "y")
         return rows.where("y IS NOT NULL AND NOT isnan(y)").withColumns(
-            {f"previous_{name}": F.lag(name).over(reports) for name in ("y", "heard")}
+            {f"previous_{name}": F.lag(name).over(reports) for name in ("y", "reported")}
         )
 
 
 def _as_text(ids: Column, kind: types.DataType) -> Column:
-    """So that 17, 17.00 and " 17" find each other. A blank is NULL."""
+    """Ids as text, so that 17, 17.00 and " 17" all match. A blank is NULL."""
     text = ids.cast("string")
     if isinstance(kind, types.DecimalType):
         text = F.regexp_replace(text, r"\.0+$", "")
@@ -131,13 +132,13 @@ class _Time:
             )
 
     def within(self, start: float, end: float) -> Column:
-        """On the stored column, so that Spark can skip files."""
+        """A filter on the stored column, so that Spark can skip files."""
         first, last = map(self._literal, (max(start, -MAX_SECONDS), end))
         return (self._column >= first) & (self._column < last)
 
     @property
     def is_unusable(self) -> Column:
-        """NULL, NaN or milliseconds, none of which may pass for a time that is yet to come."""
+        """A filter for NULL, NaN and milliseconds, which must not be hidden as future times."""
         if not self.has_dates:
             return self._column.isNull() | (self._column >= MAX_SECONDS)
         return self._column.isNull()

@@ -1,4 +1,4 @@
-"""Tallies from the executors, learned on the driver in time order."""
+"""Learning from tallies that the executors compute, in time order on the driver."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from driftcal.core.grid import N_CELLS
 from driftcal.core.tally import Tally
 from driftcal.export.sql import spark_grid
 from driftcal.integrations.spark.columns import ColumnOrName, doubles_of, keys_of
-from driftcal.integrations.spark.sums import Log
+from driftcal.integrations.spark.sums import CheckedRows
 
 MAX_STEPS = 25_000
 _TALLY_TERMS = ["1", "y", "p"]
@@ -31,7 +31,7 @@ def learn(
     step: ColumnOrName | None = None,
     weight: ColumnOrName | None = None,
 ) -> None:
-    """Learn one tally for each value of `step`, in rising order. All or nothing.
+    """Learn one tally for each value of `step`, in ascending order. An error changes nothing.
 
     Args:
         calibrator: One that has `learn_tally`. It is changed in place.
@@ -59,10 +59,10 @@ def replay(
     weight: ColumnOrName | None = None,
     delay: int = 0,
 ) -> DataFrame:
-    """`learn`, and return `df` with a `calibrated` column that earlier steps alone decided.
+    """As `learn`, and return `df` with a `calibrated` column that uses only earlier steps.
 
-    A row whose outcome is NULL is pending: it gets a forecast and teaches nothing. With `delay`,
-    each step's outcomes are held back while that many more steps are forecast.
+    A row whose outcome is NULL is pending: it gets a forecast, but is not learned. With `delay`,
+    each step's outcomes are withheld while that many more steps are forecast.
     """
     check_learns_tallies(calibrator)
     checks.check_count(delay, "delay", 0)
@@ -120,7 +120,7 @@ class _Steps:
         pending: bool,
     ) -> None:
         key = lit(0) if step is None else keys_of(df, step, "step")
-        log = Log(df, key, score, outcome, weight, pending=pending)
+        log = CheckedRows(df, key, score, outcome, weight, pending=pending)
         log.require_keys(f"step {step!r} must have a value")
         table = log.sums(_TALLY_TERMS, spark_grid.cell_of("p"), MAX_STEPS * N_CELLS)
         self._table = table.sort_by("key")

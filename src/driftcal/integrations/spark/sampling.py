@@ -16,7 +16,7 @@ from driftcal.integrations.spark.grouping import Groups, strata_of
 from driftcal.live.ids import as_keys
 from driftcal.live.ledger.sample import PER_STRATUM
 from driftcal.tables.columns import Columns
-from driftcal.tables.values.cells import Cells
+from driftcal.tables.values.cells import Cells, plain
 from driftcal.tables.values.ids import INTEGERS, as_live_ids
 from driftcal.tables.values.names import NameReader, as_names
 
@@ -54,7 +54,7 @@ def sampled_events(rows: DataFrame, groups: Groups, columns: Columns, id_kind: s
         scores=numbers("p"),
         outcomes=numbers("y"),
         times=numbers("t"),
-        outcome_times=np.where(True if seen is None else seen, numbers("heard"), np.nan),
+        outcome_times=np.where(True if seen is None else seen, numbers("reported"), np.nan),
         # Half of a key is id enough here, and can be stored as an integer.
         ids=as_keys(as_live_ids(table["id"].combine_chunks(), id_kind))[0][:, 0].copy(),
         segments=names("segment", columns.segment),
@@ -68,7 +68,7 @@ def sampled_events(rows: DataFrame, groups: Groups, columns: Columns, id_kind: s
 
 
 def _factors(kept: pa.Table, groups: pa.Table, strata: list[str]) -> Any:
-    """For each row that was kept, its stratum's weight over that of the rows kept there."""
+    """Each sampled row's expansion weight: its stratum's total weight over the sampled weight."""
     both = pa.concat_tables(
         [each.select([*strata, "w"]) for each in (kept, groups)], promote_options="permissive"
     )
@@ -85,6 +85,6 @@ def _factors(kept: pa.Table, groups: pa.Table, strata: list[str]) -> Any:
 
 
 def _names(values: pa.Array, column: str) -> Names:
-    """Spelled as on one machine."""
-    source = {"rows": np.arange(len(values)), "place": lambda _: "a forecast", "is_typed": True}
-    return as_names(NameReader().read(Cells.of(column, values, **source)))
+    """Names normalised as a single-machine replay would normalise them."""
+    cells = Cells(column, plain(values), np.arange(len(values)), lambda _: "a forecast", True)
+    return as_names(NameReader().read(cells))

@@ -1,83 +1,59 @@
-"""One offset for each of many groups, from a single table of sums, shrunk by empirical Bayes.
+"""Empirical Bayes estimates of each group's offset in log-odds, from a table of sums.
 
-A group's true offset is 0, or drawn with one of a few spreads. How common each spread is comes from
-all the groups together. So where groups are alike none is corrected, and one that truly differs is
-corrected even among thousands that do not.
+The prior is a mixture: a group's offset is either 0, or drawn with one of a few standard
+deviations. The mixture weights are fitted to all groups by expectation-maximisation. So if the
+groups are alike none is corrected, and one that differs is corrected even among thousands.
 
-A group's pool is four sums over its events: their number, Σq, Σq·(1 - q), and Σ(y - q).
+Each group has four sums over its forecasts q and outcomes y: their count, Σq, Σq·(1 - q), Σ(y - q).
 """
 
-import math
-
 import numpy as np
+from scipy.special import softmax
 
-from driftcal.core.kernels.jit import formula, loop_kernel
 from driftcal.core.types import Floats
 
-EVENTS, EXPECTED, VARIANCE, SURPRISE = range(4)
+COUNT, EXPECTED, VARIANCE, RESIDUAL = range(4)
 
 _MAX_SHIFT = 4.0
-_RAREST = 1e-12
-_MIN_RESPONSE = 0.25
-_SPREADS = np.array([0.0, 0.1, 0.25, 0.5, 1.2])
-_PRIOR_COUNTS = np.array([3.0, 0.3, 0.3, 0.2, 0.1])
+_TINY = 1e-12
+_MIN_SENSITIVITY = 0.25
+_DEVIATIONS = np.array([0.1, 0.25, 0.5, 1.2])
+_PRIOR_COUNTS = np.array([3.0, 0.3, 0.3, 0.2, 0.1])  # For no offset, and then each deviation.
 _ITERATIONS = 10
 
 
-def odds_from(pools: Floats) -> Floats:
-    """The factor on each group's odds, from its pool of the positive class."""
-    events, expected, variance, surprise = pools.T
-    negatives = np.stack([events, events - expected, variance, -surprise], axis=1)
-    both = np.ascontiguousarray(np.stack([negatives, pools], axis=1))
-    shifts, evidence = np.zeros((2, len(pools), 2, _SPREADS.size))
-    _shrink_each(shifts, evidence, both)
-    likelihoods = np.exp(evidence - evidence.max(axis=2, keepdims=True))
-
-    def posterior(prevalence: Floats) -> Floats:
-        joint: Floats = prevalence * likelihoods
-        joint /= joint.sum(axis=2, keepdims=True)
-        return joint
-
-    counts = _PRIOR_COUNTS
-    for _ in range(_ITERATIONS):  # EM. A group's two classes tell no more than one.
-        counts = _PRIOR_COUNTS + posterior(counts).sum(axis=(0, 1)) / 2
-    mean_shifts = (posterior(counts) * shifts).sum(axis=2)
-    odds: Floats = np.exp(mean_shifts[:, 1] - mean_shifts[:, 0])
+def odds_from(sums: Floats) -> Floats:
+    """The posterior factor on each group's odds, from a row of four sums for each group."""
+    count, expected, variance, residual = sums.T[:, :, None]
+    negative = _fit(count, count - expected, variance, -residual)
+    positive = _fit(count, expected, variance, residual)
+    shifts, evidence = np.stack([negative, positive], axis=1)  # By class, group and component.
+    weights = _PRIOR_COUNTS
+    for _ in range(_ITERATIONS):  # A group's two classes are one observation, hence the half.
+        weights = _PRIOR_COUNTS + softmax(evidence + np.log(weights), axis=2).sum(axis=(0, 1)) / 2
+    mean_shifts = (softmax(evidence + np.log(weights), axis=2) * shifts).sum(axis=2)
+    odds: Floats = np.exp(mean_shifts[1] - mean_shifts[0])
     return odds
 
 
-@loop_kernel
-def _shrink_each(shifts: Floats, evidence: Floats, pools: Floats) -> None:
-    for group in range(len(pools)):
-        for k in range(2):
-            for i in range(1, _SPREADS.size):
-                shifts[group, k, i], evidence[group, k, i] = _shrink(pools[group, k], _SPREADS[i])
+def _fit(count: Floats, expected: Floats, variance: Floats, residual: Floats) -> Floats:
+    """For each group and component, one class's log weight and its log Bayes factor against 0.
 
-
-@formula
-def _response(events: float, expected: float, variance: float) -> float:
-    """How far the log-odds of the mean forecast move when each forecast's move by 1."""
-    alike = expected * (1.0 - expected / events)
-    return min(max(variance / alike, _MIN_RESPONSE), 1.0) if alike > 0.0 else 1.0
-
-
-@loop_kernel
-def _shrink(pool: Floats, spread: float) -> tuple[float, float]:
-    """The log of the class's weight, and the log Bayes factor against needing none.
-
-    The true rate has a beta prior about the mean forecast, as wide as a shift of `spread` in
-    log-odds. The shift leads to its posterior mean, and the Bayes factor is the beta-binomial's,
-    by Stirling's formula. Unlike a normal approximation, both hold for a handful of rare events.
+    The true rate has a beta prior centred on the mean forecast, with the component's deviation in
+    log-odds. The shift gives its posterior mean, and the Bayes factor is the beta-binomial's, by
+    Stirling's formula. Unlike a normal approximation, both hold for a handful of rare events.
     """
-    n = pool[EVENTS]
-    if not n > _RAREST:
-        return 0.0, 0.0
-    rate = min(max(pool[EXPECTED] / n, _RAREST), 1.0 - _RAREST)
-    h = _response(n, pool[EXPECTED], pool[VARIANCE])
-    prior = 1.0 / (h * rate * (1.0 - rate) * spread * spread)
-    move = min(max(pool[SURPRISE], -n * rate), n * (1.0 - rate)) / (n + prior)
-    up = math.log1p(max(move / rate, _RAREST - 1.0))
-    down = math.log1p(max(-move / (1.0 - rate), _RAREST - 1.0))
-    divergence = (rate + move) * up + (1.0 - rate - move) * down
-    evidence = (n + prior) * divergence / h - (math.log1p(n / prior) + up + down) / 2
-    return min(max(up / h, -_MAX_SHIFT), _MAX_SHIFT), evidence
+    n = np.maximum(count, _TINY)
+    rate = np.clip(expected / n, _TINY, 1 - _TINY)
+    # How far the log-odds of the mean forecast move when those of every forecast move by 1.
+    binomial = expected * (1 - expected / n)
+    ratio = np.divide(variance, binomial, out=np.ones_like(n), where=binomial > 0)
+    sensitivity = np.clip(ratio, _MIN_SENSITIVITY, 1)
+    prior = 1 / (sensitivity * rate * (1 - rate) * _DEVIATIONS**2)
+    move = np.clip(residual, -n * rate, n * (1 - rate)) / (n + prior)
+    up = np.log1p(np.maximum(move / rate, _TINY - 1))
+    down = np.log1p(np.maximum(-move / (1 - rate), _TINY - 1))
+    divergence = (rate + move) * up + (1 - rate - move) * down
+    evidence = (n + prior) * divergence / sensitivity - (np.log1p(n / prior) + up + down) / 2
+    fitted = np.stack([np.clip(up / sensitivity, -_MAX_SHIFT, _MAX_SHIFT), evidence])
+    return np.pad(np.where(count > _TINY, fitted, 0), [(0, 0), (0, 0), (1, 0)])

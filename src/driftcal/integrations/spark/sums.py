@@ -1,4 +1,4 @@
-"""The one group-by behind all learning. It checks the rows as it adds them up."""
+"""The group-by that checks and sums a log's rows in one pass."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class _Rule(NamedTuple):
     advice: str
 
 
-class Log:
+class CheckedRows:
     """A DataFrame's rows under fixed names: `key`, score `p`, outcome `y` and weight `w`.
 
     With `pending`, a NULL outcome is one that has not come yet. Otherwise it is invalid.

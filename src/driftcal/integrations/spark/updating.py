@@ -1,7 +1,8 @@
-"""A nightly update whose pending forecasts stay on the executors.
+"""Incremental updates of a live calibrator, whose pending forecasts stay on the executors.
 
-Only forecasts whose windows have closed can be sampled for good. So the state keeps a checkpoint
-one window back. Each update moves it on, and then plays the open window afresh on a copy.
+A forecast's place in the sample is final only once its window has closed. So the state keeps a
+checkpoint from one window earlier. Each update advances the checkpoint, and then replays the open
+window on a copy of it.
 """
 
 import copy
@@ -23,7 +24,7 @@ from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
 from driftcal.export.sql.dialects import DIALECTS
-from driftcal.integrations.spark.grouping import Fate, Groups, classified, groups_of
+from driftcal.integrations.spark.grouping import Groups, Skip, classified, groups_of
 from driftcal.integrations.spark.joining import Tables
 from driftcal.integrations.spark.sampling import sampled_events
 from driftcal.integrations.spark.streaming import local_path
@@ -32,17 +33,18 @@ from driftcal.live.ids import as_keys
 from driftcal.live.ledger.ledger import ANY_VERSION
 from driftcal.live.settings import period_of
 from driftcal.live.times import MICROSECOND, SECOND, Duration
-from driftcal.tables import doubts, moments
+from driftcal.tables import diagnostics, timestamps
 from driftcal.tables.columns import Columns
+from driftcal.tables.messages import format_time
 from driftcal.tables.publishing import publish_map
-from driftcal.tables.saved import Saved, claimed, load_noted, noted
-from driftcal.tables.steering import BY_UPDATE, CHECKPOINT, Steered, settings_of
+from driftcal.tables.saved_state import SavedState, load_saved, locked, with_metadata
+from driftcal.tables.steering import BY_UPDATE, CHECKPOINT, StateEditor, settings_of
 from driftcal.tables.values.ids import as_live_ids
 
 _KIND = "spark_updates"
 _BATCHES_PER_WINDOW = 256
 _NO_ROWS = "forecasts has no rows with a score from before as_of"
-_LEAST_SHARE = 0.9  # Some rows may have been erased.
+_MIN_SHARE = 0.9  # Some rows may have been erased.
 _AWAITED: dict[str, Any] = {
     "ids": np.int64,
     "times": float,
@@ -61,23 +63,23 @@ _UNSUPPORTED = (
     "repeated_forecasts",
     "repeated_outcomes",
 )
-_SPELLINGS = ("date_order", "encoding", "margin")  # Of text files: a replay may have noted them.
+_TEXT_OPTIONS = ("date_order", "encoding", "margin")  # A replay of files may have stored these.
 
 
 @dataclass
 class _Checkpoint:
-    """A calibrator that has been told of all that happened before `time`."""
+    """A calibrator that has seen all events before `time`. States store these field names."""
 
     live: LiveCalibrator
-    awaited: dict[str, Any]  # Its open forecasts' outcomes, which come after that.
+    awaited: dict[str, Any]  # Outcomes of its open forecasts, reported after `time`.
     as_of: float | None = None
     time: float | None = None
     n_open: int = 0  # Forecasts from `time` to `as_of`.
-    n_heard: int = 0  # Their outcomes.
+    n_heard: int = 0  # How many of them have an outcome.
     replayed_until: float | None = None  # If a replay on one machine began the state.
     id_kind: str | None = None
-    since: float | None = None  # The earliest forecast whose id an open one has too.
-    n_spent: int | None = None  # Outcomes from `time` to `as_of` that no open forecast took.
+    since: float | None = None  # The time of the earliest forecast with an open one's id.
+    n_spent: int | None = None  # Outcomes from `time` to `as_of` that match no open forecast.
     widened_at: float | None = None  # The checkpoint's time when the window was last lengthened.
 
     def to_state(self) -> State:
@@ -108,7 +110,7 @@ def update(
         state: A file on the driver: one that this or `driftcal replay --id` saved, or a new one.
         forecasts: Must hold all forecasts from two windows before the previous update on.
         outcomes: Their outcomes. With no `outcome` column, it lists the positives.
-        as_of: Take what was known before this moment. By default, take all.
+        as_of: Use only what was known before this time. By default, use all rows.
         publish: A folder on the driver for the numbered map, as JSON and as SQL.
         dialect: The engine that the SQL is for.
         window: With `unreported` and `keep_rate`, the settings of a new state. A later window
@@ -119,46 +121,48 @@ def update(
             `outcome_id`, `segment`, `model`, `context`, `number`, `observed`, `propensity` and
             `sampling_weight`. The state remembers them, and refuses others.
     """
-    path, moment = local_path(state), moments.moment_of(as_of)
+    path, moment = local_path(state), timestamps.parse_time(as_of)
     folder = None if publish is None else local_path(publish)
     checks.check_choice(dialect, "dialect", list(DIALECTS))
     given = {"window": window, "unreported": unreported, "keep_rate": keep_rate}
     settings = {name: value for name, value in given.items() if value is not None}
-    with claimed(path) as claim:
-        steered = _opened(path, settings, columns)
+    with locked(path, must_exist=False) as lock:
+        editor = _load_or_create(path, settings, columns)
         changes: dict[str, Any] = {"window": window, "expect_late": expect_late, "goals": goals}
-        steered.follow(watch, odds_within, **changes, reason=BY_UPDATE)
+        editor.apply_settings(watch, odds_within, **changes, reason=BY_UPDATE)
         if not path.exists():
-            steered.live._changes.clear()  # A new state's settings are no change.
-        changed, named, last = steered.to_state(), steered.columns, steered.live
+            editor.live._changes.clear()  # A new state's settings are no change.
+        changed, named, last = editor.to_state(), editor.columns, editor.live
         assert named
-        checkpoint = _checkpoint_of(steered)
+        checkpoint = _checkpoint_of(editor)
         tables = Tables(forecasts, outcomes, named, last.window.total_seconds())
         known = last.findings()
-        live = _carry_on(checkpoint, tables, moment)
+        live = _advance(checkpoint, tables, moment)
         if live:
-            doubts.warn_of_findings(live, known)
-            claim.save(noted(live, named, checkpoint.to_state()))
-        elif steered.has_changed:
-            claim.save(changed)
-        saved: LiveCalibrator = live or load_noted(path).content
+            diagnostics.warn_of_findings(live, known)
+            lock.save(with_metadata(live, named, checkpoint.to_state()))
+        elif editor.has_changed:
+            lock.save(changed)
+        saved: LiveCalibrator = live or load_saved(path).content
         if folder:
             publish_map(saved, folder, named, dialect)
     return saved
 
 
-def _opened(path: Path, settings: dict[str, Any], names: dict[str, Any]) -> Steered:
+def _load_or_create(path: Path, settings: dict[str, Any], names: dict[str, Any]) -> StateEditor:
     """The state as the last update left it, or a new one."""
-    if lacking := [n for n in (*_UNSUPPORTED, *_SPELLINGS) if names.get(n) not in (None, [], ())]:
+    if lacking := [
+        n for n in (*_UNSUPPORTED, *_TEXT_OPTIONS) if names.get(n) not in (None, [], ())
+    ]:
         raise ValueError(f"on Spark, update does not take {lacking[0]}")
     if not path.exists():
         required = ("id", "score", "time", "outcome_time")
         if "window" not in settings or not all(map(names.get, required)):
             raise ValueError(f"{path} is new, so it needs window, id, score, time and outcome_time")
         live, columns = LiveCalibrator(**settings), Columns.of(**names)
-        saved = Saved(live, state_of(live), columns)
+        saved = SavedState(live, state_of(live), columns)
     else:
-        live, _, own, updates, _ = saved = load_noted(path)
+        live, _, own, updates, _ = saved = load_saved(path)
         if own is None or updates is None:
             raise ValueError(f"{path} was saved neither by update nor by a replay with ids")
         watched = [name for name in settings_of(live).watch if name in own.context]
@@ -177,37 +181,37 @@ def _opened(path: Path, settings: dict[str, Any], names: dict[str, Any]) -> Stee
         raise ValueError(
             'name the outcome column, or say unreported="negative" if it lists positives'
         )
-    return Steered(saved, path)
+    return StateEditor(saved, path)
 
 
-def _checkpoint_of(steered: Steered) -> _Checkpoint:
-    updates, nothing = steered.updates, {n: np.empty(0, kind) for n, kind in _AWAITED.items()}
+def _checkpoint_of(editor: StateEditor) -> _Checkpoint:
+    updates, nothing = editor.updates, {n: np.empty(0, kind) for n, kind in _AWAITED.items()}
     if updates is None:
-        return _Checkpoint(steered.live, nothing)
+        return _Checkpoint(editor.live, nothing)
     note = updates.settings
     if updates.kind != _KIND:
         then, kind = note["as_of"], note["id_kind"]
-        return _Checkpoint(steered.live, nothing, then, then, replayed_until=then, id_kind=kind)
+        return _Checkpoint(editor.live, nothing, then, then, replayed_until=then, id_kind=kind)
     awaited = {name: updates.array(name, kind, (None,)) for name, kind in _AWAITED.items()}
     checkpoint = _Checkpoint(restore(updates.parts[CHECKPOINT]), awaited)
     return replace(checkpoint, **{k: note[k] for k in note.keys() & vars(checkpoint)})
 
 
 def _agrees(live: LiveCalibrator, settings: dict[str, Any]) -> bool:
-    """In those that change what the past means."""
+    """Whether the settings match the state's. Only the window may change."""
     return all(getattr(live, name) == v for name, v in settings.items() if name != "window")
 
 
-def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibrator | None:
-    """Move the checkpoint on, and return the calibrator as of `end`; or None if nothing is new."""
+def _advance(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibrator | None:
+    """Advance the checkpoint, and return the calibrator as of `end`, or None if nothing is new."""
     window, period = tables.window, period_of(checkpoint.live.window // MICROSECOND)
     start, before = (-math.inf if t is None else t for t in (checkpoint.time, checkpoint.as_of))
-    moments.check_moment(end, before, tables.time.has_dates)
+    timestamps.check_as_of(end, before, tables.time.has_dates)
     if end == math.inf:
         end = tables.latest(time.time()) + 1e-6
-    elif -math.inf < before < end - moments.LONGEST_LEAP:
+    elif -math.inf < before < end - timestamps.MAX_GAP:
         latest = max(before, tables.latest(time.time()) + 1e-6)
-        end = moments.within_the_rows(end, latest, tables.time.has_dates)
+        end = timestamps.limit_as_of(end, latest, tables.time.has_dates)
     end = max(end, before)
     since = min(start, before - window, start if checkpoint.since is None else checkpoint.since)
     if end == -math.inf:
@@ -221,19 +225,21 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
         _require_the_open_window(checkpoint, groups, since)
         if end == before and _counts(groups.of()) == (checkpoint.n_open, checkpoint.n_heard):
             return None
-        _warn_of_doubts(checkpoint, groups, tables, end)
+        _warn_of_new_rows(checkpoint, groups, tables, end)
         id_kind = checkpoint.id_kind or tables.id_kind
         events: Any = sampled_events(rows, groups, tables.columns, id_kind)
     finally:
         rows.unpersist()
 
-    earlier = [_answers(**checkpoint.awaited)]
+    earlier = [_outcome_events(**checkpoint.awaited)]
     if checkpoint.replayed_until is not None and start < checkpoint.replayed_until + window:
-        heard = tables.answers(checkpoint.replayed_until, start, end)
-        ids = as_live_ids(heard["id"].combine_chunks(), checkpoint.id_kind or "")
-        earlier.append(_answers(ids, *(heard[name].to_numpy() for name in ("t", "y", "heard"))))
+        reported = tables.open_outcomes(checkpoint.replayed_until, start, end)
+        ids = as_live_ids(reported["id"].combine_chunks(), checkpoint.id_kind or "")
+        earlier.append(
+            _outcome_events(ids, *(reported[name].to_numpy() for name in ("t", "y", "reported")))
+        )
     if checkpoint.widened_at is not None and start < checkpoint.widened_at + window:
-        earlier.append(_let_in(checkpoint, tables, id_kind, (start, end)))
+        earlier.append(_admitted_outcomes(checkpoint, tables, id_kind, (start, end)))
     closed = events[: np.searchsorted(events.times, cut)]
     size = max(DEFAULT_BATCH_SIZE, (len(events) - len(closed)) // _BATCHES_PER_WINDOW)
     _play(checkpoint.live, closed, earlier, (start, cut), size)
@@ -248,19 +254,19 @@ def _carry_on(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibr
     still_open = groups.where(groups["min_t"] >= cut)
     checkpoint.n_open, checkpoint.n_heard = _counts(still_open.of())
     checkpoint.since = float(np.nanmin(still_open["min_previous"], initial=cut))
-    checkpoint.n_spent = _spent(groups, cut).count()
+    checkpoint.n_spent = _unclaimed(groups, cut).count()
     return live
 
 
-def _let_in(
+def _admitted_outcomes(
     checkpoint: _Checkpoint, tables: Tables, id_kind: str, span: tuple[float, float]
 ) -> Events:
-    """The outcomes that only a longer window lets reach the checkpoint's open forecasts."""
+    """The outcomes of the checkpoint's open forecasts that count only since the window grew."""
     assert checkpoint.widened_at is not None
-    heard = tables.answers(checkpoint.widened_at, *span)
-    ids = as_keys(as_live_ids(heard["id"].combine_chunks(), id_kind))[0][:, 0].copy()
+    reported = tables.open_outcomes(checkpoint.widened_at, *span)
+    ids = as_keys(as_live_ids(reported["id"].combine_chunks(), id_kind))[0][:, 0].copy()
     is_sampled = checkpoint.live._stream.ledger.find(as_keys(ids)[0], ANY_VERSION) >= 0
-    answers = _answers(ids, *(heard[name].to_numpy() for name in ("t", "y", "heard")))
+    answers = _outcome_events(ids, *(reported[name].to_numpy() for name in ("t", "y", "reported")))
     return answers[is_sampled & ~np.isin(ids, checkpoint.awaited["ids"])]
 
 
@@ -269,38 +275,42 @@ def _counts(groups: Groups) -> tuple[int, int]:
     return groups.count(), groups.where(~np.isnan(groups["y"])).count()
 
 
-def _spent(groups: Groups, cut: float) -> Groups:
-    """First outcomes from `cut` on, which belong to no forecast from then on."""
-    is_first = ~np.isin(groups["cell"], [Fate.DUPLICATE, Fate.CONTRADICTING])
-    return groups.where(is_first & (groups["min_heard"] >= cut) & ~(groups["min_t"] >= cut))
+def _unclaimed(groups: Groups, cut: float) -> Groups:
+    """First outcomes from `cut` on that belong to no forecast from `cut` on."""
+    is_first = ~np.isin(groups["cell"], [Skip.DUPLICATE, Skip.CONTRADICTING])
+    return groups.where(is_first & (groups["min_reported"] >= cut) & ~(groups["min_t"] >= cut))
 
 
 def _require_the_open_window(checkpoint: _Checkpoint, groups: Groups, since: float) -> None:
-    """A caller who passes only the last night would wipe out the rest of the open window."""
+    """Refuse tables that lack the open window's rows, which the replay would otherwise forget."""
     taken = groups.of()
     if checkpoint.since is None:  # Such a checkpoint has counted repeats too.
         taken = groups.where(groups["min_t"] >= (checkpoint.time or -math.inf))
     found = taken.count() - taken.count("new")
-    advice = f"it must hold all since {moments.describe(max(since, 0), True)}"
+    advice = f"it must hold all since {format_time(max(since, 0), True)}"
     lack = (
         f"forecasts has {found:,} of the {checkpoint.n_open:,} rows that were open at the last "
         f"update: {advice}"
     )
-    if found < _LEAST_SHARE * checkpoint.n_open:
+    if found < _MIN_SHARE * checkpoint.n_open:
         raise ValueError(lack)
     if found < checkpoint.n_open:
         warnings.warn(lack, stacklevel=4)
     is_repeated = checkpoint.since is not None and checkpoint.since < (checkpoint.time or 0)
-    if is_repeated and not groups.of(Fate.EARLIER).count():
+    if is_repeated and not groups.of(Skip.EARLIER).count():
         raise ValueError(f"forecasts lacks the earlier uses of some open ids: {advice}")
 
 
-def _warn_of_doubts(checkpoint: _Checkpoint, groups: Groups, tables: Tables, end: float) -> None:
-    """Of rows that are new since the last update, in the words of one machine where they fit."""
-    learned, untimed = groups.of(), groups.of(Fate.UNTIMED)
-    unmatched = groups.of(Fate.UNMATCHED).count("newly_heard")
-    total = unmatched + learned.count("newly_heard") + groups.of(Fate.EARLIER).count("newly_heard")
-    if doubts.are_many(unmatched, total):
+def _warn_of_new_rows(checkpoint: _Checkpoint, groups: Groups, tables: Tables, end: float) -> None:
+    """Give the warnings of a single-machine update, for the rows since the last update."""
+    learned, untimed = groups.of(), groups.of(Skip.UNTIMED)
+    unmatched = groups.of(Skip.UNMATCHED).count("newly_reported")
+    total = (
+        unmatched
+        + learned.count("newly_reported")
+        + groups.of(Skip.EARLIER).count("newly_reported")
+    )
+    if diagnostics.is_suspicious(unmatched, total):
         warnings.warn(
             f"{unmatched:,} of {total:,} new outcomes match no forecast whose window was open: "
             "check the ids and the window",
@@ -312,26 +322,29 @@ def _warn_of_doubts(checkpoint: _Checkpoint, groups: Groups, tables: Tables, end
             "if it belongs to an earlier use of the same id",
             stacklevel=4,
         )
-    doubts.warn_of_repeats(
+    diagnostics.warn_of_repeats(
         learned.count("new"),
-        groups.of(Fate.REPEATED).count("new"),
-        groups.of(Fate.CONTRADICTING).count("newly_heard"),
+        groups.of(Skip.REPEATED).count("new"),
+        groups.of(Skip.CONTRADICTING).count("newly_reported"),
     )
     is_negative = checkpoint.live.unreported == "negative"
-    doubts.warn_of_untimed(untimed.where((untimed["y"] > 0) | (not is_negative)).count())
+    diagnostics.warn_of_untimed(untimed.where((untimed["y"] > 0) | (not is_negative)).count())
     if checkpoint.time is None or checkpoint.as_of is None:
         return
     if checkpoint.n_spent is not None:
-        spent = _spent(groups, checkpoint.time)
-        doubts.warn_of_lost(spent.count() - spent.count("newly_heard") - checkpoint.n_spent)
-    for table, time_of, new in (("forecasts", "t", "new"), ("outcomes", "heard", "newly_heard")):
+        spent = _unclaimed(groups, checkpoint.time)
+        diagnostics.warn_of_lost(spent.count() - spent.count("newly_reported") - checkpoint.n_spent)
+    for table, time_of, new in (
+        ("forecasts", "t", "new"),
+        ("outcomes", "reported", "newly_reported"),
+    ):
         own = groups.where(~np.isnan(groups[f"min_{time_of}"]))
         if own.count() and not own.count(new):
             span = float(own[f"min_{time_of}"].min()), checkpoint.as_of, end
-            doubts.warn_of_silence(table, own.count(), *span, tables.time.has_dates)
+            diagnostics.warn_of_missing_rows(table, own.count(), *span, tables.time.has_dates)
 
 
-def _answers(ids: Any, times: Any, outcomes: Any, outcome_times: Any) -> Events:
+def _outcome_events(ids: Any, times: Any, outcomes: Any, outcome_times: Any) -> Events:
     unused = np.zeros(len(ids), np.int64)
     return Events(unused, np.zeros(len(ids)), outcomes, None, times, outcome_times, ids=ids)
 
@@ -339,17 +352,17 @@ def _answers(ids: Any, times: Any, outcomes: Any, outcome_times: Any) -> Events:
 def _play(
     live: LiveCalibrator, new: Events, earlier: list[Events], span: tuple[float, float], size: int
 ) -> None:
-    """Tell a calibrator what happened between two moments, in batches of a size."""
+    """Replay the events of a span of time through a calibrator, in batches of `size`."""
     start, end = span
 
-    def heard(events: Any) -> Any:
-        is_heard = (events.outcome_times >= start) & (events.outcome_times < end)
-        return replace(events, outcomes=np.where(is_heard, events.outcomes, np.nan))
+    def reported(events: Any) -> Any:
+        is_reported = (events.outcome_times >= start) & (events.outcome_times < end)
+        return replace(events, outcomes=np.where(is_reported, events.outcomes, np.nan))
 
     plan = Plan(size, 0, live.window.total_seconds(), live.unreported)
     player = LivePlayer(live, plan, Survey(has_times=True, has_outcome_times=True, end=end))
     for events in earlier:
-        player.expect(heard(events))
+        player.expect(reported(events))
     if len(new):
-        player.play(heard(new))
+        player.play(reported(new))
     player.finish()

@@ -1,1 +1,1 @@
-"""Files, folders and frames, as runs of cells."""
+"""Reading files, folders and data frames in batches of rows, and writing them with forecasts."""

@@ -9,7 +9,8 @@ from typing import IO, NamedTuple
 
 from driftcal.tables.database import Database, literal, only
 from driftcal.tables.files.file import TextFile, compression_of, folded
-from driftcal.tables.values.cells import NUMBER, quoted
+from driftcal.tables.messages import quoted
+from driftcal.tables.values.cells import NUMBER
 
 MAX_CELL_LENGTH = 2**24
 MAX_TITLE_LINES = 100
@@ -25,7 +26,7 @@ class _Header(NamedTuple):
 
 
 class Delimited(TextFile):
-    """Finds its header and separator from the names of the columns that are wanted."""
+    """A delimited text file, whose header line and separator are found from the wanted names."""
 
     _header_lines = 1
 
@@ -39,7 +40,7 @@ class Delimited(TextFile):
         keys = set(map(folded, wanted))
         self._header = header = max(
             _possible_headers(top),
-            key=lambda header: _likeness(header, keys),
+            key=lambda header: _header_rank(header, keys),
             default=_Header(0, ",", False, []),
         )
         if not header.names:
@@ -47,10 +48,7 @@ class Delimited(TextFile):
         if "\0" in "".join(header.names):
             raise ValueError(f"{name} is not {encoding} text: try --encoding utf-16-le")
         first = next(line for line in top if line.strip()).strip()
-        n_numbers = sum(map(bool, map(_is_number, cells := re.split(f"[{_SEPARATORS}]+", first))))
-        if 3 * n_numbers >= len(cells) and len(keys & set(map(folded, header.names))) <= (
-            n_numbers == len(cells)
-        ) < len(keys):
+        if _looks_like_data(first, header, keys):
             raise ValueError(
                 f"{name} has no header: it starts with {quoted(first)}. "
                 "Add a first line that names its columns"
@@ -58,15 +56,15 @@ class Delimited(TextFile):
         self.separator = header.separator
         self.names = [""] * _has_row_names(header, top) + header.names
         self.has_quoting = self.separator != "\t" or not self._quotes_are_text()
-        self._may_be_tidy &= not (header.lines_above or header.is_spaced or len(self.names) == 1)
+        self._may_be_regular &= not (header.lines_above or header.is_spaced or len(self.names) == 1)
         self._longest_row = 2**20
-        database.make_room(len(self.names))
+        database.reserve_columns(len(self.names))
 
     def _quotes_are_text(self) -> bool:
-        """Spreadsheets quote the cells of a TSV file, but databases leave quotes as they are.
+        """Whether quotes in a TSV file are literal, as databases write them.
 
-        A line that does not parse alone shows the second kind, unless a line is too short to be a
-        row, as one is wherever a quoted cell holds a line break.
+        Spreadsheets quote cells instead. A line that fails to parse with quoting shows that quotes
+        are literal, unless some line is too short to be a row, which indicates a quoted line break.
         """
         n_tabs, has_stray_quote = "\t".join(self.names).rstrip().count("\t"), False
         with self._open() as file:
@@ -105,7 +103,7 @@ class Delimited(TextFile):
                 ) from None
 
     def _fitted(self, row: list[str], line: int) -> list[str]:
-        """Only trailing separators may differ from the header's: anything else may shift cells."""
+        """Pad or trim trailing empty cells. Any other difference in width may shift columns."""
         width = len(self.names)
         if "".join(row[width:] + self.names[len(row) :]).strip():
             hint = ". If R wrote row names, give it row.names = FALSE" * (len(row) == width + 1)
@@ -116,7 +114,7 @@ class Delimited(TextFile):
             )
         return (row + [""] * width)[:width]
 
-    def _write_tidily(self, file: IO[str]) -> None:
+    def _write_normalised(self, file: IO[str]) -> None:
         writer = csv.writer(file, delimiter=self.separator, quoting=csv.QUOTE_ALL)
         writer.writerow(range(len(self.names)))
         for _, row in self._rows():
@@ -136,6 +134,15 @@ class Delimited(TextFile):
 
     def _cell(self, column: int) -> str:
         return f"c{column}"
+
+
+def _looks_like_data(first_line: str, header: _Header, wanted: set[str]) -> bool:
+    """Whether a file starts with numbers, and no line has enough wanted names to be a header."""
+    cells = re.split(f"[{_SEPARATORS}]+", first_line)
+    n_numbers = sum(bool(_is_number(cell)) for cell in cells)
+    n_by_chance = int(n_numbers == len(cells))  # A column named "0" may match a row of numbers.
+    n_found = len(wanted.intersection(map(folded, header.names)))
+    return 3 * n_numbers >= len(cells) and n_found <= n_by_chance < len(wanted)
 
 
 def _has_row_names(header: _Header, lines: list[str]) -> bool:
@@ -162,8 +169,8 @@ def _possible_headers(lines: list[str]) -> Iterable[_Header]:
             yield _Header(number, separator, is_spaced, names)
 
 
-def _likeness(header: _Header, wanted: set[str]) -> tuple[int, bool, int, int]:
-    """The first line with every wanted name wins. Failing that, the nearest shows in the error."""
+def _header_rank(header: _Header, wanted: set[str]) -> tuple[int, bool, int, int]:
+    """Prefer the first line with every wanted name; failing that, the closest, for the error."""
     found = wanted.intersection(map(folded, header.names))
     earliness = -header.lines_above if found == wanted else 0
     return (

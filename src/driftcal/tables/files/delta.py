@@ -1,4 +1,4 @@
-"""Delta tables. `deltalake` reads the log, which says which files and rows are live."""
+"""Delta tables. `deltalake` reads the transaction log, which lists the current files and rows."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -53,7 +53,7 @@ def delta_entries(root: Place) -> list[Entry]:
         whole = place if isinstance(place, Remote) else place.absolute()
         texts = {k: None if v is None else str(v) for k, v in (row.get("partition") or {}).items()}
         mask = deleted and partial(mask_of, path.rpartition("://")[2])
-        view = partial(_Live, fields, mask)
+        view = partial(_DataFile, fields, mask)
         entries.append(Entry(place, row["size_bytes"], f"{whole}\0{deleted}", texts, view))
     return entries
 
@@ -63,8 +63,8 @@ def _order(row: dict[str, Any]) -> tuple[Any, ...]:
     return partition, row["modification_time"], row["path"]
 
 
-class _Live(File):
-    """A data file under the table's current names, and without its deleted rows."""
+class _DataFile(File):
+    """A data file with the table's current column names, and without its deleted rows."""
 
     def __init__(self, fields: list[Any], mask: Callable[[], pa.Array] | None, file: File) -> None:
         self._fields, self._mask, self._file = fields, mask, file
@@ -76,7 +76,7 @@ class _Live(File):
         for arrays in self._file.read(list(map(self._file.names.index, names)) or [0]):
             stored, n_rows = dict(zip(names, arrays, strict=False)), len(arrays[0])
             arrays = _renamed(stored, fields, n_rows)
-            if self._mask:  # It may end at the last deleted row.
+            if self._mask:  # The mask may stop at the last deleted row.
                 keep = self._mask().slice(done, n_rows)
                 keep = pa.concat_arrays([keep, pa.repeat(True, n_rows - len(keep))])
                 arrays, done = [array.filter(keep) for array in arrays], done + n_rows
@@ -100,10 +100,8 @@ def _renamed(stored: dict[str, pa.Array], fields: list[Any], n_rows: int) -> lis
 def _inside(array: pa.Array, kind: Any) -> pa.Array:
     if pa.types.is_struct(array.type) and "fields" in kind:
         stored = {field.name: array.field(field.name) for field in array.type}
-        arrays, names = (
-            _renamed(stored, kind["fields"], len(array)),
-            [f["name"] for f in kind["fields"]],
-        )
+        arrays = _renamed(stored, kind["fields"], len(array))
+        names = [field["name"] for field in kind["fields"]]
         return pa.StructArray.from_arrays(arrays, names, mask=array.is_null())
     if pa.types.is_list(array.type) and pa.types.is_nested(array.type.value_type):
         values = _inside(array.values, kind["elementType"])

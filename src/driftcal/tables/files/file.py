@@ -1,4 +1,4 @@
-"""What the readers of all formats share."""
+"""Base classes for the readers of each file format."""
 
 import gzip
 import re
@@ -20,7 +20,7 @@ from driftcal.tables.database import Database, literal
 from driftcal.tables.files.formats import is_gzipped
 
 # A column is given a type only if that changes no cell's meaning: "007" and long ids stay text.
-_SPELLINGS = {
+_PATTERNS = {
     pa.int64(): r"(0|-?[1-9]\d{0,17})?",
     pa.float64(): r"(-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?)?",
     pa.bool_(): r"(?i)(true|false)?",
@@ -28,49 +28,50 @@ _SPELLINGS = {
 
 
 def folded(name: str) -> str:
-    """A name as people would match it, whatever its letter case, spacing or accents' encoding."""
+    """A column name normalised for letter case, spacing and Unicode form, for loose matching."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def matches(name: str, names: Sequence[str]) -> list[int]:
-    """The places of a name among others: exactly, or else loosely."""
+    """The positions of the names that match exactly or, if none does, loosely."""
     exact = [k for k, each in enumerate(names) if each == name]
     return exact or [k for k, each in enumerate(names) if folded(each) == folded(name)]
 
 
 class Entry(NamedTuple):
-    """A file of a table, as a listing or a table's log knows it."""
+    """One file of a table, as found in a directory listing or a transaction log."""
 
     place: Place
     size: int
-    version: str  # Changes whenever its rows do.
+    version: str  # Changes whenever the file's rows do.
     partitions: dict[str, str | None]
-    view: Callable[["File"], "File"] | None = None  # What the log makes of this Parquet file.
+    view: Callable[["File"], "File"] | None = None  # Applies a Delta log to the raw file.
 
 
 class File(ABC):
-    """Named columns, which are read in runs of rows and as often as needed."""
+    """A table of named columns that can be read in batches, any number of times."""
 
     names: list[str]
 
     @abstractmethod
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """Some columns, a run of rows at a time."""
+        """Yield the columns at these positions, in batches of rows."""
 
     @abstractmethod
     def schema(self) -> pa.Schema:
-        """Every column, with a type that holds all its cells as they are."""
+        """The columns' names, each with a type that represents all its cells without loss."""
 
     def line_of(self, row: int) -> int | None:
-        """The line on which a row starts, as an editor counts them."""
+        """The line number on which a row starts, if the format has lines."""
         return None
 
 
 class TextFile(File):
-    """DuckDB reads it, as text.
+    """A text file whose cells DuckDB reads as strings.
 
-    DuckDB's strict reader refuses a file that is untidy, and its lenient one loses rows in silence.
-    So such a file first goes through Python's reader, which tidies it or names the faulty line.
+    DuckDB's strict mode refuses irregular files, and its lenient mode silently loses rows, as after
+    an unclosed quote. So Python parses such a file first, and either writes a normalised copy for
+    DuckDB or names the faulty line.
     """
 
     _header_lines = 0
@@ -79,41 +80,41 @@ class TextFile(File):
         self._name = name
         self.path, self._encoding, self._database = path, encoding, database
         try:
-            self._may_be_tidy = "é".encode(encoding, "replace") == "é".encode()
+            self._may_be_regular = "é".encode(encoding, "replace") == "é".encode()
         except LookupError:
             raise ValueError(f"--encoding {encoding} is not a known encoding") from None
 
     @abstractmethod
     def _rows(self) -> Iterator[tuple[int, Any]]:
-        """Each row that is not empty, after the line on which it starts."""
+        """Yield the line number and content of each non-empty row."""
 
     @abstractmethod
-    def _write_tidily(self, file: IO[str]) -> None: ...
+    def _write_normalised(self, file: IO[str]) -> None: ...
 
     @abstractmethod
     def _query(self, path: Path) -> str:
-        """SQL for the rows of a tidy file."""
+        """SQL for the rows of a regular or normalised file."""
 
     @abstractmethod
     def _cell(self, column: int) -> str:
         """SQL for a cell's text."""
 
     def _spelling(self, column: int) -> str:
-        """SQL for the text that shows a cell's type."""
+        """SQL for the text from which a cell's type is inferred."""
         return self._cell(column)
 
     @cached_property
     def source(self) -> str:
         """SQL for the file's rows."""
-        if self._may_be_tidy and self._is_one_row_a_line():
+        if self._may_be_regular and self._is_one_row_a_line():
             return f"({self._query(self.path)})"
         copy = self._database.new_file()
         with copy.open("w", encoding="utf-8", newline="") as file:
-            self._write_tidily(file)
+            self._write_normalised(file)
         return f"({self._query(copy)})"
 
     def _is_one_row_a_line(self) -> bool:
-        """Even its strict reader passes over a very long line, or the end of a cut gzip file."""
+        """Count lines, since even strict DuckDB skips a very long one or a truncated gzip's end."""
         n_lines, last = 0, "\n"
         with self._open() as file:
             while block := file.read(2**20):
@@ -125,19 +126,17 @@ class TextFile(File):
         return bool(n_rows + self._header_lines == n_lines + (last != "\n"))
 
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """Some columns, a run of rows at a time."""
         query = f"SELECT {', '.join(map(self._cell, columns))} FROM {self.source}"
         for batch in self._database.batches(query, width=4 * len(columns)):
             yield batch.columns
 
     def schema(self) -> pa.Schema:
-        """Every column, with a type that holds all its cells as they are."""
         choices = (
             "CASE "
             + " ".join(
                 f"WHEN bool_and(regexp_full_match({self._spelling(k)}, {literal(pattern)})) "
                 f"IS NOT false THEN '{kind}'"
-                for kind, pattern in _SPELLINGS.items()
+                for kind, pattern in _PATTERNS.items()
             )
             + " ELSE 'string' END"
             for k in range(len(self.names))
@@ -146,7 +145,6 @@ class TextFile(File):
         return pa.schema(zip(self.names, types, strict=True))
 
     def line_of(self, row: int) -> int | None:
-        """The line on which a row starts, as an editor counts them."""
         return next((line for line, _ in islice(self._rows(), row, None)), None)
 
     @contextmanager
@@ -168,5 +166,5 @@ class TextFile(File):
 
 
 def compression_of(path: Path) -> str:
-    """As an option of DuckDB's readers."""
+    """The `compression` option of DuckDB's readers."""
     return f"compression = '{'gzip' if is_gzipped(path) else 'uncompressed'}'"

@@ -1,4 +1,4 @@
-"""What a file's name says of it."""
+"""A file's format, compression and partition values, as given by its path."""
 
 from pathlib import PurePath
 from typing import Literal
@@ -23,7 +23,7 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def format_of(path: object) -> Format:
-    """The format that a file's name ends with."""
+    """The format that a file's extension indicates."""
     for ending, name in _ENDINGS.items():
         if str(path).lower().endswith(ending):
             return name
@@ -40,7 +40,7 @@ def is_gzipped(path: object) -> bool:
 
 
 def partitions_of(path: PurePath) -> dict[str, str | None]:
-    """The columns that Hive keeps in folders' names.
+    """The values of Hive-style partition columns in the names of a file's folders.
 
     >>> partitions_of(PurePath("orders/day=2025-03-01/at=10%3A00/part-0.parquet"))
     {'day': '2025-03-01', 'at': '10:00'}

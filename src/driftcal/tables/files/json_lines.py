@@ -7,7 +7,7 @@ from typing import IO
 
 from driftcal.tables.database import Database, literal, only
 from driftcal.tables.files.file import TextFile, compression_of, folded
-from driftcal.tables.values.cells import quoted
+from driftcal.tables.messages import quoted
 
 
 class JsonLines(TextFile):
@@ -27,7 +27,7 @@ class JsonLines(TextFile):
             same = (name for name in self._spellings if self._is_respelling(key, name))
             self._spellings.setdefault(next(same, key), []).append(key)
         self.names = list(self._spellings)
-        database.make_room(len(self.names))
+        database.reserve_columns(len(self.names))
 
     def _is_respelling(self, key: str, name: str) -> bool:
         return folded(key) == folded(name) and not any(
@@ -35,7 +35,7 @@ class JsonLines(TextFile):
         )
 
     def lines(self) -> Iterator[list[str]]:
-        """Runs of lines, as they were written."""
+        """Yield batches of lines, exactly as written."""
         for batch in self._database.batches(f"SELECT json::VARCHAR FROM {self.source}", width=50):
             yield batch[0].to_pylist()
 
@@ -46,7 +46,7 @@ class JsonLines(TextFile):
                     continue
                 try:
                     record, fault = json.loads(text), "it holds something else"
-                    if "\\ud" in text.lower():  # Half an emoji is JSON, but is not text.
+                    if "\\ud" in text.lower():  # A lone surrogate is valid JSON, but not UTF-8.
                         text = (
                             json.dumps(record, ensure_ascii=False).encode(errors="replace").decode()
                         )
@@ -60,7 +60,7 @@ class JsonLines(TextFile):
                     )
                 yield number, text
 
-    def _write_tidily(self, file: IO[str]) -> None:
+    def _write_normalised(self, file: IO[str]) -> None:
         file.writelines(f"{text}\n" for _, text in self._rows())
 
     def _query(self, path: Path) -> str:

@@ -1,7 +1,6 @@
-"""Which files a path or a URL stands for."""
+"""Listing the data files that a path, URL or glob pattern refers to."""
 
 import glob
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -11,11 +10,12 @@ from driftcal.core.state.remote import Place, Remote
 from driftcal.tables.files.delta import delta_entries
 from driftcal.tables.files.file import Entry
 from driftcal.tables.files.formats import ENDINGS, format_of, partitions_of
+from driftcal.tables.messages import warn
 
 _NOT_DATA = (".crc", ".md", ".tmp", "_$folder$")
 _DELTA = "a Delta table"
-# Each kind of table with a log, by the folder that holds it and the files that are there.
-_LOGS = {
+# For each table format with a transaction log: the log's folder, and a pattern for its files.
+_TRANSACTION_LOGS = {
     _DELTA: ("_delta_log", "*"),
     "a Hudi table": (".hoodie", "*"),
     "an Iceberg table": ("metadata", "[v0-9]*.metadata.json*"),
@@ -25,16 +25,16 @@ _LOGS = {
 
 
 def entries_of(place: Place) -> list[Entry]:
-    """A file; a Delta table's live files; or those in a folder or under a pattern, by name."""
-    if lone := _lone_file(place):
+    """A single file, a Delta table's current files, or a folder's or pattern's files by name."""
+    if single := _single_file(place):
         if format_of(place) == "parquet":
-            _refuse_logs(place, place.resolve().parents)
-        return [lone]
+            _refuse_managed_tables(place, place.resolve().parents)
+        return [single]
     is_local = isinstance(place, Path) and place.exists()
     root = place if is_local else next(p for p in (place, *place.parents) if not _is_pattern(p))
-    if root == place and _has_log(place, *_LOGS[_DELTA]):
+    if root == place and _has_log(place, *_TRANSACTION_LOGS[_DELTA]):
         return delta_entries(place)
-    _refuse_logs(place, [root.resolve(), *root.resolve().parents])
+    _refuse_managed_tables(place, [root.resolve(), *root.resolve().parents])
     if isinstance(root, Remote):
         listed = [Entry(p, n, f"{p}\0{tag}", partitions_of(p.key)) for p, n, tag in root.objects()]
         found = [each for each in listed if _matches(_key(each.place).parts, _key(place).parts)]
@@ -47,20 +47,18 @@ def entries_of(place: Place) -> list[Entry]:
     files.sort(key=lambda each: _key(each.place))
     holders = {holder.resolve() for holder in {each.place.parents[0] for each in files}}
     folders = {folder for holder in holders for folder in (holder, *holder.parents)}
-    if isinstance(root, Remote):  # The listing shows which folders are worth a request.
-        names = {name for name, _ in _LOGS.values()}
+    if isinstance(root, Remote):  # Request only folders that the listing shows have a log.
+        names = {name for name, _ in _TRANSACTION_LOGS.values()}
         folders &= {p.parents[0] for each in listed for p in each.place.parents if p.name in names}
-    _refuse_logs(place, sorted(folders, key=str))
+    _refuse_managed_tables(place, sorted(folders, key=str))
     known = [each for each in files if each.place.name.lower().endswith(ENDINGS)]
-    if strange := {each.place for each in files if each.size} - {each.place for each in known}:
-        count, first = len(strange), min(map(str, strange))
-        warnings.warn(
-            f"files of an unknown format are left out: {count:,}, such as {first}", stacklevel=1
-        )
+    if unknown := {each.place for each in files if each.size} - {each.place for each in known}:
+        count, first = len(unknown), min(map(str, unknown))
+        warn(f"files of an unknown format are left out: {count:,}, such as {first}")
     return known
 
 
-def _lone_file(place: Place) -> Entry | None:
+def _single_file(place: Place) -> Entry | None:
     if isinstance(place, Remote):
         head = None if _is_pattern(place) else place.head()
         return Entry(place, head["size"], f"{place}\0{head['e_tag']}", {}) if head else None
@@ -106,24 +104,25 @@ def _is_pattern(place: Place) -> bool:
 
 
 def _may_be_data(names: Sequence[str]) -> bool:
-    """Spark and Hive keep their notes and unfinished work under names that start with _."""
+    """Spark and Hive keep metadata and unfinished files under names that start with _ or a dot."""
     is_hidden = any(n.startswith(".") or (n.startswith("_") and "=" not in n) for n in names)
     return not is_hidden and not "".join(names).endswith(_NOT_DATA)
 
 
 def _has_log(folder: Place, name: str, pattern: str) -> bool:
-    with suppress(PermissionError):  # As above the prefix that a job may read.
+    with suppress(PermissionError):  # Folders above a job's own prefix may be unreadable.
         if isinstance(log := folder / name, Path):
             return log.is_dir() and (pattern == "*" or any(log.glob(pattern)))
         return any(fnmatchcase(each.name, pattern) for each, *_ in log.objects())
     return False
 
 
-def _refuse_logs(place: Place, folders: Iterable[Place]) -> None:
+def _refuse_managed_tables(place: Place, folders: Iterable[Place]) -> None:
+    """Refuse files that belong to a table with a transaction log, unless read through that log."""
     for folder in folders:
-        for kind in (kind for kind, log in _LOGS.items() if _has_log(folder, *log)):
-            cure = "read it with its own engine, and pass the frame or save it as plain Parquet"
+        for kind in (kind for kind, log in _TRANSACTION_LOGS.items() if _has_log(folder, *log)):
+            advice = "read it with its own engine, and pass the frame or save it as plain Parquet"
             raise ValueError(
                 f"{place} has files of {folder}, {kind}, and they may hold deleted or uncommitted "
-                f"rows: {f'name {folder} itself' if kind == _DELTA else cure}"
+                f"rows: {f'name {folder} itself' if kind == _DELTA else advice}"
             )

@@ -1,4 +1,4 @@
-"""Fields within a column, as dotted names reach them."""
+"""Reading nested fields that a dotted name such as `output.score` refers to."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from driftcal.tables.values.cells import Cells, as_mask, plain
 
 
 def field_of(cells: Cells, path: Sequence[str], database: Database) -> tuple[Cells, bool]:
-    """Go down through structs, maps, lists and JSON text. Also says whether any cell has it."""
+    """Follow a path through structs, maps, lists and JSON. Also returns whether any cell has it."""
     is_there = True
     for key in path:
         values, is_typed = cells.values, cells.is_typed

@@ -1,11 +1,10 @@
-"""Writing a table's rows again, with forecasts added."""
+"""Writing a copy of a table with columns of forecasts added."""
 
 import csv
 import gzip
 import io
 import json
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -23,7 +22,8 @@ from driftcal.tables.files.delimited import Delimited
 from driftcal.tables.files.formats import format_of, is_gzipped
 from driftcal.tables.files.json_lines import JsonLines
 from driftcal.tables.files.table import Table
-from driftcal.tables.values.cells import NUMBER, as_lists, as_table, quoted
+from driftcal.tables.messages import quoted, warn
+from driftcal.tables.values.cells import NUMBER, as_lists, as_table
 
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 _FORMULA = r"^[=@+\-\t\r]"
@@ -32,9 +32,10 @@ _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 class Output:
-    """Collects forecasts in any order, and writes them beside the rows that they belong to.
+    """Collects forecasts in any order, and writes each beside its row.
 
-    The name of `path` gives the format. With no path it is the table's own, or CSV for Parquet.
+    The extension of `path` gives the format. With no path, the input's format is used, except that
+    Parquet is written as CSV.
     """
 
     def __init__(
@@ -58,18 +59,18 @@ class Output:
                 raise ValueError(
                     f"only one CSV or TSV file can hold the {count} columns named {quoted(name)}"
                 )
-            self._database.make_room(len(part.names))
-        self._draft = self._database.draft()
+            self._database.reserve_columns(len(part.names))
+        self._scratch = self._database.new_table()
         self.add(np.empty(0, np.int64), np.empty((0, len(scores))))
 
     def add(self, rows: Ints, forecasts: Floats) -> None:
-        """Note the forecasts for some rows of the table."""
+        """Record the forecasts for some rows of the table."""
         lists = as_lists(forecasts.reshape(-1, len(self._names)))
-        self._draft.add(pa.table({"rows": rows, "forecasts": lists}))
+        self._scratch.add(pa.table({"rows": rows, "forecasts": lists}))
 
     def write(self, file: IO[bytes], decimal_mark: str | None) -> None:
         """Write every row in the table's order, once all forecasts are in."""
-        self._database.keep("output", self._draft)
+        self._database.keep("output", self._scratch)
         self._forecasts = _Aligned(self._database.sorted_batches("output", "rows"))
         packed: Any = gzip.GzipFile("", "wb", 6, file, mtime=0) if self._is_gzipped else None
         with packed or nullcontext(file) as target:
@@ -84,7 +85,7 @@ class Output:
                         writer.write_batch(batch)
 
     def _schema(self, is_typed: bool) -> pa.Schema:
-        """The columns of all parts. One whose types disagree is text."""
+        """The union of all parts' columns. A column with incompatible types becomes text."""
         schemas = [
             part.file.schema() if is_typed else pa.schema((n, "string") for n in part.file.names)
             for part in self._parts
@@ -122,7 +123,7 @@ class Output:
             separator = first.separator if self._format == self._own_format else separator
             quote *= first.has_quoting or separator != "\t" or len(self._parts) > 1
         header, names = io.StringIO(), pa.array(schema.names)
-        titles = names if is_as_written else _defused(names)
+        titles = names if is_as_written else _escape_formulas(names)
         csv.writer(header, delimiter=separator, lineterminator="\n").writerow(titles.to_pylist())
         file.write(header.getvalue().encode())
         copy = self._database.new_file()
@@ -133,7 +134,7 @@ class Output:
                 if is_as_written and field.type == pa.float64():
                     cells[k] = pc.replace_substring(cells[k], ".", decimal_mark)
                 elif not is_as_written and not pa.types.is_primitive(field.type):
-                    cells[k] = _defused(cells[k])
+                    cells[k] = _escape_formulas(cells[k])
             self._database.run(
                 f"COPY (SELECT nullif(COLUMNS(*), '') FROM cells) TO {literal(str(copy))} "
                 f"(FORMAT csv, {options})",
@@ -144,11 +145,11 @@ class Output:
     def _as_text(self, column: pa.Array) -> pa.Array:
         if pa.types.is_nested(column.type):
             return pa.array(self._as_json("c0", [column]), pa.string())
-        return _plainer(column).cast(pa.string())
+        return _portable(column).cast(pa.string())
 
     def _as_json(self, value: str, columns: Iterable[pa.Array]) -> list[str | None]:
         """JSON has no NaN and no infinity, so they become null, however deep they lie."""
-        cells = _numbered([_plainer(column) for column in columns])
+        cells = _numbered([_portable(column) for column in columns])
         rows = self._database.run(f"SELECT to_json({value})::VARCHAR FROM cells", cells=cells)
         return [
             _TEXT_OR_NOT_FINITE.sub(lambda match: match[1] or "null", text)
@@ -180,7 +181,7 @@ class Output:
 
 
 class _Aligned:
-    """Spreads sorted forecasts over the table's rows, some of which have none."""
+    """Aligns forecasts, sorted by row number, with the table's rows. A row with none gets NaN."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
         self._batches, self._done = batches, 0
@@ -218,7 +219,7 @@ def _as_type(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _spark_metadata(schemas: list[pa.Schema], fields: list[pa.Field]) -> dict[bytes, bytes]:
-    """Spark reads only the columns in its own note, which also marks its vectors. So extend it."""
+    """Add the extra columns to Spark's schema metadata, without which Spark would ignore them."""
     metadata = dict(schemas[0].metadata or {})
     note = metadata.pop(_SPARK_SCHEMA, None)
     if note and all(schema.equals(schemas[0]) for schema in schemas):
@@ -235,8 +236,8 @@ def _numbered(columns: list[pa.Array]) -> pa.Table:
     return pa.table(columns, [f"c{k}" for k in range(len(columns))])
 
 
-def _plainer(column: pa.Array) -> pa.Array:
-    """Bytes as hexadecimal, and the types that DuckDB would change or refuse as plainer ones."""
+def _portable(column: pa.Array) -> pa.Array:
+    """Convert the types that DuckDB would alter or refuse. Bytes become hexadecimal."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if "binary" in str(column.type) and not pa.types.is_nested(column.type):
@@ -249,16 +250,15 @@ def _plainer(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()) if is_exact_as_text else column
 
 
-def _defused(text: pa.Array) -> pa.Array:
-    """Text that was safe in its own format must not become a formula in a spreadsheet."""
+def _escape_formulas(text: pa.Array) -> pa.Array:
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula."""
     is_formula = pc.and_not(
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, NUMBER)
     )
     if not pc.any(is_formula).as_py():
         return text
-    warnings.warn(
+    warn(
         "text that a spreadsheet would run as a formula is written after an apostrophe: "
-        "write Parquet or JSON Lines to keep it exactly",
-        stacklevel=1,
+        "write Parquet or JSON Lines to keep it exactly"
     )
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)

@@ -1,4 +1,4 @@
-"""Parquet files, and frames in memory. Arrow reads both, since it keeps every type as it is."""
+"""Parquet files and in-memory data frames, both read through Arrow to preserve their types."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from driftcal.tables.files.file import File
 
 
 class Parquet(File):
-    """Streams its pages, so that a huge row group needs no more memory than a small one."""
+    """A Parquet file, streamed page by page so that memory does not depend on row group size."""
 
     def __init__(self, path: Path, name: str, scratch: database.Database) -> None:
         self.path, self._name, self._ahead = path, name, scratch.ahead
@@ -23,7 +23,7 @@ class Parquet(File):
             instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
         self.names = self._schema.names
         for k, field in enumerate(self._schema):
-            if field.name in instants and field.type.tz is None:  # As Spark and Hive mean them.
+            if field.name in instants and field.type.tz is None:  # Spark and Hive write UTC.
                 self._schema = self._schema.set(k, field.with_type(pa.timestamp("us", "UTC")))
 
     @contextmanager
@@ -38,17 +38,15 @@ class Parquet(File):
                 raise ValueError(f"{self._name} is damaged, or is not Parquet: {error}") from None
 
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """Some columns, a run of rows at a time."""
         names = [self.names[k] for k in columns]
         is_all = list(columns) == list(range(len(self.names)))
         wanted = None if is_all else list(dict.fromkeys(names))
         with self._open() as file:
-            batches = file.iter_batches(_rows_per_run(names), columns=wanted, use_threads=False)
+            batches = file.iter_batches(_rows_per_batch(names), columns=wanted, use_threads=False)
             for batch in self._ahead(batches):
                 yield batch.columns if is_all else [batch.column(name) for name in names]
 
     def schema(self) -> pa.Schema:
-        """Every column, with the type that the file gives it."""
         return self._schema
 
 
@@ -74,15 +72,13 @@ class Frame(File):
         return pa.table(arrays, [self.names[k] for k in columns])
 
     def read(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """Some columns, a run of rows at a time."""
-        for batch in self._table(columns).to_batches(_rows_per_run(columns)):
+        for batch in self._table(columns).to_batches(_rows_per_batch(columns)):
             yield batch.columns
 
     def schema(self) -> pa.Schema:
-        """Every column, with the type that the frame gives it."""
         return self._table(range(len(self.names))).schema
 
 
-def _rows_per_run(columns: Sequence[object]) -> int:
-    """Typed cells are small, and a wide table needs many to spread the cost of each column."""
+def _rows_per_batch(columns: Sequence[object]) -> int:
+    """Shrinks only with the root of the width, to amortise a wide table's cost per column."""
     return max(1, database.CELLS_PER_CHUNK // (2 * math.isqrt(2 * len(columns))))

@@ -1,11 +1,11 @@
-"""One table, whether it is a file, many files or a frame."""
+"""A table made of one file, many files or a data frame."""
 
 import gzip
 import os
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,15 @@ from driftcal.tables.files.json_lines import JsonLines
 from driftcal.tables.files.listing import entries_of
 from driftcal.tables.files.nested import field_of
 from driftcal.tables.files.parquet import Frame, Parquet
-from driftcal.tables.values.cells import Cells, quoted
+from driftcal.tables.messages import quoted
+from driftcal.tables.values.cells import Cells, plain
 
 _NAMES_SHOWN = 30
-_LONGEST_BLANK = 200  # Bytes. A gzip header may hold a name.
+_MAX_BLANK_BYTES = 200  # Bytes. A gzip header may hold a name.
 
 
 class Part:
-    """One file of a table, with the columns that its folders' names add. It opens when needed."""
+    """One file of a table, with its partition columns. It is opened on first use."""
 
     def __init__(self, table: "Table", entry: Entry | None) -> None:
         self._table, self.entry = table, entry
@@ -39,7 +40,7 @@ class Part:
 
     @cached_property
     def _path(self) -> Path:
-        """An object is fetched once, since a file is read several times."""
+        """A local path. A remote object is downloaded once, since a file is read several times."""
         assert self.entry
         if isinstance(place := self.entry.place, Path):
             return place
@@ -49,8 +50,8 @@ class Part:
 
     @cached_property
     def is_blank(self) -> bool:
-        """As a job leaves a file on a night with no rows, compressed or not."""
-        if not (self.entry and self._is_one_of_many) or self.entry.size > _LONGEST_BLANK:
+        """Whether it is one of many files and holds only whitespace, as a job may leave it."""
+        if not (self.entry and self._is_one_of_many) or self.entry.size > _MAX_BLANK_BYTES:
             return False
         content = self._path.read_bytes()
         with suppress(EOFError, OSError, zlib.error):
@@ -59,7 +60,7 @@ class Part:
 
     @cached_property
     def file(self) -> File:
-        """Its reader."""
+        """The reader for its format."""
         table, entry = self._table, self.entry
         if entry is None or self.is_blank:
             return Frame({} if entry else table.given)
@@ -74,13 +75,13 @@ class Part:
 
     @cached_property
     def partitions(self) -> dict[str, str | None]:
-        """The value of each column that the file itself lacks."""
+        """The values of the partition columns that are not stored in the file itself."""
         own = set(map(folded, self.file.names))
         return {key: text for key, text in self._in_folders.items() if folded(key) not in own}
 
     @property
     def names(self) -> list[str]:
-        """All its columns."""
+        """The names of its stored columns, and then of its partition columns."""
         return [*self.file.names, *self.partitions]
 
     def has(self, name: str) -> bool:
@@ -88,7 +89,7 @@ class Part:
         return folded(name) in map(folded, self.names)
 
     def find(self, name: str) -> tuple[int, tuple[str, ...]]:
-        """The column that has this name, or its start, and the fields that the rest names."""
+        """The position of the column that a name refers to, and the path of any nested field."""
         for root in reversed(_roots(name)):
             if len(found := matches(root, self.names)) > 1:
                 raise ValueError(
@@ -104,7 +105,7 @@ class Part:
         return ValueError(f"{self.name} has no column {name!r}: it has {shown}{more}")
 
     def read(self, columns: Sequence[int | None]) -> Iterator[list[pa.Array]]:
-        """Some columns, a run of rows at a time. None stands for one that is all blank."""
+        """Yield columns by position, in batches of rows. None gives a column of nulls."""
         width = len(self.file.names)
         own = [k for k in columns if k is not None and k < width]
         constants = {None: None} | dict(enumerate(self.partitions.values(), width))
@@ -118,7 +119,7 @@ class Part:
             ]
 
     def cells(self, names: Sequence[str], optional: Collection[str] = ()) -> Iterator[list[Cells]]:
-        """The named columns, a run of rows at a time."""
+        """Yield columns by name, in batches of rows. A missing `optional` one is all null."""
         if self.is_blank:
             return
         found = [(None, ()) if n in optional and not self.has(n) else self.find(n) for n in names]
@@ -130,16 +131,18 @@ class Part:
             done += rows.size
             if not rows.size:
                 continue
-            make = partial(Cells.of, rows=rows, place=self._place, is_typed=is_typed)
-            run = list(map(make, titles, arrays))
+            chunk = [
+                Cells(title, plain(array), rows, self._describe_row, is_typed)
+                for title, array in zip(titles, arrays, strict=True)
+            ]
             for k, (_, path) in enumerate(found):
-                run[k], is_there = field_of(run[k], path, self._table.database)
+                chunk[k], is_there = field_of(chunk[k], path, self._table.database)
                 unseen -= {k} if is_there else set()
-            yield run
+            yield chunk
         if unseen and done:
             raise self._missing(names[min(unseen)])
 
-    def _place(self, row: int) -> str:
+    def _describe_row(self, row: int) -> str:
         line = self.file.line_of(row)
         named = f" of {self.name}" * (self._is_one_of_many or self._table.is_one_of_two)
         return f"row {row + 1}{'' if line is None else f' (line {line})'}{named}"
@@ -151,11 +154,11 @@ def _roots(name: str) -> list[str]:
 
 
 class Table:
-    """The parts of a file, a folder, a pattern or a frame.
+    """The parts of a file, a folder, a glob pattern or a data frame.
 
     Args:
         wanted: The names that a text file's header should hold.
-        role: What to call a frame, where there are two tables.
+        role: The name of a data frame in messages, if the log has two tables.
     """
 
     def __init__(
@@ -167,8 +170,12 @@ class Table:
         entries: Sequence[Entry | None] = entries_of(self.place) if self.place else [None]
         self.parts = [Part(self, entry) for entry in entries]
 
+    def has(self, name: str) -> bool:
+        """Whether any part has this column. The last is the likeliest to have a recent one."""
+        return any(part.has(name) for part in reversed(self.parts))
+
     def refuse_to_overwrite(self, place: Place, flag: str) -> None:
-        """An output must not replace an input, nor be read as one by the next run."""
+        """Refuse an output path that would replace an input, or be read as one by the next run."""
         if any(part.entry and is_same_file(part.entry.place, place) for part in self.parts):
             raise ValueError(f"{flag} {place} would overwrite the log: choose another name")
         if self.place and self.place.resolve() in (place.resolve(), *place.resolve().parents):

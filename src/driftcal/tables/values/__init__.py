@@ -1,1 +1,1 @@
-"""What cells mean: scores, outcomes, times, ids and names."""
+"""Parsing and checking cells as scores, outcomes, times, ids and names."""

@@ -1,4 +1,4 @@
-"""Reading dates and times of day as people write them."""
+"""Parsing dates and times of day in their common written forms."""
 
 import itertools
 import re
@@ -20,16 +20,8 @@ _STAMP = (
     r"(?::(?P<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?[ \x{202f}]?(?P<half>[AP]M)? ?"
     r"(?P<zone>Z|UTC|GMT|[+-][01]\d(?::?[0-5]\d)?)?)?$"
 )
-_PLAIN_DATES = [
-    "%Y %m %d",
-    "%Y %m",
-    "%Y %b %d",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-    "%d %b %y",
-]
+_PLAIN_DATES = ["%Y %m %d", "%Y %m", "%Y %b %d"]
+_NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
 _DATES_BY_ORDER = {
     "dmy": ["%d %m %Y", "%d %m %y"],
     "mdy": ["%m %d %Y", "%m %d %y"],
@@ -38,16 +30,16 @@ _DATES_BY_ORDER = {
 _NOT_A_DATE = "it must be a date, as in 2024-01-31 or 2024-01-31 14:05:00+01:00"
 
 
-class _Unreadable(Exception):
+class _DateError(Exception):
     pass
 
 
 class DateReader:
-    """Reads all of a log's dates by one convention, and refuses any that it leaves in doubt.
+    """Parses all of a log's dates with one order of day and month, and refuses ambiguous ones.
 
     Args:
-        order: "dmy", "mdy" or "ymd"; or None, to accept whichever alone suits every date.
-        reread: Gives all the log's dates afresh, to settle that order.
+        order: "dmy", "mdy" or "ymd"; or None, to infer the only order that suits every date.
+        reread: Reads all the log's dates again, for that inference.
     """
 
     def __init__(self, order: str | None, reread: Callable[[], Iterable[Cells]]) -> None:
@@ -57,7 +49,7 @@ class DateReader:
 
     @property
     def order(self) -> str | None:
-        """The order of day, month and year, once only one is left."""
+        """The order of day, month and year, once it is known."""
         return next(iter(self._orders)) if self._orders and len(self._orders) == 1 else None
 
     def read(self, cells: Cells) -> Floats:
@@ -72,7 +64,7 @@ class DateReader:
         return whole - self._offsets(cells, parts.field("zone")) + seconds
 
     def _offsets(self, cells: Cells, zones: pa.Array) -> Floats:
-        """A time with no zone is UTC, which is only safe while no other is known to be local."""
+        """Offsets from UTC in seconds. No zone means UTC, unless other times have an offset."""
         texts, codes = replace(cells, values=zones).distinct()
         offsets = np.array([_offset(text) for text in texts])[codes]
         is_bare = np.array([not text for text in texts])[codes]
@@ -91,42 +83,42 @@ class DateReader:
         for code, text in enumerate(texts):
             try:
                 midnights[code] = self._midnight(text)
-            except _Unreadable as doubt:
-                cells.refuse(int((codes == code).argmax()), str(doubt))
+            except _DateError as error:
+                cells.refuse(int((codes == code).argmax()), str(error))
         return midnights[codes]
 
     def _midnight(self, date: str) -> float:
-        readings = _readings(date)
+        readings = _parse_date(date)
         if not readings:
-            raise _Unreadable(_NOT_A_DATE)
+            raise _DateError(_NOT_A_DATE)
         if self._orders is None and len(set(map(readings.get, _DATES_BY_ORDER))) > 1:
             self._orders = self._orders_that_fit()
         orders = sorted(self._orders or _DATES_BY_ORDER)
         meanings = {readings[order] for order in orders if order in readings}
         if not meanings:
-            raise _Unreadable(f"the log's dates are in the order {' or '.join(orders)}")
+            raise _DateError(f"the log's dates are in the order {' or '.join(orders)}")
         if len(meanings) > 1:
             flags = " or ".join(f"--date-order {order}" for order in orders)
-            raise _Unreadable(f"no date in the log settles the order of its parts; pass {flags}")
+            raise _DateError(f"no date in the log determines the order of its parts; pass {flags}")
         return meanings.pop()
 
     def _orders_that_fit(self) -> set[str]:
         orders = set(_DATES_BY_ORDER)
         for cells in self._reread():
             for text in pc.extract_regex(cells.text(), _STAMP).field("date").unique().to_pylist():
-                orders = orders & _readings(text).keys() or orders
+                orders = orders & _parse_date(text).keys() or orders
                 if len(orders) == 1:
                     return orders
         return orders
 
 
 @lru_cache(maxsize=2**16)
-def _readings(date: str) -> dict[str, float]:
-    """The midnight that a date stands for, in each order in which it is one."""
+def _parse_date(date: str) -> dict[str, float]:
+    """The date's midnight in seconds, for each order of its parts in which it is valid."""
     words = " ".join(re.split(r"[\s,./-]+", date))
     readings = {}
     for order, patterns in _DATES_BY_ORDER.items():
-        for pattern in itertools.chain(_PLAIN_DATES, patterns):
+        for pattern in itertools.chain(_PLAIN_DATES, _NAMED_MONTHS, patterns):
             with suppress(ValueError):
                 readings[order] = datetime.strptime(words, pattern).replace(tzinfo=UTC).timestamp()
                 break

@@ -1,4 +1,4 @@
-"""Reading ids, so that 17, 17.0 and "17" find each other."""
+"""Reading ids, so that 17, 17.0 and "17" all match."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _LOST_DIGITS = "an id must be a whole number or text, and this one may have lost
 
 
 def read_ids(cells: Cells) -> pa.Array:
-    """Integers if all of them are, and otherwise text. A blank is null."""
+    """The ids as integers if all are whole numbers, and otherwise as text. A blank is null."""
     kind = cells.values.type
     if pa.types.is_floating(kind):
         numbers, exact = as_floats(cells.values), 2.0 ** {16: 11, 32: 24, 64: 53}[kind.bit_width]
@@ -41,7 +41,7 @@ def read_ids(cells: Cells) -> pa.Array:
 
 
 def as_live_ids(ids: pa.Array, kind: str) -> NDArray[Any]:
-    """Ids as a stream of this kind has always had them, since it tells 17 from "17"."""
+    """Convert ids to the type that a live calibrator already has, since to it 17 is not "17"."""
     if pa.types.is_integer(ids.type) and kind == INTEGERS:
         return np.asarray(ids)
     text = ids.cast(pa.string())

@@ -1,20 +1,20 @@
 """Reading the names of segments, model versions and categories."""
 
 import unicodedata
-import warnings
 
 import numpy as np
 import pyarrow as pa
 
 from driftcal.core.context import MAX_NAME_LENGTH
 from driftcal.evaluate.replaying.log import Names
-from driftcal.tables.values.cells import Cells, quoted
+from driftcal.tables.messages import quoted, warn
+from driftcal.tables.values.cells import Cells
 
 _NAMES_COMPARED = 10_000
 
 
 class NameReader:
-    """Trims names, and warns once of two that look alike."""
+    """Normalises names, and warns once if two differ only in case or a final full stop."""
 
     def __init__(self) -> None:
         self._spellings: dict[tuple[str, str], str] = {}
@@ -40,11 +40,11 @@ class NameReader:
             if first != name:
                 self.has_warned = True
                 both = f"{quoted(first)} and {quoted(name)}"
-                warnings.warn(f"{both} in {quoted(column)} count as different names", stacklevel=1)
+                warn(f"{both} in {quoted(column)} count as different names")
                 return
 
 
 def as_names(column: pa.Array) -> Names:
-    """Python strings, of which equal ones share their memory."""
+    """An array of Python strings, in which equal strings are one object."""
     coded = column.dictionary_encode()
     return np.array(coded.dictionary.to_pylist(), object).take(np.asarray(coded.indices))

@@ -1,18 +1,18 @@
-"""Reading outcomes, however they are labelled."""
+"""Reading outcomes: binary, fractional, labelled, multiclass or one-hot."""
 
 import math
 import os
 import re
 import string
 import unicodedata
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from driftcal.core.types import Floats
-from driftcal.tables.values.cells import BLANKS, Cells, Mask, quoted
+from driftcal.tables.messages import quoted, warn
+from driftcal.tables.values.cells import BLANKS, Cells, Mask
 
 _PENDING = (*BLANKS, "nan", "n/a", "#n/a", "<na>", "none", r"\n")  # In lower case.
 _BOOLEANS = {"false": 0.0, "true": 1.0}
@@ -23,7 +23,7 @@ Label = str | float
 
 
 def label_of(text: str) -> Label:
-    """What spellings of one label have in common: "Yes" and "yes ", or "1", "1.0" and "TRUE"."""
+    """A label's canonical form: "Yes" equals "yes ", and "1" equals "1.0" and "TRUE"."""
     word = unicodedata.normalize("NFKC", text).strip().casefold().replace("\u2212", "-")
     return float(word.replace(",", ".")) if _NUMBER.fullmatch(word) else _BOOLEANS.get(word, word)
 
@@ -32,7 +32,7 @@ class OutcomeReader(ABC):
     """Turns an outcome column into numbers, with NaN while an outcome is pending."""
 
     def read(self, cells: Cells) -> Floats:
-        """Decide on each different label once."""
+        """Each cell's outcome. An unrecognised label raises an error."""
         texts, codes = cells.distinct()
         outcomes = np.empty(len(texts))
         for code, text in enumerate(texts):
@@ -44,11 +44,11 @@ class OutcomeReader(ABC):
 
     @property
     def negatives(self) -> list[str]:
-        """The labels that were found to be negative, if they needed naming."""
+        """The negative labels, if outcomes are named labels."""
         return []
 
-    def warn_of_doubts(self) -> None:  # noqa: B027
-        """After the last row, say so if the labels were probably not the ones meant."""
+    def emit_warnings(self) -> None:  # noqa: B027
+        """After the last row, warn if the labels given were probably mistaken."""
 
     @abstractmethod
     def _outcome(self, label: Label) -> float | None: ...
@@ -58,7 +58,7 @@ class OutcomeReader(ABC):
 
 
 class Fractions(OutcomeReader):
-    """Binary outcomes that speak for themselves."""
+    """Binary outcomes written as numbers from 0 to 1, or as true and false."""
 
     def _outcome(self, label: Label) -> float | None:
         if isinstance(label, str):
@@ -73,20 +73,21 @@ class Fractions(OutcomeReader):
 
 
 class NamedPositives(OutcomeReader):
-    """Unless negatives are named too, there may be only one, so that a typo cannot pass for it."""
+    """Binary outcomes whose positive labels the user names.
+
+    Unless the negative labels are named too, only one is allowed, so that a typo is not counted as
+    a negative.
+    """
 
     def __init__(self, positives: Sequence[str], negatives: Sequence[str]) -> None:
-        self._positives, self._negatives = (
-            set(map(label_of, positives)),
-            set(map(label_of, negatives)),
-        )
+        self._positives = set(map(label_of, positives))
+        self._negatives = set(map(label_of, negatives))
         if self._positives & self._negatives:
             raise ValueError("a label cannot be both --positive and --negative")
         self._unseen = {label_of(text): text for text in positives}
 
     @property
     def negatives(self) -> list[str]:
-        """The labels that were named as negative, or else the one that was met."""
         return sorted(map(str, self._negatives))
 
     def _outcome(self, label: Label) -> float | None:
@@ -99,9 +100,8 @@ class NamedPositives(OutcomeReader):
         return 0.0 if label in self._negatives else None
 
     def _advice(self) -> str:
-        positives, negatives = (
-            _listed(sorted(s, key=str)) for s in (self._positives, self._negatives)
-        )
+        positives = _listed(sorted(self._positives, key=str))
+        negatives = _listed(sorted(self._negatives, key=str))
         typo = "".join(
             f"no outcome so far is {text!r}: check it; " for text in self._unseen.values()
         )
@@ -110,14 +110,13 @@ class NamedPositives(OutcomeReader):
             f"{typo}if there are more, name each with --positive or --negative{_OR_IGNORE}"
         )
 
-    def warn_of_doubts(self) -> None:
-        """After the last row, say so if a positive label never appeared."""
+    def emit_warnings(self) -> None:
         for text in self._unseen.values():
-            warnings.warn(f"no outcome is {text!r}, which --positive names", stacklevel=1)
+            warn(f"no outcome is {text!r}, which --positive names")
 
 
 class Classes(OutcomeReader):
-    """The labels given; or else the score columns' names, whole or short, or their positions."""
+    """Multiclass outcomes: the labels given, or score columns' names, suffixes or positions."""
 
     def __init__(self, labels: Sequence[str], columns: Sequence[str]) -> None:
         if labels and not len(set(map(label_of, labels))) == len(labels) == len(columns):
@@ -145,7 +144,7 @@ class Classes(OutcomeReader):
 
 
 def _short_names(columns: Sequence[str]) -> list[str]:
-    """What tells the names apart.
+    """The part of each name that distinguishes it from the others.
 
     >>> _short_names(["p_cat", "p_cow"]), _short_names(["z[10]", "z[1]"])
     (['cat', 'cow'], ['10', '1'])
@@ -179,12 +178,12 @@ def agreement(actual: Cells, predicted: Cells) -> Floats:
 
 
 def one_hot(columns: Sequence[Cells], scores: Sequence[str]) -> Floats:
-    """The class whose column holds the 1. Columns are matched to scores by name if they can be."""
+    """The index of the column that holds the 1. Columns are matched to scores by name or order."""
     own, theirs = ([*map(label_of, _short_names(n))] for n in ([c.column for c in columns], scores))
     if len(set(own)) == len(own) and set(own) == set(theirs):
         columns = [columns[own.index(label)] for label in theirs]
     table = np.column_stack([Fractions().read(cells) for cells in columns])
-    is_pending = ~(table > 0).any(axis=1)  # A game that is not yet played has no 1.
+    is_pending = ~(table > 0).any(axis=1)  # A row with no 1 is pending.
     is_one = ((table == 1).sum(axis=1) == 1) & ((table > 0).sum(axis=1) == 1)
     columns[0].require(is_pending | is_one, "just one of a row's --outcome columns must be 1")
     return np.where(is_pending, np.nan, (table == 1).argmax(axis=1))

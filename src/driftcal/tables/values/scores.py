@@ -1,6 +1,5 @@
 """Reading a model's scores."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,14 +8,15 @@ import pyarrow.compute as pc
 
 from driftcal.core import checks
 from driftcal.core.maps.margins import MarginScale
-from driftcal.core.types import Floats, Inputs
+from driftcal.core.types import Floats
 from driftcal.tables.columns import ScoreScale
-from driftcal.tables.values.cells import Cells, as_mask, quoted
+from driftcal.tables.messages import quoted, warn
+from driftcal.tables.values.cells import Cells, as_mask
 from driftcal.tables.values.vectors import holds_vectors, positive_class
 
 _NOT_A_NUMBER = "a score must be a number, or blank to skip the row"
 _LOGARITHMS = "logits", "log-probs"
-_ROUNDING = 1e-5  # How far above 0 a certainty's logarithm may have been computed.
+_ROUNDING = 1e-5  # How far rounding may lift the logarithm of 1 above 0.
 _ADVICE = {
     "probabilities": "a score must be a probability from 0 to 1",
     "log-probs": "with --log-probs, a score must be 0 or less",
@@ -25,20 +25,13 @@ _ADVICE = {
 }
 
 
-def inputs_of(scale: ScoreScale, n_columns: int) -> Inputs:
-    """What a calibrator takes when it is given such scores."""
-    if n_columns == 1:
-        return "binary"
-    return "logits" if scale in _LOGARITHMS else "probabilities"
-
-
 class ScoreReader:
-    """Turns score columns into what a calibrator takes, and learns the file's decimal mark."""
+    """Converts score columns to a calibrator's input, and infers the file's decimal mark."""
 
     def __init__(self, scale: ScoreScale, positives: Sequence[str]) -> None:
         self._scale, self._positives = scale, positives
         self._looks_like_probabilities = scale in ("percent", "logits")
-        # That of the first score to have one: in a score, unlike a weight, "1,250" is clear.
+        # Taken from the first score that has one: in a score, "1,250" is unambiguous.
         self.decimal_mark: str | None = None
 
     def read(self, columns: Sequence[Cells]) -> Floats:
@@ -60,12 +53,10 @@ class ScoreReader:
             )
         return scores
 
-    def warn_of_doubts(self) -> None:
-        """After the last row, say so if the declared scale is probably not the file's."""
+    def emit_warnings(self) -> None:
+        """After the last row, warn if the declared scale is probably wrong."""
         if self._looks_like_probabilities:
-            warnings.warn(
-                f"the scores are read as {self._scale}, but all are from 0 to 1", stacklevel=1
-            )
+            warn(f"the scores are read as {self._scale}, but all are from 0 to 1")
 
     def _read_column(self, cells: Cells) -> Floats:
         is_percent = np.full(len(cells.values), self._scale == "percent")
@@ -97,7 +88,7 @@ class ScoreReader:
 
 
 def _scales_that_fit(numbers: Floats, declared: ScoreScale) -> str:
-    """Advice on the scales that could have given all of these numbers."""
+    """Advice that names the scales on which all of these numbers would be valid."""
     low, high = numbers.min(), numbers.max()
     if declared == "probabilities" and np.mean((numbers >= 0) & (numbers <= 1)) > 0.95:
         return ""  # A few bad cells.
@@ -109,7 +100,7 @@ def _scales_that_fit(numbers: Floats, declared: ScoreScale) -> str:
 
 
 def from_logits(logits: Floats, margin: MarginScale | None) -> Floats:
-    """What a calibrator takes: a binary probability, or the logits of several classes."""
+    """Convert logits to a calibrator's input: a binary probability, or multiclass logits."""
     if logits.ndim == 2:
         return margin.log_odds(logits) if margin else logits
     return margin.probabilities(logits) if margin else np.exp(-np.logaddexp(0, -logits))

@@ -23,7 +23,7 @@ class TimeReader:
         self._dates, self._epochs = dates, EpochWatch()
 
     def read(self, cells: Cells, decimal_mark: str | None) -> Floats:
-        """Seconds since 1970 for dates, numbers in their unit, and NaN for a blank."""
+        """Times in seconds, since 1970 for dates. A blank is NaN."""
         is_given, seconds = ~cells.blanks(), np.full(len(cells.values), np.nan)
         if is_given.any():
             seconds[is_given] = self._read_given(cells.where(is_given), decimal_mark)

@@ -56,7 +56,7 @@ def _by_label(cells: Cells, positives: Sequence[str]) -> Floats:
     wanted, scores = set(map(label_of, positives or ["1"])), np.empty(len(cells.values))
     for row, cell in enumerate(cells.values.to_pylist()):
         try:
-            chances = _chances(json.loads(cell) if cells.is_text else cell)
+            chances = _probabilities_by_label(json.loads(cell) if cells.is_text else cell)
         except (ValueError, TypeError, LookupError):
             cells.refuse(
                 row,
@@ -70,8 +70,8 @@ def _by_label(cells: Cells, positives: Sequence[str]) -> Floats:
     return np.minimum(scores, 1)
 
 
-def _chances(cell: Any) -> dict[Label, float]:
-    """From {label: p}, [(label, p), ...] or [{"label": label, "prob": p}, ...]."""
+def _probabilities_by_label(cell: Any) -> dict[Label, float]:
+    """Parse {label: p}, [(label, p), ...] or [{"label": label, "prob": p}, ...]."""
     chances = {}
     for pair in cell.items() if isinstance(cell, dict) else cell:
         if isinstance(pair, dict):

@@ -1,4 +1,4 @@
-"""A scratch table in the making, as plain Parquet files."""
+"""Writing a temporary table as Parquet files."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,8 +15,8 @@ _COUNTERS = ["rows", "outcome_rows"]
 _SORTED_BY = ["times", "rows"]
 
 
-class Draft:
-    """Writes runs of rows while the next are made. A change of types starts another file."""
+class ScratchTable:
+    """Writes batches of rows in a background thread. A change of schema starts another file."""
 
     def __init__(self, new_file: Callable[[], Path]) -> None:
         self._new_file, self.cells_per_row = new_file, 1
@@ -37,7 +37,7 @@ class Draft:
         self.cells_per_row = max(self.cells_per_row, rows.nbytes // (8 * len(rows) + 1))
 
     def finish(self) -> list[Path]:
-        """Its files, once they are whole."""
+        """Write the remaining rows, and return the files."""
         self._flush()
         self._writing.result()
         self.close()
@@ -54,7 +54,7 @@ class Draft:
         self._runs, self._n_bytes = [], 0
 
     def _write(self, rows: pa.Table) -> None:
-        with self._naming_the_folder():
+        with self._explaining_errors():
             if self._writer is None or self._writer.schema != rows.schema:
                 self._end_file()
                 self._files.append(self._new_file())
@@ -71,17 +71,17 @@ class Draft:
     def _end_file(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
-            with self._naming_the_folder():
+            with self._explaining_errors():
                 writer.close()
 
     @contextmanager
-    def _naming_the_folder(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise no_room(self._files[-1].parent, error) from None
+            raise scratch_error(self._files[-1].parent, error) from None
 
 
-def no_room(folder: object, error: Exception) -> OSError:
-    """What to say when the scratch folder or the memory is full."""
+def scratch_error(folder: object, error: Exception) -> OSError:
+    """The error for a full temporary folder, or for lack of memory."""
     return OSError(f"cannot work on the log in {folder}: {error}")

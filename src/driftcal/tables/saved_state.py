@@ -1,4 +1,4 @@
-"""A saved state, with notes of the columns that it learned from and of the rows that it took."""
+"""Saved states with metadata on the log's columns and past updates, and a lock to replace them."""
 
 import io
 import sqlite3
@@ -14,11 +14,11 @@ from driftcal.core.state.storage import opened, read_state, save_state, write_st
 from driftcal.tables.columns import Columns
 
 _COLUMNS, _UPDATES, _UNTIL = "columns", "updates", "learned_until"
-_LONGEST_WAIT = 86_400  # For another update of the same state, in seconds.
+_LOCK_TIMEOUT = 86_400  # For another update of the same state, in seconds.
 
 
-class Saved(NamedTuple):
-    """A state file or an exported JSON map. Only a replay or an update leaves notes."""
+class SavedState(NamedTuple):
+    """A loaded state file or JSON map. It has metadata only if a replay or an update wrote it."""
 
     content: Any
     state: State
@@ -27,13 +27,13 @@ class Saved(NamedTuple):
     until: float | None = None  # The log's last date, for a calibrator that may have no clock.
 
 
-def noted(
+def with_metadata(
     calibrator: Saveable,
     columns: Columns | None,
     updates: State | None = None,
     until: float | None = None,
 ) -> State:
-    """A state that `driftcal.load` reads like any other."""
+    """A calibrator's state with metadata attached, which `driftcal.load` ignores."""
     state = state_of(calibrator)
     if columns:
         state.parts[_COLUMNS] = State(_COLUMNS, columns.to_dict())
@@ -44,32 +44,27 @@ def noted(
     return state
 
 
-def save_noted(calibrator: Saveable, path: Place, columns: Columns, *notes: Any) -> None:
-    """Write such a state, whatever the path held."""
-    save_state(noted(calibrator, columns, *notes), path)
-
-
-def load_noted(path: Place) -> Saved:
-    """Read a state with its notes."""
+def load_saved(path: Place) -> SavedState:
+    """Load a state file with its metadata, or a JSON map."""
     with opened(path) as file:
         try:
             if file.peek().lstrip().startswith(b"{"):
                 frozen = FrozenMap.from_json(file.read())
-                return Saved(frozen, state_of(frozen))
+                return SavedState(frozen, state_of(frozen))
             state = read_state(file)
             note, updates, until = (state.parts.pop(p, None) for p in (_COLUMNS, _UPDATES, _UNTIL))
             columns = Columns(**note.settings) if note else None
             time = until.settings.get("time") if until else None
-            return Saved(restore(state), state, columns, updates, time)
+            return SavedState(restore(state), state, columns, updates, time)
         except (ValueError, TypeError) as error:
             raise StateError(f"cannot load {path}: {error}") from None
 
 
-class Claim:
-    """One job's right to replace a state, taken before it reads it.
+class StateLock:
+    """One job's right to replace a state, acquired before the job reads it.
 
-    A file has a lock. An object has none that ends with a killed job, so it is replaced only if it
-    is still the one that was read.
+    A local file is locked. Object storage has no lock that ends with a killed job, so an object is
+    replaced by a conditional write, only if it is still the version that was read.
     """
 
     def __init__(self, place: Place) -> None:
@@ -97,16 +92,18 @@ class Claim:
 
 
 @contextmanager
-def claimed(state: Place) -> Iterator[Claim]:
-    """Wait for any other update of a file. SQLite's lock is portable, and ends with its process."""
+def locked(state: Place, must_exist: bool = True) -> Iterator[StateLock]:
+    """Wait for the lock on a state. SQLite provides it: portable, and released if a job dies."""
     if isinstance(state, Remote):
-        yield Claim(state)
+        yield StateLock(state)
         return
+    if must_exist:
+        state.stat()  # Fail first, so that a missing state leaves no lock file behind.
     lock = (real := state.resolve()).with_name(f".{real.name}.lock")
     try:
-        connection = sqlite3.connect(lock, timeout=_LONGEST_WAIT)
+        connection = sqlite3.connect(lock, timeout=_LOCK_TIMEOUT)
         connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
     except sqlite3.Error as error:
         raise OSError(f"cannot lock {lock}: {error}") from None
     with closing(connection):
-        yield Claim(state)
+        yield StateLock(state)

@@ -1,4 +1,4 @@
-"""What one night's update must know of those before it: which files and rows were taken."""
+"""The record of processed files and rows that lets updates learn each row exactly once."""
 
 import hashlib
 import math
@@ -32,13 +32,13 @@ _KEPT = {
 FILE = np.dtype(
     [("stamp", "<i8"), ("taken", "<i8"), ("first", "<f8"), ("last", "<f8"), ("next", "<f8")]
 )
-"""Of one file: how many rows were taken, their first and last times, and that of the next row."""
+"""A file's fingerprint, its count of learned rows, their time span, and the next row's time."""
 
 Files = NDArray[np.void]
 
 
-def stamp_of(part: Part) -> int:
-    """A number that changes whenever a file does. A frame is always new."""
+def fingerprint_of(part: Part) -> int:
+    """A number that changes whenever a file does. It is random for a data frame."""
     if part.entry is None:
         return secrets.randbits(63)
     facts = os.fsencode(part.entry.version)
@@ -47,10 +47,8 @@ def stamp_of(part: Part) -> int:
 
 def files_read(database: Database, table: str, stamps: list[int], as_of: float) -> Files:
     """A record of each file that was read into a table."""
-    files, time = (
-        np.array([(s, 0, math.inf, -math.inf, math.inf) for s in stamps], FILE),
-        TIME_OF[table],
-    )
+    files = np.array([(s, 0, math.inf, -math.inf, math.inf) for s in stamps], FILE)
+    time = TIME_OF[table]
     for part, *facts in database.run(
         f"""
         SELECT part, count() FILTER ({time} < $1), coalesce(min({time}), 'inf'),
@@ -64,8 +62,11 @@ def files_read(database: Database, table: str, stamps: list[int], as_of: float) 
 
 
 @dataclass
-class Memory:
-    """Every row from `since` up to `as_of` that was taken, and every file that was read."""
+class UpdateHistory:
+    """The files that were read, and the rows from `since` to `as_of` that were learned.
+
+    Saved states store the field names, so they must not change.
+    """
 
     as_of: float
     id_kind: str
@@ -76,8 +77,8 @@ class Memory:
     files: dict[str, Files] = field(default_factory=dict)
     rows: dict[str, bytes] = field(default_factory=dict)  # Each table's, as a Parquet file.
 
-    def keep_rows(self, database: Database, window: float) -> None:
-        """Remember the open window's rows, and those of the days of grace before it."""
+    def store_rows(self, database: Database, window: float) -> None:
+        """Store the rows of the open window, and of the grace period before it."""
         horizon = self.as_of - window
         self.since = max(self.since, horizon - GRACE)
         recent = "FROM forecasts WHERE times >= $1 AND times < $2"
@@ -94,10 +95,11 @@ class Memory:
             )
             self.rows[table] = copy.read_bytes()
 
-    def recall_rows(self, database: Database, table: str, before: float) -> int:
-        """Put the remembered rows in a table, in place of any that were read again.
+    def merge_rows(self, database: Database, table: str, before: float) -> int:
+        """Add the stored rows to a table, in place of any that were read again.
 
-        Rows from before `since` go too. Returns how many new ones are left from before `before`.
+        Rows from before `since` are dropped. Returns the number of late rows: those that are new,
+        but timed before `before`.
         """
         copy, time = database.new_file(), TIME_OF[table]
         copy.write_bytes(self.rows[table])
@@ -117,7 +119,7 @@ class Memory:
         return int(database.value(late, before))
 
     def to_state(self) -> State:
-        """As a part of a state file."""
+        """Convert to a part of a state file."""
         settings = {k: v for k, v in vars(self).items() if k not in ("files", "rows")}
         arrays: dict[str, NDArray[Any]] = {}
         for table in TIME_OF:

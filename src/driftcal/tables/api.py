@@ -1,4 +1,4 @@
-"""`replay` and `update` for Python, on frames or on paths."""
+"""`replay` and `update` as Python functions, on data frames or paths."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -45,16 +45,17 @@ def replay(
     Args:
         forecasts: A pandas or Polars frame, an Arrow table, or the path or URL of a file, a
             folder, a pattern or a Delta table.
-        outcomes: Likewise. Without it, the first table holds the outcomes.
-        score: The column of scores, or one for each class.
-        as_of: All that was known from this moment on is hidden.
-        save: Where to write the state that `update` carries on.
-        watch: Columns that never change a forecast. Each is a category, unless `number` names it.
+        outcomes: A table of outcomes, in any such form. By default they are in `forecasts`.
+        score: The column of scores, or one column for each class.
+        as_of: Use only what was known before this time: a datetime, ISO text or seconds.
+        save: Where to save the final state, for `update`.
+        watch: Columns to monitor, which never change a forecast. Each is categorical, unless
+            `number` names it too.
         columns: The command's other flags that name columns or labels, such as `id`, `time`,
             `outcome`, `outcome_time` and `context`. `scale` is "percent", "logits" or "log-probs".
 
-    The other arguments are those of `driftcal.replay`. In the result, a row that was skipped,
-    hidden or repeated has NaN for its forecasts.
+    The other arguments are those of `driftcal.replay`. In the result, a row that has no score, is
+    a repeat or comes after `as_of` has NaN for its forecasts.
 
     >>> orders = {"order": [7, 8, 9], "p": [0.2, 0.2, 0.2], "at": [0, 10, 500]}
     >>> frauds = {"order": [8], "reported": [30]}
@@ -74,7 +75,7 @@ def replay(
         )
         if save is not None:
             backtest.log.refuse_to_overwrite(locate(save), "save")
-        backtest.read(_ignore)
+        backtest.read()
         shape = (backtest.log.reader.n_rows, len(named.score))[: 1 + (len(named.score) > 1)]
         found = {name: np.full(shape, np.nan) for name in backtest.engine.record.methods}
         for events, made in backtest.play():
@@ -99,25 +100,28 @@ def update(
     odds_within: tuple[float, float] | None = None,
     goals: Mapping[str, Mapping[str, float]] | None = None,
 ) -> Update:
-    """Teach a saved state whatever is new in the tables, as `driftcal update` does.
+    """Update a saved state with the tables' new rows, as `driftcal update` does.
 
     Args:
-        state: What `replay` saved. It remembers the columns and settings, and is replaced.
+        state: A state that `replay` saved, with its columns and settings. It is replaced.
         forecasts: As for `replay`. It may hold the whole history, or only the latest rows.
-        outcomes: Likewise.
-        as_of: Take what was known before this moment. By default, take all.
+        outcomes: As for `replay`.
+        as_of: Use only what was known before this time. By default, use all rows.
         publish: A folder for the numbered map, as JSON and as SQL.
-        dialect: The engine that the SQL is for.
-        window: With `expect_late`, `odds_within` and `goals`, replaces the state's own if given.
-            Open forecasts are kept.
-        watch: More columns to watch.
+        dialect: The engine to write the SQL for.
+        window: If given, it replaces the state's setting, as do `expect_late`, `odds_within` and
+            `goals`. Pending forecasts are kept.
+        watch: Columns to add to those that the state monitors.
     """
-    folder = None if publish is None else locate(publish)
-    settings: dict[str, Any] = {"window": window, "expect_late": expect_late, "watch": watch}
-    settings |= {"odds_within": odds_within, "goals": goals}
-    tables = forecasts, outcomes
-    return run_update(locate(state), tables, as_of, folder, dialect, _ignore, settings)
-
-
-def _ignore(rows: int) -> None:
-    """There is no progress to show."""
+    return run_update(
+        locate(state),
+        (forecasts, outcomes),
+        as_of,
+        None if publish is None else locate(publish),
+        dialect,
+        window=window,
+        expect_late=expect_late,
+        watch=watch,
+        odds_within=odds_within,
+        goals=goals,
+    )
