@@ -1,14 +1,17 @@
 import sys
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import onnxruntime
+import polars as pl
 import pytest
 
 import driftcal
 from driftcal.cli import main
+from driftcal.core.state.storage import save_state
 from driftcal.tables.columns import Columns
-from driftcal.tables.saved import save_noted
+from driftcal.tables.saved_state import with_metadata
 from tests.integrations.maps import skewed_log
 
 SCORES = np.array([0.0, 0.01, 0.3, 1.0])
@@ -58,14 +61,14 @@ def test_every_format_gives_the_calibrators_forecasts(export, calibrator):
 
 def test_sql_takes_its_column_from_the_flag_or_the_replay(export, calibrator):
     assert b"CAST(`raw` AS REAL)" in export("auto --format sql --column raw --dialect sqlite")[1]
-    save_noted(calibrator, "replayed", Columns(["chance"]))
+    save_state(with_metadata(calibrator, Columns(["chance"])), "replayed")
     sql = export("replayed --format sql")[1]
     assert in_duckdb(sql, "chance") == pytest.approx(calibrator.calibrate(SCORES))
 
 
 @pytest.mark.parametrize("scale", ["percent", "logits"])
 def test_sql_is_refused_for_a_column_on_another_scale(export, calibrator, scale):
-    save_noted(calibrator, "replayed", Columns(["chance"], scale))
+    save_state(with_metadata(calibrator, Columns(["chance"], scale)), "replayed")
     for flags in ("", "--column chance", "--column CHANCE"):
         code, sql, error = export(f"replayed --format sql {flags}")
         assert (code, sql) == (1, b"")
@@ -115,3 +118,24 @@ def test_onnx_goes_down_a_pipe_but_not_to_a_terminal(export, monkeypatch):
     )
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert b"name a file with --out" in export("auto --format onnx")[2]
+
+
+def test_rescaled_margins_are_exported_with_their_context(run):
+    rng = np.random.default_rng(0)
+    z, shop = rng.normal(size=3000), rng.choice(["a", "b"], 3000)
+    y = rng.random(3000) < 1 / (1 + np.exp(-z - 2 * (shop == "a")))
+    log = pl.DataFrame({"z": 200 * z, "shop": shop, "y": y, "t": 600 * np.arange(3000)})
+    log.write_parquet("log.parquet")
+    flags = "--score", "z", "--logits", "--outcome", "y", "--time", "t", "--window", "1h"
+    flags += "--context", "shop", "--save", "state", "--publish", "maps"
+    assert run("replay", "log.parquet", *flags).code == 0
+    run("apply", "state", "log.parquet", "--out", "out.parquet")
+    applied = pl.read_parquet("out.parquet")["calibrated"].to_numpy()
+    assert applied[shop == "a"].mean() > applied[shop == "b"].mean() + 0.2
+
+    query = f"SELECT {Path('maps/map-latest.sql').read_text()} AS q FROM 'log.parquet'"
+    assert duckdb.sql(query).fetchnumpy()["q"] == pytest.approx(applied, abs=1e-6)
+    run("export", "state", "--context", "--format", "onnx", "--out", "map.onnx")
+    inputs = {"scores": 200 * z, "shop": shop.astype(object)}
+    (forecasts,) = onnxruntime.InferenceSession("map.onnx").run(None, inputs)
+    assert forecasts == pytest.approx(applied, abs=1e-6)

@@ -11,7 +11,7 @@ from driftcal.core.extras import needs_extra
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
-from driftcal.integrations.pieces import Renames, check_frozen, sources_of
+from driftcal.export.pieces import Renames, check_frozen, is_numeric, sources_of
 
 with needs_extra("onnx"):
     from onnx import ModelProto, TensorProto, helper
@@ -22,7 +22,7 @@ with needs_extra("onnx"):
 
 __all__ = ["to_onnx"]
 
-# Old on purpose: a runtime refuses any model stamped with a version newer than its own.
+# Deliberately old: a runtime refuses a model with a later version than its own.
 _OPSET, _IR_VERSION = 13, 7
 _INPUT, _OUTPUT = "scores", "calibrated"
 
@@ -35,10 +35,10 @@ def to_onnx(
     behind: ModelProto | None = None,
     output: str | None = None,
 ) -> ModelProto:
-    """A model with the input "scores", one more for each column of context, and "calibrated".
+    """Translate a map into an ONNX model with the output "calibrated".
 
-    Scores and forecasts have shape (rows,), or (rows, classes) for a multiclass map. A row that
-    `frozen.calibrate` would refuse gives NaN.
+    Its inputs are "scores" and one for each context column. Scores and forecasts have shape
+    (rows,), or (rows, classes) for a multiclass map. An invalid row gives NaN.
 
     Args:
         frozen: What a calibrator's `freeze()` returned.
@@ -74,8 +74,7 @@ def to_onnx(
     sources = sources_of(frozen, columns)
     _check_names(model, sources)
     for name, source in sources.items():
-        is_number = isinstance(frozen, ContextMap) and frozen.columns.get(name) == "number"
-        kind = TensorProto.DOUBLE if is_number else TensorProto.STRING
+        kind = TensorProto.DOUBLE if is_numeric(frozen, name) else TensorProto.STRING
         model.graph.input.append(helper.make_tensor_value_info(source, kind, ["rows"]))
     forecasts = graph.op("Where", *_forecasts(graph, frozen, scores, sources), math.nan)
     joining.require(model, "", _OPSET)

@@ -1,13 +1,12 @@
-"""A frozen binary map as SQL: one expression, or a query that joins look-up tables."""
+"""Generating SQL for a frozen binary map."""
 
 from driftcal.core import checks
 from driftcal.core.maps.context_map import threshold_in
 from driftcal.core.maps.frozen import FrozenMap
-from driftcal.core.maps.margins import MarginMap
-from driftcal.integrations.pieces import Renames, check_frozen, sources_of
-from driftcal.integrations.sql.dialects import DIALECTS, Dialect
-from driftcal.integrations.sql.forecast import Forecast
-from driftcal.integrations.sql.tables import SOURCE, SqlTables, tables_for
+from driftcal.export.pieces import Renames, check_frozen, sources_of, unscaled
+from driftcal.export.sql.dialects import DIALECTS, Dialect
+from driftcal.export.sql.forecast import Forecast
+from driftcal.export.sql.tables import SOURCE, SqlTables, tables_for
 
 __all__ = ["SqlTables", "to_sql", "to_sql_tables"]
 
@@ -20,7 +19,7 @@ def to_sql(
     columns: Renames | None = None,
     goal: str | None = None,
 ) -> str:
-    """One expression that turns the raw scores in `column` into forecasts.
+    """Translate a map into one SQL expression that calibrates the scores in `column`.
 
     NULL, NaN and scores outside [0, 1] give NULL.
 
@@ -44,7 +43,7 @@ def to_sql(
     forecast = Forecast(sql, frozen, sql.quoted(column), sources).expression
     if goal is None:
         return forecast
-    cut = threshold_in(frozen.then if isinstance(frozen, MarginMap) else frozen, goal)
+    cut = threshold_in(unscaled(frozen), goal)
     return f"({forecast}) >= {sql.number(min(cut, 2.0))}"
 
 
@@ -57,7 +56,7 @@ def to_sql_tables(
     prefix: str = "driftcal",
     columns: Renames | None = None,
 ) -> SqlTables:
-    """The forecasts of `to_sql` from a short query, with the map's long look-ups in tables.
+    """Translate a map into look-up tables and a short query, with the forecasts of `to_sql`.
 
     Args:
         frozen: As for `to_sql`.

@@ -1,4 +1,4 @@
-"""A map's forecast as one expression, whose long look-ups may be left to joins."""
+"""A map's forecast as one SQL expression, with optional joins for its long look-ups."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,17 +13,17 @@ from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import MarginMap
 from driftcal.core.names import UNNAMED
 from driftcal.core.types import Floats
-from driftcal.integrations.pieces import Lines, is_writable, lines_of, terms_of
-from driftcal.integrations.sql import curves, spark_grid
-from driftcal.integrations.sql.dialects import Dialect, Spark
+from driftcal.export.pieces import Lines, is_writable, lines_of, terms_of
+from driftcal.export.sql import curves, spark_grid
+from driftcal.export.sql.dialects import Dialect, Spark
 
 _FEW_ENTRIES = 32
-_MOST_JOINS = 40  # SQLite allows 64 tables in a query.
+_MAX_JOINS = 40  # SQLite allows 64 tables in a query.
 _TINY = 1e-290  # Odds from this to its reciprocal stay in range under any shift.
 
 
 class Join(NamedTuple):
-    """A left join to the row of `columns` whose place in `keys` is that of the expression `key`."""
+    """A left join that finds the expression `key` among `keys`, and gives that row of `columns`."""
 
     alias: str
     key: str
@@ -60,7 +60,10 @@ class Forecast:
             return spark_grid.interpolate(score, *map(sql.array, spark_grid.lines_on_grid(frozen)))
         if isinstance(frozen, MarginMap):
             p = curves.probability_of(sql, frozen.scale, score)
-            forecast = sql.let("_driftcal_p", p, lambda p: curves.curve(sql, frozen.then, p))
+            if isinstance(frozen.then, ContextMap):  # A join's key cannot see a `let` variable.
+                forecast = self._with_context(frozen.then, f"({p})")
+            else:
+                forecast = sql.let("_driftcal_p", p, lambda p: curves.curve(sql, frozen.then, p))
             return sql.if_between(column, f"-{sql.infinity}", sql.infinity, forecast)
         if isinstance(frozen, ContextMap):
             return sql.if_between(column, "0", "1", self._with_context(frozen, score))
@@ -156,14 +159,14 @@ class Forecast:
             names[name] if edges is None else sql.bin_of(self._sources[name], edges)
             for name, edges in zip(term.columns, term.edges, strict=True)
         ]
-        # With a mark that no known value holds, no other pair of values can spell the same key.
+        # With a separator that no known value contains, keys cannot collide.
         used = set("".join(str(value) for column in term.keys for value in column))
         marks = itertools.chain("|~^", map(chr, itertools.count(0xE000)))
         mark = next(mark for mark in marks if mark not in used)
         key = f" || {sql.text(mark)} || ".join(parts)
         keys = [mark.join(map(str, values)) for values in zip(*term.keys, strict=True)]
         columns = {"shifts": term.shifts[:, 0], "slopes": term.slopes}
-        if self._may_join and len(keys) > _FEW_ENTRIES and len(self.joins) < _MOST_JOINS:
+        if self._may_join and len(keys) > _FEW_ENTRIES and len(self.joins) < _MAX_JOINS:
             return self._join(key, keys, columns)
         return [sql.look_up(key, keys, values) for values in columns.values()]
 

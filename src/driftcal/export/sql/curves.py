@@ -1,4 +1,4 @@
-"""The maps that need only a score, as SQL."""
+"""SQL for the maps that depend only on the score."""
 
 from functools import partial
 
@@ -6,11 +6,11 @@ from driftcal.core.maps import shapes
 from driftcal.core.maps.frozen import FrozenMap
 from driftcal.core.maps.margins import BEND, KNEE, MarginScale
 from driftcal.core.mathematics import LOGIT_CLIP
-from driftcal.integrations.pieces import bucket_starts, lines_of
-from driftcal.integrations.sql.dialects import Dialect
+from driftcal.export.pieces import bucket_starts, lines_of
+from driftcal.export.sql.dialects import Dialect
 
 _EXP_LIMIT = 700.0  # PostgreSQL raises where exp would overflow or underflow.
-_FAR = 1e18  # Beyond this many log-odds, the bend has reached its end.
+_FAR = 1e18  # Beyond these log-odds, the scale's soft limit is constant.
 
 
 def curve(sql: Dialect, frozen: FrozenMap, p: str) -> str:
