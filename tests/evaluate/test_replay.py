@@ -63,7 +63,7 @@ def test_it_agrees_with_a_plain_loop(method, batch, delay):
 @pytest.mark.parametrize("plan", [Plan(7, 20), Plan(7, window=100.0)], ids=["rows", "live"])
 def test_chunking_changes_nothing(plan):
     p, y, time, known = stream(600)
-    events, log = events_of(p, y, "binary", None, time, known if plan.window else None, None, None)
+    events, log = events_of(p, y, "binary", time=time, outcome_time=known if plan.window else None)
 
     def outcome(size):
         engine = Replay({"auto": driftcal.AutoCalibrator()}, plan, log)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from driftcal import LiveCalibrator
-from driftcal.live.single import Single
+from driftcal.live.single_event import SingleEvent
 from tests.live.helpers import saved_bytes
 
 
@@ -36,8 +36,8 @@ def events(rng, n):
 @pytest.mark.parametrize("settings", [{}, {"unreported": "negative", "max_pending": 80}])
 def test_one_event_does_what_a_batch_of_one_does(settings, monkeypatch):
     quick, general = (LiveCalibrator(20, max_segments=30, **settings) for _ in range(2))
-    taken, issue = [], Single.issue
-    monkeypatch.setattr(Single, "issue", lambda *a: taken.append(issue(*a)) or taken[-1])
+    taken, issue = [], SingleEvent.issue
+    monkeypatch.setattr(SingleEvent, "issue", lambda *a: taken.append(issue(*a)) or taken[-1])
     for method, one_id, value, given in events(np.random.default_rng(0), 1500):
         results, warned = [], []
         for live, rows in ((quick, (one_id, value)), (general, ([one_id], [value]))):

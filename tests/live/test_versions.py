@@ -62,6 +62,8 @@ def test_only_idle_versions_are_retired_and_asking_for_one_warns():
     assert (list(live.status().models), live.status().retired) == (["c", "b"], 1)
     with pytest.warns(RuntimeWarning, match="'a' was retired"):
         live.calibrate(0.5, model="a")
+    with pytest.warns(RuntimeWarning, match="'a' was retired"):
+        live.interval(0.5, model="a")
 
 
 def test_past_the_limit_a_version_in_use_is_retired_with_a_warning():

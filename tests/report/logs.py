@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import expit
 
 from driftcal.core.maps.shapes import LogisticMap
+from driftcal.evaluate.offline_monitor import OfflineMonitor
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.log import Events
-from driftcal.evaluate.watching import Watch
 from driftcal.live import Finding
 from driftcal.metrics import Estimate
 
@@ -29,7 +29,7 @@ def result_of(y, raw, calibrated, *, name="auto", settings=None, classes=None, *
     record, y = ReplayRecord([name], settings, classes), np.asarray(y, float)
     record.add(y, {RAW: raw, name: calibrated}, **columns)
     if y.size:
-        watch, weights = Watch(y.size, len(classes or "a"), 1.0), columns.get("weights")
+        watch, weights = OfflineMonitor(y.size, len(classes or "a"), 1.0), columns.get("weights")
         events = Events(np.arange(y.size), y, y, None if weights is None else weights * 1.0)
         watch.add(events, np.asarray(raw, float), np.asarray(calibrated, float))
         record.note_findings(watch.findings(record.timeline))

@@ -13,12 +13,18 @@ from driftcal.metrics.intervals import Estimate, count_ratio
 
 
 class Comparison(NamedTuple):
-    """How one method did on the same rows as the raw score."""
+    """One method compared with the raw score on the same rows, with 95% intervals.
 
-    log_loss: Estimate  # The method's less the raw score's, so below 0 is better.
-    brier: Estimate  # Likewise.
-    log_loss_cut: Estimate  # The share of the raw score's log loss that the method removed.
-    observed_over_expected: Estimate  # The method's own.
+    Attributes:
+        log_loss: The method's less the raw score's, so below 0 is better. Likewise `brier`.
+        log_loss_cut: The share of the raw score's log loss that the method removed.
+        observed_over_expected: The ratio of positives to the sum of the method's forecasts.
+    """
+
+    log_loss: Estimate
+    brier: Estimate
+    log_loss_cut: Estimate
+    observed_over_expected: Estimate
 
 
 def compare(record: ReplayRecord, method: str) -> Comparison:

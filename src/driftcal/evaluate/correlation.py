@@ -13,7 +13,7 @@ _MOST_COSINES = 16
 def ratio_over_time(above: Floats, below: Floats, edges: Ints) -> Estimate:
     """Σ above / Σ below, for sums over the blocks of rows between consecutive `edges`.
 
-    The variance of a long sum is the power in its slowest waves, however its terms are correlated
+    The variance of a long sum is its spectral density near frequency zero, whatever the correlation
     over shorter spans. So project the residuals on the first few cosines: each projection is
     roughly an independent draw of the sum's error, which makes the interval Student's. This is the
     equal-weighted cosine estimator of Lazarus, Lewis, Stock and Watson (2018), with their

@@ -1,4 +1,4 @@
-"""What acting on the forecasts would have cost, before and after calibration."""
+"""The cost of acting on the forecasts, before and after calibration."""
 
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from driftcal.evaluate.correlation import ratio_over_time
 from driftcal.evaluate.groups import MAX_BLOCKS, Blocks
 from driftcal.metrics import Estimate, RunningSummary
 
-_DEAREST = 1e15
+_MAX_COST = 1e15
 
 # Which forecasts call for action on a row: 1 for the raw score, plus 2 for the calibrated one.
 _NEITHER, _RAW_ALONE, _CALIBRATED_ALONE, _BOTH = range(4)
@@ -32,8 +32,8 @@ class Costs(NamedTuple):
                 "give the costs of both errors: --cost-fp and --cost-fn (cost_fp= and cost_fn=)"
             )
         return cls(
-            checks.check_real(cost_fp, "the cost of a false positive", 0, _DEAREST, above=True),
-            checks.check_real(cost_fn, "the cost of a false negative", 0, _DEAREST, above=True),
+            checks.check_real(cost_fp, "the cost of a false positive", 0, _MAX_COST, above=True),
+            checks.check_real(cost_fn, "the cost of a false negative", 0, _MAX_COST, above=True),
         )
 
     @property
@@ -52,17 +52,23 @@ class Policy(NamedTuple):
 
 
 class Decisions(NamedTuple):
-    """Acting on the calibrated forecasts, against acting on the raw scores."""
+    """Acting on the calibrated forecasts, compared with acting on the raw scores.
+
+    Attributes:
+        threshold: The probability from which acting is cheaper than not acting.
+        changed: The weight of the rows on which the two decisions differ.
+        saved: The cost with the `raw` scores less that with the `calibrated` forecasts.
+    """
 
     threshold: float
     raw: Policy
     calibrated: Policy
-    changed: float  # The rows on which the two differ.
-    saved: Estimate  # The raw scores' cost less the calibrated forecasts'.
+    changed: float
+    saved: Estimate
 
 
 class DecisionSums(Blocks):
-    """By block, outcome and action: the weight of the rows."""
+    """The weight of the rows by block, outcome, and which forecasts call for action."""
 
     def __init__(self, costs: Costs) -> None:
         super().__init__(MAX_BLOCKS, 2, 4)

@@ -1,4 +1,4 @@
-"""What deciding by a goal would have reached, beside a fixed cut-off on the raw score.
+"""How well a goal was met with calibrated forecasts, and with a fixed cut-off on the raw score.
 
 The fixed cut-off is what a team would choose by hand: `driftcal.threshold` on the start of the log.
 It decides only the rows that come after the outcomes that it was chosen from.
@@ -24,7 +24,7 @@ BEFORE, MOVING, FIXED = range(3)
 
 
 class Issued(NamedTuple):
-    """For some rows: their places in the replay, its clock, and each goal's cut-off at the time."""
+    """For some rows: their positions and times in the replay, and each goal's cut-off then."""
 
     rows: Ints
     times: Floats
@@ -32,7 +32,7 @@ class Issued(NamedTuple):
 
 
 class GoalResult(NamedTuple):
-    """Both ways of deciding, on the same rows.
+    """The performance of the two decision rules, on the same rows.
 
     Attributes:
         n_rows: The last so many scored rows: those that the fixed cut-off decided, if there is one.
@@ -48,7 +48,7 @@ class GoalResult(NamedTuple):
 
 
 class GoalSums(Blocks):
-    """By block, way of deciding, outcome and action: the weight of the scored rows.
+    """Confusion matrices by block of rows and decision rule.
 
     Args:
         n_rows: In the whole log.
@@ -69,12 +69,14 @@ class GoalSums(Blocks):
         raw: ScoredRows,
         calibrated: ScoredRows,
         weights: tuple[Floats, Floats],
-        heard: Floats,
+        reported: Floats,
     ) -> None:
         """Add the next rows, with this goal's cut-offs, their repeats and sampling weights."""
         is_early = issued.rows < self._n_early
         if (is_kept := is_early & (issued.rows >= self._n_early - _MOST_EARLY)).any():
-            self._early.append(np.array([raw.outcomes, raw.forecasts, *weights, heard])[:, is_kept])
+            self._early.append(
+                np.array([raw.outcomes, raw.forecasts, *weights, reported])[:, is_kept]
+            )
             self._ready = issued.times[is_kept][-1] + self._window
         is_compared = ~is_early & (issued.times > self._ready)
         if self._early and is_compared.any():
@@ -82,23 +84,23 @@ class GoalSums(Blocks):
         is_compared &= self._fixed_cut is not None
         self._n_compared += int(is_compared.sum())
         blocks, weight = self._place(is_early.size), weights[0] * weights[1]
-        for way, rows, cut, counted in (
+        for rule, rows, cut, counted in (
             (np.where(is_compared, MOVING, BEFORE), calibrated, issued.cuts, weight),
             (FIXED, raw, self._fixed_cut or 0.0, weight * is_compared),
         ):
-            cells = 12 * blocks + 4 * way + (rows.forecasts >= cut)
+            cells = 12 * blocks + 4 * rule + (rows.forecasts >= cut)
             for outcome, shares in enumerate((1 - rows.outcomes, rows.outcomes)):
                 sums = np.bincount(cells + 2 * outcome, counted * shares, self._sums.size)
                 self._sums += sums.reshape(self._sums.shape)
 
     def _choose(self) -> None:
-        outcomes, scores, repeats, sampling, heard = np.hstack(self._early)
-        self._early, is_unheard = [], heard > self._ready
-        repeats = repeats * (self._is_negative | ~is_unheard)
+        outcomes, scores, repeats, sampling, reported = np.hstack(self._early)
+        self._early, is_unreported = [], reported > self._ready
+        repeats = repeats * (self._is_negative | ~is_unreported)
         if repeats.any():
             goal = {self.goal.measure: self.goal.target, "confidence": self.goal.confidence}
             self._fixed_cut = threshold(
-                outcomes * ~is_unheard,
+                outcomes * ~is_unreported,
                 scores,
                 sample_weight=repeats,
                 sampling_weight=sampling,
@@ -112,8 +114,8 @@ class GoalSums(Blocks):
         totals = self._total(MOVING), self._total(FIXED)
         return GoalResult(self.goal, self._n_compared, *totals, self._fixed_cut)
 
-    def _total(self, way: int) -> Performance:
-        sums = self.sums[:, way]
+    def _total(self, rule: int) -> Performance:
+        sums = self.sums[:, rule]
         first = int(sums.any(axis=(1, 2)).argmax())
         edges = self.edges[first:] - self.edges[first]
         return Performance(*(_rate(*share_of(each, sums[first:]), edges) for each in MEASURES))
@@ -131,7 +133,7 @@ def share_of(measure: str, sums: Floats) -> tuple[Floats, Floats]:
 
 
 def _rate(above: Floats, below: Floats, edges: Ints) -> Estimate:
-    """Never narrower than for independent rows, as blocks that all agree would make it."""
+    """A ratio whose interval is at least as wide as it would be for independent rows."""
     if not below.sum():
         return Estimate(math.nan, 0.0, 1.0)
     value, low, high = ratio_over_time(above, below, edges)

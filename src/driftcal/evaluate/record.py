@@ -1,4 +1,4 @@
-"""What a replay remembers of a log of any length, in a fixed size."""
+"""The statistics that a replay keeps of a log. Their size does not depend on its length."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -91,7 +91,7 @@ class ReplayRecord:
         return str(self.settings.get(SEGMENT) or SEGMENT) if column == SEGMENT else column
 
     def note_findings(self, found: list[Finding]) -> None:
-        """Take findings, and word them with the log's own names and costs."""
+        """Add findings, worded with the log's own column names, class names and costs."""
         for each in found:
             where, cost = dict(each.where), None
             if CLASS in where and self.class_names:
@@ -150,7 +150,7 @@ class ReplayRecord:
             self.summaries[name]._add_scored(scored[name], row_weights, width)
 
     def add_map(self, frozen: FrozenMap, row: int, model: str = "") -> None:
-        """Note the first method's map after `row` rows: from `next_map_row` on, and at the end."""
+        """Record the first method's map after `row` rows. `next_map_row` says when one is due."""
         self.maps[row] = map_curve(frozen, len(self.class_names))
         if len(self.maps) > MAX_MAPS:  # Every other one of nine, which keeps the first and last.
             self.maps = dict(list(self.maps.items())[::2])

@@ -1,4 +1,4 @@
-"""Calibration in production: late outcomes, segments, model versions and the alarm."""
+"""Calibration in production: delayed outcomes, context, model versions and monitoring."""
 
 from driftcal.live.calibrator import LiveCalibrator
 from driftcal.live.monitor.finding import Finding

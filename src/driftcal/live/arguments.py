@@ -1,4 +1,4 @@
-"""Checks of the live calibrator's own arguments."""
+"""Validates the arguments of a live calibrator, and groups a call's rows by model version."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,7 @@ def _require(holds: Any, values: Floats, name: str, advice: str) -> None:
 
 
 def weights(given: ArrayLike | None, rows: int, name: str, least: float = 0.0) -> Floats:
-    """One weight a row, or none."""
+    """One weight for each row, or an empty array if none is given."""
     if given is None:
         return checks.UNWEIGHTED
     advice = f"it must be a number from {least:g} to {checks.MAX_WEIGHT:g}"
@@ -49,7 +49,7 @@ def propensities(observed: ArrayLike, propensity: ArrayLike, rows: int) -> Float
 
 
 def span(since: Any, until: Any) -> tuple[int, int]:
-    """Two times, either of which may be left open."""
+    """A span of time in microseconds. Either end may be None, for unbounded."""
     first = UNSET if since is None else as_instant(since, "since")
     stop = NEVER if until is None else as_instant(until, "until")
     if stop <= first:
@@ -58,7 +58,7 @@ def span(since: Any, until: Any) -> tuple[int, int]:
 
 
 def by_version(names: Labels, meant_by: Callable[[str], str]) -> dict[str, Any]:
-    """Each version's name, and the rows of a call that are its own."""
+    """The rows of a call that belong to each version, by the version's name."""
     if len(names) == 1:
         return {meant_by(str(names[0])): slice(None)}
     meant = {label: meant_by(str(label)) for label in dict.fromkeys(names)}
@@ -73,8 +73,24 @@ def by_version(names: Labels, meant_by: Callable[[str], str]) -> dict[str, Any]:
     return {name: np.flatnonzero(codes == code) for name, code in distinct.items()}
 
 
+def per_version(
+    compute: Callable[[Version, Floats, Floats], Floats],
+    groups: dict[str, Any],
+    versions: list[Version],
+    scores: Floats,
+    context: Floats,
+) -> Floats:
+    """Apply a function to each version's scores and context, and put its results in row order."""
+    if len(versions) == 1:
+        return compute(versions[0], scores, context)
+    each = zip(versions, groups.values(), strict=True)
+    results = np.concatenate([compute(v, scores[rows], context[rows]) for v, rows in each])
+    results[np.concatenate(list(groups.values()))] = results.copy()
+    return results
+
+
 def serials(groups: dict[str, Any], versions: list[Version], rows: int) -> Ints:
-    """The versions' numbers: one for all rows, or one a row."""
+    """The versions' serial numbers: one for all rows, or one for each row."""
     if len(versions) == 1:
         return versions[0].serials
     numbers = np.empty(rows, np.int64)

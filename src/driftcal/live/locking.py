@@ -1,4 +1,4 @@
-"""Locks that a fork waits for, so that a child never starts with one held or a call half made."""
+"""Locks that `fork` waits for, so that a child process never starts in the middle of a call."""
 
 import os
 import threading

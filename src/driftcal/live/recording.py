@@ -1,45 +1,65 @@
-"""Entering checked calls in a stream's ledger, and guarding its clock against wild times."""
+"""Writes validated calls to a stream's ledger, and protects its clock from outlying timestamps.
+
+The functions return their warnings, which `emit` raises once the call has taken effect.
+"""
+
+import warnings
 
 import numpy as np
 
 from driftcal.core.types import Floats, Ints
-from driftcal.live.ledger.clock import UNSET
+from driftcal.live.ledger.clock import UNSET, Clock
 from driftcal.live.ledger.ledger import ANY_VERSION, Forecasts, Verdicts
 from driftcal.live.ledger.rows import CLOSED, SILENT
-from driftcal.live.signs import Sign
-from driftcal.live.status import ACCEPTED, REVISED, UNKNOWN
+from driftcal.live.monitor.outcomes import LATE_SHARE
+from driftcal.live.settings import MAX_VERSIONS
+from driftcal.live.status import ACCEPTED, REVISED, UNKNOWN, LateOutcomesWarning
 from driftcal.live.stream import Stream
-from driftcal.live.times import Times
+from driftcal.live.times import MICROSECOND, SECOND, Times
 
 _NO_TIMES: Ints = np.empty(0, np.int64)
+
+
+def emit(problems: list[Warning], stream: Stream) -> None:
+    """Raise a call's warnings, and any of the monitor's, at the line that called the calibrator."""
+    for warning in problems:
+        warnings.warn(warning, stacklevel=3)
+    if stream.monitor.lacks_negatives:
+        stream.monitor.lacks_negatives = False
+        message = (
+            "many windows close with no outcome and every reported outcome is positive, so "
+            "nothing true can be learned. If silence means a negative, use "
+            'configure(unreported="negative")'
+        )
+        warnings.warn(message, LateOutcomesWarning, stacklevel=3)
 
 
 def prepare_clock(
     stream: Stream, keys: Ints, serials: Ints, scores: Floats, times: Times, is_trusted: bool
 ) -> int:
-    """Move the clock to the earliest of some forecasts. Returns the latest time to believe.
+    """Move the clock to the earliest of some forecasts, and return the latest time to accept.
 
-    A leap is real if a second forecast makes it too, or if a version has new scores for its open
-    ids. `serials` are the versions', or any unused number for a new one.
+    A large leap is accepted if a second forecast confirms it, or if a version has new scores for
+    ids that are still open. `serials` are the versions', or any unused number for a new version.
     """
-    ledger, clock, believed = stream.ledger, stream.ledger.clock, times.latest
+    ledger, clock, accepted = stream.ledger, stream.ledger.clock, times.latest
     if clock.leap != UNSET or clock.is_leap(times.latest):
-        # A retry or a shadow settles nothing.
+        # A retry or a shadow forecast confirms nothing.
         if times.latest != clock.leap or (ledger.find(keys, ANY_VERSION) < 0).any():
-            settle_doubt(stream, times.earliest, times.latest)
+            confirm_or_drop_leap(stream, times.earliest, times.latest)
         rows = ledger.find(keys, serials)
         is_earlier = (rows >= 0) & (rows < ledger.table.end - clock.doubted.size)
         is_rescored = (ledger.scores[rows[is_earlier]] != scores[is_earlier]).any()
         if not is_trusted and (not is_rescored or clock.is_incredible(times.latest)):
-            believed = clock.latest_believed(times.each)
+            accepted = clock.latest_believed(times.each)
         elif clock.leap != UNSET:
-            settle_doubt(stream, times.earliest, times.latest)
-    stream.advance(min(times.earliest, believed))
-    return believed
+            confirm_or_drop_leap(stream, times.earliest, times.latest)
+    stream.advance(min(times.earliest, accepted))
+    return accepted
 
 
-def begun_again(stream: Stream, time: int) -> Stream:
-    """A stream whose first time was wild, with all that is open moved to this time."""
+def moved_back_to(stream: Stream, time: int) -> Stream:
+    """A copy of a stream whose first timestamp was an outlier, with its open rows at `time`."""
     old, new = stream.ledger, stream.restarted(stream.settings)
     rows = np.flatnonzero(old.rows["flags"][: old.table.end] & CLOSED == 0)
     facts, ledger, times = old.rows[rows], new.ledger, np.array([time])
@@ -60,8 +80,8 @@ def begun_again(stream: Stream, time: int) -> Stream:
     return new
 
 
-def settle_doubt(stream: Stream, earliest: int, latest: int, learn: bool = True) -> None:
-    """Believe a leap if these later times go on from it. If not, it was wild."""
+def confirm_or_drop_leap(stream: Stream, earliest: int, latest: int, learn: bool = True) -> None:
+    """Accept an unconfirmed leap of the clock if these times continue from it, or else drop it."""
     clock, window = stream.ledger.clock, stream.settings.window
     leap, move = clock.leap, stream.advance if learn else stream.skip
     goes_on = leap != UNSET and earliest > clock.now + window and leap - window <= latest
@@ -73,21 +93,20 @@ def settle_doubt(stream: Stream, earliest: int, latest: int, learn: bool = True)
     clock.leap, clock.doubted = UNSET, _NO_TIMES
 
 
-def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int) -> list[Sign]:
-    """Enter forecasts in time order. Each retry gets its first forecast in `new.served`."""
-    ledger, signs, n_untracked = stream.ledger, [], stream.ledger.count.untracked
+def record_forecasts(stream: Stream, new: Forecasts, times: Times, accepted: int) -> list[Warning]:
+    """Record forecasts in time order. A retry gets its first forecast in `new.served`."""
+    ledger, n_untracked = stream.ledger, stream.ledger.count.untracked
     is_spread = times.earliest < times.latest
     is_unsorted = is_spread and (times.each[1:] < times.each[:-1]).any()
     order = times.each.argsort(kind="stable") if is_unsorted else None
     in_order = new if order is None else new.take(order)
-    if believed < times.latest:
-        signs.append(Sign.WILD_TIME)
+    if is_leap := accepted < times.latest:
         true_times = np.broadcast_to(in_order.times, len(new.keys))
-        in_order = in_order._replace(times=np.minimum(true_times, believed))
+        in_order = in_order._replace(times=np.minimum(true_times, accepted))
     entered = ledger.add(in_order)
-    if signs:
-        # Doubted rows must be the last, so any ordinary ones after them are listed too.
-        doubted = true_times[entered & ((true_times > believed) | (ledger.clock.doubted.size > 0))]
+    if is_leap:
+        # Unconfirmed rows must be the ledger's last, so ordinary rows after them are listed too.
+        doubted = true_times[entered & ((true_times > accepted) | (ledger.clock.doubted.size > 0))]
         ledger.clock.leap = times.latest
         ledger.clock.doubted = np.append(ledger.clock.doubted, doubted)
     if order is not None:
@@ -99,23 +118,34 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, believed: int
         n_early = early.size
     ledger.close()  # A short window may have ended already.
     if is_spread or n_early:
-        stream.advance(believed, n_early)
+        stream.advance(accepted, n_early)
     if stream.model.awaits_anchor():
         stream.refresh(flush=False, is_exact=False)
+    problems = [_leap_warning(ledger.clock, times)] if is_leap else []
     if ledger.count.untracked > n_untracked:
-        signs.append(Sign.UNTRACKED)
+        limit = f"{stream.settings.max_pending:,} windows are open"
+        problems.append(
+            RuntimeWarning(f"{limit}, so new forecasts go unrecorded: raise max_pending")
+        )
     if stream.versions.retire_idle(ledger.clock.now):
-        signs.append(Sign.CUT_SHORT)
-    if believed - times.earliest > stream.settings.window:
-        signs.append(Sign.LONG_CALL)
-    return signs
+        name = next(reversed(stream.versions.retired))
+        limit = f"over {MAX_VERSIONS:,} model versions are in use"
+        problems.append(RuntimeWarning(f"{limit}, so {name!r} was retired, and learns no more"))
+    if accepted - times.earliest > stream.settings.window:
+        message = (
+            f"these times span more than the window of {stream.settings.window * MICROSECOND}, so "
+            "the earliest have closed before their outcomes can be reported. To play a log, use "
+            "driftcal.replay"
+        )
+        problems.append(LateOutcomesWarning(message))
+    return problems
 
 
 def record_outcomes(
     stream: Stream, keys: Ints, outcomes: Floats, times: Times, revise: bool, is_trusted: bool
-) -> tuple[Verdicts, list[int], list[Sign]]:
-    """Enter outcomes, and then move the clock. Returns the verdicts and the count of each."""
-    ledger, clock, signs = stream.ledger, stream.ledger.clock, []
+) -> tuple[Verdicts, list[int], list[Warning]]:
+    """Record outcomes, then move the clock. Returns the verdicts, their counts and warnings."""
+    ledger, clock, is_new_leap = stream.ledger, stream.ledger.clock, False
     verdicts, counts = ledger.resolve(keys, outcomes, times.each, revise)
     known_times, latest = times.each, times.latest
     if counts[UNKNOWN]:  # An unknown id may be a stray, with any time at all.
@@ -123,28 +153,47 @@ def record_outcomes(
         known_times = np.broadcast_to(times.each, len(keys))[~is_unknown]
         latest = int(known_times.max(initial=UNSET))
     if not is_trusted and clock.is_leap(latest):
-        believed = clock.latest_believed(known_times)
-        signs += [Sign.WILD_TIME] * (believed < latest and clock.leap == UNSET)
-        latest = believed
+        accepted = clock.latest_believed(known_times)
+        is_new_leap = accepted < latest and clock.leap == UNSET
+        latest = accepted
     elif clock.leap != UNSET and latest > clock.now:
-        settle_doubt(stream, latest, latest)
+        confirm_or_drop_leap(stream, latest, latest)
     if counts[UNKNOWN] < len(keys):
         stream.advance(latest, counts[ACCEPTED] + counts[REVISED])
     if counts[UNKNOWN]:
         heard = max(clock.now, clock.latest_believed(times.each))
         ledger.overtaking.hold(keys[is_unknown], outcomes[is_unknown], heard, revise)
-    is_watched = not stream.settings.expect_late and clock.now >= stream.monitor.feed.late_until
-    if is_watched and stream.monitor.feed.lateness.has_begun(
-        outcomes, verdicts, ledger.has_closed_any
-    ):
-        signs.append(Sign.TOO_LATE)
-    return verdicts, counts, signs
+    problems, feed = [_leap_warning(clock, times)] if is_new_leap else [], stream.monitor.feed
+    is_checked = not stream.settings.expect_late and clock.now >= feed.late_until
+    if is_checked and feed.lateness.has_begun(outcomes, verdicts, ledger.has_closed_any):
+        message = (
+            f"over {LATE_SHARE:.0%} of recent outcomes of one class came too late for the window "
+            f"of {stream.settings.window * MICROSECOND}, or with unknown ids. Unless they are the "
+            "backlog of a feed that was down, that biases forecasts: lengthen the window, with "
+            "configure(window=...)"
+        )
+        problems.append(LateOutcomesWarning(message))
+    return verdicts, counts, problems
 
 
 def record_decisions(
     stream: Stream, keys: Ints, propensities: Floats
-) -> tuple[Verdicts, list[Sign]]:
-    """Enter each outcome's chance of being seen, or 0 if it will not be."""
-    verdicts = stream.ledger.decide(keys, propensities)
-    is_blind = stream.monitor.feed.blind_spot.has_begun(stream.ledger)
-    return verdicts, [Sign.BLIND_SPOT] * is_blind
+) -> tuple[Verdicts, list[Warning]]:
+    """Record each outcome's probability of being observed, or 0 if it will not be."""
+    verdicts, blind_spot = stream.ledger.decide(keys, propensities), stream.monitor.feed.blind_spot
+    if not blind_spot.has_begun(stream.ledger):
+        return verdicts, []
+    low, high = blind_spot.scores
+    message = (
+        f"outcomes are next to never observed for scores from {low:.3g} to {high:.3g}, so "
+        "forecasts there are a guess. Let a random sample through, and give its propensity"
+    )
+    return verdicts, [RuntimeWarning(message)]
+
+
+def _leap_warning(clock: Clock, times: Times) -> Warning:
+    by = "advance()" if clock.is_incredible(times.latest) else "another forecast or advance()"
+    return RuntimeWarning(
+        f"the time {times.latest / SECOND:.0f} is far ahead of the clock, which stays at "
+        f"{clock.now / SECOND:.0f} until {by} confirms it"
+    )

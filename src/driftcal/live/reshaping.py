@@ -1,33 +1,74 @@
-"""Changing what a stream holds: its settings, its columns' names, and single values of context."""
+"""Rewrites a stream's data for new settings, renamed or dropped columns, and erased values."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from driftcal.core.context import MAX_NAME_LENGTH, MODEL, SEGMENT
 from driftcal.live.ledger.rows import CLOSED, SKIPPED
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.model.fit import Fit
 from driftcal.live.monitor.finding import renamed
 from driftcal.live.monitor.outcomes import Lateness, PositivesOnly
-from driftcal.live.settings import Settings
+from driftcal.live.settings import Settings, as_columns
 from driftcal.live.stream import Stream
 
 ERASED = "(erased)"
 
 
-def reconfigured(
-    old: Stream, settings: Settings, names: dict[str, str], joined: dict[str, str]
-) -> Stream:
-    """A copy of a stream with other settings, and with some columns renamed.
+class ColumnPlan(NamedTuple):
+    """What `configure` will do to the context columns.
 
-    First, each of the `joined` columns gives its values to another, both by their old names.
+    Attributes:
+        requested: The renames that were asked for.
+        merged: For each column that is merged into a renamed one, the old name of that one.
+        watch: The new value of that setting. Likewise `drop`.
     """
+
+    requested: dict[str, str]
+    merged: dict[str, str]
+    watch: list[str]
+    drop: list[str]
+
+
+def plan_columns(stream: Stream, rename: Any, drop: Any, watch: Any) -> ColumnPlan:
+    """Validate the arguments of `configure` that name columns.
+
+    A column that is merged into another takes that one's old name, and is then dropped.
+    """
+    old, requested = stream.settings, _checked_renames(rename, stream)
+    merged = {
+        new: name
+        for name, new in requested.items()
+        if new not in requested and _is_successor(stream, name, new)
+    }
+    columns = [(requested | merged).get(name, name) for name in stream.vocabulary.kinds]
+    if twice := {name for name in columns if columns.count(name) > 1}:
+        raise ValueError(f"there is already a column {min(twice)!r}, which holds something else")
+    dropped = as_columns(drop or (), "drop")
+    if unknown := set(dropped) - set(columns):
+        raise ValueError(f"drop names {min(unknown)!r}: the columns are {sorted(columns)}")
+    if watch is None:
+        watched = {requested.get(name, name) for name in old.watch}
+    elif both := (watched := set(as_columns(watch, "watch"))) & set(dropped):
+        raise ValueError(f"{min(both)!r} cannot be both watched and dropped")
+    newly_dropped = {*dropped, *merged.values()}
+    watched -= newly_dropped
+    all_dropped = (set(old.drop) - merged.keys() - watched) | newly_dropped
+    return ColumnPlan(requested, merged, sorted(watched), sorted(all_dropped))
+
+
+def reconfigured(old: Stream, settings: Settings, columns: ColumnPlan) -> Stream:
+    """A copy of a stream with other settings and columns."""
+    names = columns.requested | columns.merged
     stream, before = Stream(old.start, settings, old.columns), old.settings
     stream.restore(old.to_state())
     ledger, feed = stream.ledger, stream.monitor.feed
-    for source, target in joined.items():
-        _join(stream, source, target)
+    for source, target in columns.merged.items():
+        _merge(stream, source, target)
     stream.vocabulary.rename(names)
     stream.monitor.rename(names)
     exclusions = stream.archive.exclusions.in_force
@@ -39,22 +80,23 @@ def reconfigured(
                 stream.forget(name, np.arange(len(category.names)))
             stream.monitor.erase(name, None)
     if settings.window != before.window:
-        _take_window(stream, before)
+        _change_window(stream, before)
     if settings.window != before.window or settings.expect_late:
         feed.lateness = Lateness(len(feed.lateness.recent))
-    if settings.unreported != before.unreported:
-        if feed.positives_only.is_plain:  # Nothing that was learned is true.
+    if is_reinterpreted := settings.unreported != before.unreported:
+        if feed.positives_only.is_plain:  # The fit saw only positives, so it is discarded.
             stream.model.start_from(Fit(stream.model.settled.setting))
         feed.positives_only, stream.model.usual = PositivesOnly(), {}
     stream.model.revise_settings()
-    if joined or (settings.unreported, settings.hidden) != (before.unreported, before.hidden):
+    if columns.merged or is_reinterpreted or settings.hidden != before.hidden:
         stream.relearn()
-    stream.review_promises(is_changed=True)
+    stream.check_constraints(is_reconfigured=True)
+    stream.monitor.promises.disown(n for n, g in before.goals.items() if g != settings.goals.get(n))
     return stream
 
 
 def erase_value(stream: Stream, column: str, name: str) -> None:
-    """Blank a category's value wherever it is held. The model must then be run afresh."""
+    """Remove a categorical value wherever it is stored. The caller must then call `relearn`."""
     code, ledger = stream.vocabulary.categories[column].code_of(name, 0, False), stream.ledger
     if code != NOT_GIVEN:
         values = ledger.context[:, list(stream.vocabulary.kinds).index(column)]
@@ -67,11 +109,36 @@ def erase_value(stream: Stream, column: str, name: str) -> None:
 
 
 def blanked(reason: str | None, name: str) -> str | None:
-    """A reason without a value, where that stands as a word."""
+    """A reason from the audit trail, with a value blanked out wherever it is a whole word."""
     return re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", ERASED, reason) if reason and name else reason
 
 
-def _join(stream: Stream, source: str, target: str) -> None:
+def _checked_renames(rename: Any, stream: Stream) -> dict[str, str]:
+    if not isinstance(rename, Mapping | None):
+        raise TypeError(f'rename is {rename!r}: it must be a dict such as {{"country": "geo"}}')
+    kinds = stream.vocabulary.kinds
+    names = {old: new for old, new in (rename or {}).items() if old != new or old not in kinds}
+    for old, new in names.items():
+        if old not in kinds or old in stream.settings.drop:
+            raise ValueError(f"rename names {old!r}: the columns are {sorted(kinds)}")
+        if not isinstance(new, str) or not 0 < len(new) <= MAX_NAME_LENGTH or new == MODEL:
+            raise ValueError(f"{new!r:.100} cannot be the name of a column")
+        if new == SEGMENT and kinds[old] == "number":
+            raise ValueError(f"{old!r} is a number, and a segment must be a category")
+    return names
+
+
+def _is_successor(stream: Stream, old: str, new: str) -> bool:
+    """Whether two columns are of one kind, and no forecast in the ledger has both."""
+    kinds = stream.vocabulary.kinds
+    if kinds.get(new) != kinds[old]:
+        return False
+    both = stream.ledger.context[stream.ledger.table.start : stream.ledger.table.end]
+    both = both[:, [list(kinds).index(name) for name in (old, new)]]
+    return not (both != NOT_GIVEN).all(axis=1).any()
+
+
+def _merge(stream: Stream, source: str, target: str) -> None:
     vocabulary, ledger = stream.vocabulary, stream.ledger
     given, taken = (list(vocabulary.kinds).index(name) for name in (source, target))
     held = ledger.context[ledger.table.start : ledger.table.end]
@@ -84,12 +151,12 @@ def _join(stream: Stream, source: str, target: str) -> None:
         table[is_given, taken] = values
 
 
-def _take_window(stream: Stream, before: Settings) -> None:
-    """Delays are shares of each row's window, so closed rows take the new one too."""
+def _change_window(stream: Stream, before: Settings) -> None:
+    """Delays are measured as shares of each row's window, so closed rows are rescaled too."""
     settings, ledger, feed = stream.settings, stream.ledger, stream.monitor.feed
     if settings.window > before.window:
         feed.late_until = (ledger.clock.time or 0) + settings.window - before.window
-        if feed.lateness.too_late:  # They lack reports that the new window would have let in.
+        if feed.lateness.too_late:  # Closed rows lack reports that the new window would accept.
             flags = ledger.rows["flags"]
             flags[flags & CLOSED > 0] |= SKIPPED
             stream.archive.drop_before(stream.archive.until)

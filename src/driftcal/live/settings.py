@@ -1,7 +1,7 @@
-"""A live calibrator's settings, checked."""
+"""A live calibrator's validated settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -16,7 +16,8 @@ Unreported = Literal["ignore", "negative"]
 _USUAL_PERIOD = 15 * 60 * SECOND
 _FEWEST_PERIODS, _MOST_PERIODS = 32, 1024  # In a window.
 
-MAX_VERSIONS, MAX_GOALS = 1000, 16
+MAX_VERSIONS, MAX_GOALS, MAX_CLASSES = 1000, 16, 10_000
+MAX_PENDING = 500_000_000  # The index holds 32-bit row numbers, and the ledger keeps spare rows.
 _WIDEST_ODDS = 1e12
 USUAL_ALARM_GAP = 1_000_000
 
@@ -36,8 +37,8 @@ class Settings:
     expect_late: bool = False
     watch: list[str] = field(default_factory=list)
     drop: list[str] = field(default_factory=list)
-    odds_within: list[float] | None = None
-    goals: dict[str, dict[str, float]] = field(default_factory=dict)
+    odds_within: Sequence[float] | None = None
+    goals: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.window = checks.check_count(self.window, "window", 1, MAX_SECONDS * SECOND)
@@ -47,8 +48,7 @@ class Settings:
             self.false_alarm_every, "false_alarm_every", 1, 1e18
         )
         self.tolerance = checks.check_real(self.tolerance, "tolerance", 0, 100)
-        # The index holds 32-bit row numbers, and the ledger keeps spare rows.
-        self.max_pending = checks.check_count(self.max_pending, "max_pending", 1, 500_000_000)
+        self.max_pending = checks.check_count(self.max_pending, "max_pending", 1, MAX_PENDING)
         self.max_segments = checks.check_count(self.max_segments, "max_segments", 0, 100_000_000)
         self.max_models = checks.check_count(self.max_models, "max_models", 1, MAX_VERSIONS)
         if not isinstance(self.expect_late, bool):
@@ -58,12 +58,12 @@ class Settings:
 
     @property
     def hidden(self) -> set[str]:
-        """The columns of context that the model never sees."""
+        """The context columns that are not given to the model."""
         return {*self.watch, *self.drop}
 
     @property
     def limits(self) -> tuple[float, float] | None:
-        """The least and the most that a raw score's odds are multiplied by."""
+        """The lowest and highest factor on a raw score's odds, including `keep_rate`."""
         if self.odds_within is None:
             return None
         return self.odds_within[0] * self.keep_rate, self.odds_within[1] * self.keep_rate
@@ -89,7 +89,7 @@ class Settings:
         return 4 * min(self.period, _USUAL_PERIOD) / SECOND
 
     def require_suits(self, inputs: Inputs) -> None:
-        """Refuse what has no meaning for a multiclass calibrator."""
+        """Reject settings that have no meaning for a multiclass calibrator."""
         if inputs != "binary" and (self.unreported == "negative" or self.keep_rate != 1):
             raise ValueError(
                 'unreported="negative" and keep_rate need a binary calibrator: '
@@ -100,7 +100,7 @@ class Settings:
 
 
 def as_columns(names: Any, argument: str) -> list[str]:
-    """One column's name, or several."""
+    """One column name or several, as a sorted list."""
     listed = [names] if isinstance(names, str) else names
     if not isinstance(listed, list | tuple | set | frozenset) or not all(
         isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH for name in listed
@@ -137,5 +137,5 @@ def _as_goals(goals: Any) -> dict[str, dict[str, float]]:
 
 
 def period_of(window: int) -> int:
-    """A quarter of an hour, as far as the limits on the periods in a window allow."""
+    """Fifteen minutes, adjusted so that a window has from 32 to 1,024 periods."""
     return min(max(_USUAL_PERIOD, -(-window // _MOST_PERIODS)), -(-window // _FEWEST_PERIODS))

@@ -1,4 +1,4 @@
-"""What a live calibrator tells its caller."""
+"""The records that a live calibrator returns, whose fields can be read by attribute or by key."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -37,7 +37,16 @@ class _Record(Mapping[str, Any]):
 
 @dataclass(frozen=True, eq=False)
 class Resolution(_Record):
-    """What became of the rows of one call to `resolve` or `decide`."""
+    """What happened to the rows of one call to `resolve` or `decide`.
+
+    Attributes:
+        accepted: Rows that were applied to an open forecast.
+        duplicate: Outcomes that repeated an accepted one.
+        unknown: Rows whose id was never issued, or is forgotten.
+        expired: Rows that came after their forecast's window had closed.
+        contradicting: Outcomes that differed from an accepted one, and were ignored.
+        revised: Outcomes that replaced an earlier one, with `revise=True`.
+    """
 
     accepted: int
     duplicate: int
@@ -65,9 +74,11 @@ LONE_RESOLUTIONS = [Resolution.of(np.array([code], np.uint8)) for code in range(
 
 @dataclass(frozen=True, eq=False)
 class AlarmStatus(_Record):
-    """The findings about the scores, or about the forecasts. It is true while any is open.
+    """A summary of the findings about the scores, or about the forecasts.
 
-    The last three fields are of the worst that is open, or else of the last to end.
+    It is true while one is open, as `active` is, and `count` is how many there have been. The kind
+    (`direction`), start (`since`) and time of detection (`raised`) are those of the worst that is
+    open, or else of the last to end.
     """
 
     active: bool
@@ -98,7 +109,7 @@ class Change(_Record):
 
 @dataclass(frozen=True, eq=False)
 class SegmentStatus(_Record):
-    """How many outcomes a segment has had, and the factor on its odds (or on each class)."""
+    """A segment's number of outcomes (`events`), and the factor on its odds or on each class's."""
 
     events: int
     odds: float | tuple[float, ...]
@@ -114,8 +125,8 @@ class LiveStatus(_Record):
         pending: Forecasts with an open window and no outcome yet.
         unreported: Forecasts whose window closed with no outcome.
         remembered: Forecasts with an open window, which `max_pending` limits.
-        skipped: Forecasts left unlearned, because they lost their reports to the feed, or closed
-            under `advance(learn=False)`.
+        skipped: Forecasts left out of the model, because an outage lost their reports or they
+            closed under `advance(learn=False)`.
         untracked: Forecasts returned but not recorded, because of `max_pending`.
         reissued: Times that an open id was issued again.
         duplicates: Outcomes that repeated an accepted one.
@@ -123,17 +134,17 @@ class LiveStatus(_Record):
         expired: Outcomes timed after their window, or sent once the clock had closed it.
         contradicting: Outcomes that differed from an accepted one.
         too_late: Whether so many recent outcomes missed their window as to bias forecasts.
-        clock: The latest time that is believed.
+        clock: The latest time that the stream has accepted.
         horizon: One window before that. Forecasts timed earlier are closed, or refused.
         segments: How many segments are known.
-        models: How many of each model version's closed forecasts have taught it.
+        models: For each model version, how many closed forecasts have been learned from.
         scores: Log loss, Brier score and ECE of "raw" and "issued", over those forecasts.
         alarm: Whether there is a finding about the issued forecasts.
         raw_alarm: Whether there is one about the model's own scores.
         blocked: Forecasts with no outcome, of which `decide` said that none can be seen.
         shadowed: Forecasts of an id that was already open under another model version.
         revised: Outcomes that replaced an earlier one.
-        amended: Revisions and decisions that a release before 0.2.0 could not take back.
+        amended: Revisions and decisions that a release before 0.2.0 could not apply in full.
         overtaken: Unknown outcomes that were held, and applied when their forecast came.
         behind: Seconds by which the feed of outcomes seems to be late; 0 if it is on time.
         retired: Model versions dropped to stay within `max_models`.

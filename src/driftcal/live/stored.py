@@ -68,7 +68,7 @@ def tuple_from(kind: type[Tuple], state: State) -> Tuple:
 
 
 def require(holds: object, complaint: str) -> None:
-    """Refuse a saved state unless something that kernels rely on holds."""
+    """Reject a saved state unless a condition that kernels rely on holds."""
     if not holds:
         raise ValueError(complaint)
 

@@ -3,8 +3,8 @@
     issue, resolve, decide -> ledger -> sample -> exposure -> model -> forecasts
                                  '------------------'-------> monitor
 
-A call writes only to the ledger. The rest catches up in `refresh`: in each period that brings
-reports, whenever many have come, and now and then without any.
+A call writes only to the ledger. The other parts are updated by `refresh`: once in each period that
+has reports, whenever many reports have accumulated, and at a fixed interval without any.
 """
 
 import functools
@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.context import SEGMENT, Values
@@ -21,7 +21,6 @@ from driftcal.core.maps.folding import within
 from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.cells import SAMPLE
-from driftcal.live.decisions import cut_off_of, performance_of
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
@@ -35,34 +34,40 @@ from driftcal.live.model.fit import Setting, by_source
 from driftcal.live.model.last_map import stored_map
 from driftcal.live.model.map import Map
 from driftcal.live.model.model import Model
+from driftcal.live.monitor.constraints import LIMITS, goal_missed, limit_binding
 from driftcal.live.monitor.finding import Finding
 from driftcal.live.monitor.monitor import STEPS_PER_WINDOW, Monitor
 from driftcal.live.monitor.nowcast import Pending
-from driftcal.live.monitor.outlook import progress_of
-from driftcal.live.monitor.promises import goal_missed, limit_binding
+from driftcal.live.monitor.periods import progress_of
 from driftcal.live.monitor.selection import select
 from driftcal.live.monitor.subgroups import Subgroups
+from driftcal.live.performance import performance_of
 from driftcal.live.settings import Settings
 from driftcal.live.status import LiveStatus, SegmentStatus
 from driftcal.live.stored import Stored
+from driftcal.live.thresholds import cut_off_of
 from driftcal.live.times import SECOND, in_seconds
+from driftcal.metrics.intervals import Z
 from driftcal.metrics.thresholds import Goal
 
-_MANY_REPORTS = 1 / 16  # New ones, as a share of those in open windows.
+UNKNOWN_COLUMNS = 0  # Of a multiclass stream that has had no scores.
+
+_MANY_REPORTS = 1 / 16  # New reports that force a refresh, as a share of those in open windows.
 _UNSEEN_CHANGE = 1 / 8  # In log-odds: too recent or too slight for any report to show yet.
-_MOST_PENDING = 2**13  # Silent rows, and as many reported, that stand for the open ones.
-_STEPS_PER_GOAL = 4  # Between two judgements of whether it is met.
-_STALE = 8.0  # A window of silence adds this many times its variance.
+_MOST_PENDING = 2**13  # The size of a nowcast's sample of unreported rows, and of reported ones.
+_STEPS_PER_GOAL = 4  # Between two checks of whether a goal is met.
+_STALE = 8.0  # A feed that is one window behind adds this many times that variance.
 
 
 class Stream(Stored):
-    """Moves the clock, and does what falls due.
+    """Owns the ledger, the model and the monitor, and updates them as the clock moves.
 
     Attributes:
-        refreshed: The time of the last refresh; `exact` of the last that started from the settled
-            fit; and `scored` of the last that scored closed rows.
+        refreshed: The time of the last refresh.
+        exact: The time of the last one that refitted all open rows from the settled fit.
+        scored: The time of the last one that scored closed rows.
         n_reports: Outcomes since the last refresh.
-        enough_reports: How many call for another.
+        enough_reports: How many of those trigger the next refresh.
     """
 
     _arrays = ("refreshed", "exact", "scored", "n_reports", "enough_reports")
@@ -83,8 +88,19 @@ class Stream(Stored):
         self.n_reports, self.enough_reports, self._limits = 0, 1, settings.limits
         self._period, self._step = settings.period, settings.window // STEPS_PER_WINDOW
 
+    def with_columns(self, columns: int) -> "Stream":
+        """This stream, or a new one if the number of classes was not known until now."""
+        if self.columns != UNKNOWN_COLUMNS:
+            return self
+        stream, old = Stream(self.start, self.settings, columns), self.ledger
+        stream.ledger.clock.now, stream.ledger.counts[:] = old.clock.now, old.counts
+        stream.archive.exclusions.restore(self.archive.exclusions.to_state())
+        held = old.overtaking.held.items()
+        stream.ledger.overtaking.held.update(each for each in held if each[1][0] < columns)
+        return stream
+
     def encode(self, context: Mapping[str, Values], rows: int) -> Floats:
-        """Context as the ledger holds it. New columns and values are taken on."""
+        """Encode context for the ledger, adding new columns and values to the vocabulary."""
         self.vocabulary.add_columns(context)
         if len(self.vocabulary.kinds) > self.ledger.context.shape[1]:
             self._add_columns()
@@ -95,16 +111,23 @@ class Stream(Stored):
         return self.limited(scores, self.unlimited(version, scores, context))
 
     def unlimited(self, version: Version, scores: Floats, context: Floats) -> Floats:
-        """The same as the model has them, whatever the limits on their odds."""
+        """The model's forecasts, before `odds_within` is applied."""
         served = self.model.map
         return served.forecast(served.curve_for(version), version.serials, scores, context)
 
     def limited(self, scores: Floats, forecasts: Floats) -> Floats:
-        """Those of these scores, kept within the limits."""
+        """Apply `odds_within` to the forecasts of these scores."""
         return within(forecasts, scores, self._limits) if self._limits else forecasts
 
+    def interval(self, version: Version, scores: Floats, context: Floats) -> Floats:
+        """The forecasts and the two ends of their 95% intervals, along a last axis."""
+        unlimited = self.unlimited(version, scores, context)
+        q, z = self.limited(scores, unlimited), _log_odds(unlimited)
+        margin = Z * np.sqrt(self.variance(version, scores, context))
+        return np.stack([q, np.minimum(expit(z - margin), q), np.maximum(expit(z + margin), q)], -1)
+
     def lasting_map(self) -> Map:
-        """A map to serve for long with no more learning. A season can pass for a lasting change."""
+        """A map without transient or seasonal effects, to be served for long without updates."""
         served, latest, ledger = self.model.map.lasting(), self.versions.latest, self.ledger
         if not latest or self.columns > 1:
             return served
@@ -116,24 +139,23 @@ class Stream(Stored):
             wanted = logit(self._setting.raw_of(scores).mean()) + error
             for _ in range(3):
                 q = served.forecast(served.curve_for(latest), latest.serials, scores, context)
-                served = served.lasting(
-                    float(np.nan_to_num(wanted - logit(q.mean()), posinf=0, neginf=0))
-                )
+                shift = np.nan_to_num(wanted - logit(q.mean()), posinf=0, neginf=0)
+                served = served.lasting(float(shift))
         return served
 
     def variance(self, version: Version, scores: Floats, context: Floats | None) -> Floats:
-        """Of the true log-odds about those forecasts'. It grows while the feed is behind."""
+        """The variance of the forecasts' error in log-odds. It grows while the feed is behind."""
         silence = self.monitor.feed.behind(self.ledger.clock.now) * SECOND / self.settings.window
         unseen = _UNSEEN_CHANGE**2 * (1 + _STALE * silence)
-        # Recent errors hold those that the posterior allows for.
+        # Recent errors already include the posterior's, so the two are not added.
         known = np.maximum(
             self.model.map.variance(version, scores, context), self.monitor.history.recent_error()
         )
         variance: Floats = known + unseen
         return variance
 
-    def in_hindsight(self, rows: Ints, is_one_cell: bool) -> tuple[Floats, Floats]:
-        """What the map now forecasts for some ledger rows, and the `variance` that they share."""
+    def reforecast(self, rows: Ints, is_one_cell: bool) -> tuple[Floats, Floats]:
+        """What the current map forecasts for some ledger rows, and the `variance` of that."""
         ledger, serials = self.ledger, self.ledger.rows["version"][rows]
         forecasts, variance = np.empty((2, rows.size, self.columns))
         for serial, own in by_source(serials):
@@ -144,7 +166,7 @@ class Stream(Stored):
         return forecasts, variance
 
     def pending(self, rows: Ints, is_one_cell: bool) -> Pending | None:
-        """The open ones among some ledger rows, if any is silent. Of many, a stratified sample."""
+        """The open ones among some ledger rows, sampled if many. None if all are reported."""
         facts = self.ledger.rows.take(rows)
         weights = facts["repeats"].astype(float) * facts["sampling_weight"]
         weights *= (facts["propensity"] > 0) / np.maximum(facts["propensity"], 1e-9)
@@ -157,9 +179,7 @@ class Stream(Stored):
             return None
         own = np.concatenate(kept)
         progress = progress_of(self.monitor.sources, self.model.feed, rows[own])
-        return Pending(
-            rows[own], weights[own], *self.in_hindsight(rows[own], is_one_cell), progress
-        )
+        return Pending(rows[own], weights[own], *self.reforecast(rows[own], is_one_cell), progress)
 
     def freeze(self, only: tuple[str, str] | None, is_lasting: bool) -> ContextMap:
         """See `Map.freeze`. The whole map holds the goals' cut-offs for its own forecasts."""
@@ -167,51 +187,43 @@ class Stream(Stored):
         try:
             self.model.map = self.lasting_map() if is_lasting else present
             whole = self.model.map.freeze(only)
-            return (
-                whole
-                if only or not self.settings.goals
-                else replace(whole, thresholds=self.thresholds())
-            )
+            has_goals = self.settings.goals and not only
+            return replace(whole, thresholds=self.thresholds()) if has_goals else whole
         finally:
             self.model.map = present
 
     def thresholds(self) -> dict[str, float]:
         """Each goal's cut-off for the present map."""
-        goals = self.settings.goals.items()
-        return {n: cut_off_of(self, Goal.of(g)) for n, g in goals}
+        return {name: cut_off_of(self, Goal.of(g)) for name, g in self.settings.goals.items()}
 
-    def review_promises(self, is_changed: bool = False) -> None:
-        """Note the goals' cut-offs, and whether the goals and the limits are being kept."""
-        settings, ledger, promises = self.settings, self.ledger, self.monitor.promises
+    def check_constraints(self, is_reconfigured: bool = False) -> None:
+        """Record the goals' cut-offs, and whether a goal is missed or the limits on odds bind."""
+        settings, ledger, constraints = self.settings, self.ledger, self.monitor.promises
         if (now := ledger.clock.time) is None:
             return
-        faults: dict[str, Finding | None] = dict.fromkeys(promises.current if is_changed else ())
+        found: dict[str, Finding | None] = {}
+        if is_reconfigured:
+            found = dict.fromkeys(constraints.current)
+            constraints.cuts.clear()
         if self._limits:
             rows = ledger.spread(SAMPLE // 4, ledger.table.end - SAMPLE)
-            free = self.in_hindsight(rows, False)[0].clip(1e-12, 1 - 1e-12)
-            gaps = logit(free) - logit(
-                self.limited(ledger.scores[rows], free).clip(1e-12, 1 - 1e-12)
-            )
-            faults[""] = limit_binding(now, gaps, settings.tolerance)
-        if is_changed:
-            promises.cuts.clear()
-        if now // (_STEPS_PER_GOAL * self._step + 1) > self.scored // (
-            _STEPS_PER_GOAL * self._step + 1
-        ):
+            free = self.reforecast(rows, False)[0].clip(1e-12, 1 - 1e-12)
+            gaps = logit(free) - _log_odds(self.limited(ledger.scores[rows], free))
+            found[LIMITS] = limit_binding(now, gaps, settings.tolerance)
+        interval = _STEPS_PER_GOAL * self._step + 1
+        if now // interval > self.scored // interval:
             everyone = select(None, self.monitor.subgroups, self.monitor.history)
-            for name, cuts in promises.cuts.items():
-                goal, since = (
-                    Goal.of(settings.goals[name]),
-                    max(int(cuts[0, 0]), now - settings.window),
-                )
-                cut = functools.partial(promises.cuts_at, name)
+            for name, cuts in constraints.cuts.items():
+                goal = Goal.of(settings.goals[name])
+                since = max(int(cuts[0, 0]), now - settings.window)
+                cut = functools.partial(constraints.cuts_at, name)
                 reached = getattr(performance_of(self, cut, everyone, (since, NEVER)), goal.measure)
-                faults[name] = goal_missed(name, goal, reached, since, settings.tolerance)
-        promises.note_cuts(now, self.thresholds())
-        promises.step(now, faults)
+                found[name] = goal_missed(name, goal, reached, since, settings.tolerance)
+        constraints.note_cuts(now, self.thresholds())
+        constraints.update(now, found)
 
     def advance(self, time: int, n_reports: int = 0, flush: bool = False) -> None:
-        """Move the clock, and do what falls due. With `flush`, leave nothing waiting."""
+        """Move the clock, and refresh if that is due or `flush` is set."""
         clock = self.ledger.clock
         if time > clock.now:
             clock.move_to(time)
@@ -224,12 +236,12 @@ class Stream(Stored):
             self.refresh(flush, is_exact=flush and period != self.exact // self._period)
 
     def catch_up(self) -> None:
-        """Make the map exactly what the ledger implies, whenever the earlier refreshes were."""
+        """Refit all open rows, so that the map does not depend on the timing of past refreshes."""
         if self.ledger.clock.time is not None:
             self.refresh(flush=True, is_exact=True)
 
     def relearn(self) -> None:
-        """The rows that are not settled have changed."""
+        """Refit and retest the unsettled rows, after they have been changed."""
         self.monitor.rewind()
         self.catch_up()
 
@@ -252,14 +264,14 @@ class Stream(Stored):
             self.monitor.close()
             ledger.forget(self.archive.first)
             if self._limits or self.settings.goals:
-                self.review_promises()
+                self.check_constraints()
             self.scored = now
         heard = ledger.count.resolved / max(ledger.count.issued, 1) * ledger.n_open
         self.enough_reports = max(int(heard * _MANY_REPORTS), 1)
         self.refreshed, self.exact, self.n_reports = now, now if is_exact else self.exact, 0
 
     def restarted(self, settings: Settings) -> "Stream":
-        """A new stream that takes over what this one has learned."""
+        """A new stream with an empty ledger, which starts from this one's map."""
         stream = Stream(self.start, settings, self.columns)
         stream.vocabulary.restore(self.vocabulary.to_state())
         stream.versions.restore(self.versions.to_state())
@@ -271,7 +283,7 @@ class Stream(Stored):
         return stream
 
     def findings(self, now: int) -> list[Finding]:
-        """All that is or was wrong, as seen at a time."""
+        """Open and ended findings, as of a time."""
         now = max(now, self.ledger.clock.now)
         return self.monitor.findings(now, self.n_reports > 0, self.model.anchors)
 
@@ -316,7 +328,7 @@ class Stream(Stored):
         }
 
     def forget(self, name: str, codes: Ints) -> None:
-        """Give up some codes of a category, which no row of the ledger has."""
+        """Release some codes of a categorical column. No row of the ledger may have them."""
         vocabulary, health = self.vocabulary, self.monitor.feed.health
         vocabulary.categories[name] = vocabulary.categories[name].without(codes)
         column = list(vocabulary.kinds).index(name)
@@ -331,7 +343,7 @@ class Stream(Stored):
         self.monitor.add_columns()
 
     def _free_values(self) -> None:
-        """In each full category, give up the codes of rare values that no remembered row has."""
+        """In each full column, release the codes of rare values that are not in the ledger."""
         ledger, vocabulary, cells = self.ledger, self.vocabulary, self.monitor.cells
         for name in vocabulary.full_columns():
             column, own = list(vocabulary.kinds).index(name), cells.of_values(name)
@@ -362,3 +374,8 @@ class Stream(Stored):
                     self.monitor.feed.health.update, now=self.ledger.clock.now
                 )
                 self.model.refresh(judge, judge, is_exact=True)
+
+
+def _log_odds(forecasts: Floats) -> Floats:
+    log_odds: Floats = logit(forecasts.clip(1e-12, 1 - 1e-12))
+    return log_odds

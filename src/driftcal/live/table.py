@@ -1,4 +1,4 @@
-"""Columns that grow and move together, so that each part can keep its own notes on a shared row."""
+"""A table of NumPy columns that are resized and moved together."""
 
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ class Fields(Protocol):
 
 
 def fields_of(record: Any) -> Fields:
-    """An array of one record, as attributes that Python reads far quicker than NumPy's fields."""
+    """An array of one record as attributes, which Python reads far faster than NumPy fields."""
     fields: Fields = np.ctypeslib.as_ctypes_type(record.dtype).from_buffer(record)
     return fields
 
@@ -52,7 +52,7 @@ class Table(Stored):
         return self.column(name, dtype)
 
     def resize(self, capacity: int) -> None:
-        """Change the room. If memory runs out part way, every column still has room for all."""
+        """Change the capacity. If memory runs out part way, every column still holds all rows."""
         self.capacity = min(self.capacity, capacity)
         for array in self._columns.values():
             array.resize((capacity, *array.shape[1:]), refcheck=False)

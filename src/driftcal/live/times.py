@@ -1,4 +1,4 @@
-"""Times and durations. Inside the package both are whole microseconds, so that edges are exact."""
+"""Parses times and durations. Internally both are whole microseconds, so boundaries are exact."""
 
 import math
 import re
@@ -55,7 +55,7 @@ def as_duration(window: Duration) -> timedelta:
 
 
 def as_windows(window: Any, rows: int, longest: int) -> Ints:
-    """One window for the call or one a row, of at most `longest`. A missing one is the longest."""
+    """One window for the call or for each row, up to `longest`, which a missing one becomes."""
     if window is None:
         return np.array([longest])
     given = np.asarray(window, dtype=object if isinstance(window, (list, tuple)) else None)
@@ -100,7 +100,7 @@ def as_instant(time: Any, name: str = "time") -> int:
 
 
 def as_instants(time: Any, rows: int) -> Times:
-    """One time a row, from one for the call or one a row."""
+    """A time for each row, from one for the call or one for each row."""
     if isinstance(time, (float, int, date)) or np.ndim(time) == 0:
         instant = as_instant(time[()] if isinstance(time, np.ndarray) else time)
         return Times(np.array([instant]).repeat(rows), instant, instant)

@@ -1,1 +1,1 @@
-"""Playing a log to calibrators, each forecast made before its outcome is known."""
+"""Backtesting calibrators on a log, with each forecast made before its outcome is known."""

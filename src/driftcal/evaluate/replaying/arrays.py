@@ -1,6 +1,7 @@
-"""The edge of `replay`: a caller's columns become checked events."""
+"""Validates the arrays given to `replay`, and turns them into events."""
 
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,20 @@ def events_of(
     p_raw: ArrayLike,
     y: ArrayLike,
     inputs: Inputs,
-    sample_weight: ArrayLike | None,
-    time: ArrayLike | None,
-    outcome_time: ArrayLike | None,
-    segment: ArrayLike | None,
-    model: ArrayLike | None,
-    **live_columns: Any,
+    *,
+    sample_weight: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    outcome_time: ArrayLike | None = None,
+    segment: ArrayLike | None = None,
+    model: ArrayLike | None = None,
+    ids: Any = None,
+    context: Any = None,
+    row_window: Any = None,
+    sampling_weight: Any = None,
+    observed: Any = None,
+    propensity: Any = None,
 ) -> tuple[Events, Survey]:
-    """Check a whole log, and survey it."""
+    """Validate a whole log, and summarise it. The arguments are those of `replay`."""
     if inputs == "binary":
         scores = checks.check_scores(p_raw, "p_raw")
     elif inputs == "logits":
@@ -49,8 +56,17 @@ def events_of(
         _seconds(outcome_time, "outcome_time", rows, watch)[0],
         _names(segment, "segment", rows),
         _names(model, "model", rows),
-        **_live_columns(rows, **live_columns),
+        None if ids is None else _ids(ids, rows),
+        None if row_window is None else _windows(row_window, rows),
+        context=None if context is None else _context(context, rows),
     )
+    if sampling_weight is not None:
+        weights = arguments.weights(sampling_weight, rows, "sampling_weight", 1)
+        events = replace(events, sampling_weights=weights)
+    if observed is not None or propensity is not None:
+        observed, propensity = (1 if each is None else each for each in (observed, propensity))
+        chances = arguments.propensities(observed, propensity, rows)
+        events = replace(events, observed=chances > 0, propensities=np.where(chances, chances, 1.0))
     survey.add(events)
     return events, survey
 
@@ -137,28 +153,8 @@ def _context(context: Any, rows: int) -> dict[str, NDArray[Any]]:
     }
 
 
-def _live_columns(
-    rows: int,
-    ids: Any = None,
-    context: Any = None,
-    row_window: Any = None,
-    sampling_weight: Any = None,
-    observed: Any = None,
-    propensity: Any = None,
-) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-    if ids is not None:
-        columns["ids"] = _ids(ids, rows)
-    if context is not None:
-        columns["context"] = _context(context, rows)
-    if row_window is not None:
-        unset = int(MAX_SECONDS * SECOND)
-        windows = np.broadcast_to(as_windows(row_window, rows, unset), rows)
-        columns["windows"] = np.where(windows == unset, np.nan, windows / SECOND)
-    if sampling_weight is not None:
-        columns["sampling_weights"] = arguments.weights(sampling_weight, rows, "sampling_weight", 1)
-    if observed is not None or propensity is not None:
-        given = (1 if each is None else each for each in (observed, propensity))
-        chances = arguments.propensities(next(given), next(given), rows)
-        columns |= {"observed": chances > 0, "propensities": np.where(chances > 0, chances, 1.0)}
-    return columns
+def _windows(row_window: Any, rows: int) -> Floats:
+    """In seconds, with NaN where a row has none of its own."""
+    unset = int(MAX_SECONDS * SECOND)
+    windows = np.broadcast_to(as_windows(row_window, rows, unset), rows)
+    return np.where(windows == unset, np.nan, windows / SECOND)

@@ -1,4 +1,4 @@
-"""Replaying a log that arrives in chunks, in memory that does not grow with its length."""
+"""Runs a replay over a log that arrives in chunks, in memory that does not grow with its length."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,12 +15,12 @@ from driftcal.core.context import MODEL, SEGMENT
 from driftcal.core.maps import shapes
 from driftcal.core.types import Floats
 from driftcal.evaluate.goals import GoalSums, Issued
+from driftcal.evaluate.offline_monitor import OfflineMonitor
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.live import LivePlayer
 from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
 from driftcal.evaluate.replaying.plan import Plan
 from driftcal.evaluate.replaying.rows import RowPlayer
-from driftcal.evaluate.watching import Watch
 from driftcal.live import Finding, LiveCalibrator
 from driftcal.live.monitor.feed_findings import OF_TIMING
 from driftcal.metrics.rows import check_rows
@@ -31,7 +31,7 @@ _SCORES_PER_STEP = 65_536
 
 
 class Replay:
-    """One run of some calibrators over a surveyed log. A report judges the first."""
+    """One run of some calibrators over a log. The report and findings are about the first."""
 
     def __init__(
         self,
@@ -62,9 +62,9 @@ class Replay:
             assert isinstance(self._first, LivePlayer)
             waiting = self._first.window, plan.unreported == "negative"
             self.record.goals[name] = GoalSums(Goal.of(goal), log.n_rows, *waiting)
-        self._watch = None  # With a window, the first method's live calibrator has the findings.
+        self._monitor = None  # With a window, the first method's live calibrator has the findings.
         if plan.window_for(log) is None:
-            self._watch = Watch(log.n_rows, len(class_names or ()) or 1, plan.keep_rate)
+            self._monitor = OfflineMonitor(log.n_rows, len(class_names or ()) or 1, plan.keep_rate)
         self._unscored: deque[tuple[Events, dict[str, Floats], Issued | None]] = deque()
         self.n_pending = 0  # Rows with no outcome yet.
         self.n_left_out = 0  # Rows with one, which are too recent to be scored without bias.
@@ -81,9 +81,10 @@ class Replay:
 
     def run(self, chunks: Iterable[Events]) -> Iterator[tuple[Events, dict[str, Floats]]]:
         """Take the log in time order, and yield runs of events with every method's forecasts."""
-        record, played = self.record, 0
+        record, plan, log, queue, played = self.record, self._plan, self._log, EventQueue(chunks), 0
+        step = _SCORES_PER_STEP // max(1, len(record.class_names))  # So that it fits the cache.
         model = ""  # The version that made the latest forecast.
-        for events in self._steps(EventQueue(chunks)):
+        while events := plan.next_step(queue, min(step, record.next_map_row - played), log):
             raw = events.scores if events.unscaled is None else events.unscaled
             forecasts = {RAW: softmax(raw) if self._inputs == "logits" else raw}
             forecasts |= {name: player.play(events) for name, player in self._players.items()}
@@ -92,7 +93,7 @@ class Replay:
             self._score_closed(is_last=False)
             played += len(events)
             model = "" if events.models is None else events.models[-1]
-            if record.next_map_row <= played < self._log.n_rows:
+            if record.next_map_row <= played < log.n_rows:
                 self._note_map(played, model)
             yield events, forecasts
         for player in self._players.values():
@@ -110,28 +111,8 @@ class Replay:
         frozen = self.live.freeze(model=model) if self.live else self._first.calibrator.freeze()
         self.record.add_map(frozen, played, model if self.live else "")
 
-    def _steps(self, queue: EventQueue) -> Iterator[Events]:
-        """Each is announced a step ahead, unless its length depends on a map that comes first."""
-        played, events = 0, self._next_step(queue, 0)
-        while events:
-            played += len(events)
-            is_map_due = self.record.next_map_row <= played
-            coming = None if is_map_due else self._next_step(queue, played)
-            yield events
-            events = self._next_step(queue, played) if is_map_due else coming
-
-    def _next_step(self, queue: EventQueue, played: int) -> Events | None:
-        """As many rows as suit the cache, or as lead up to the record's next map."""
-        usual = _SCORES_PER_STEP // max(1, len(self.record.class_names))
-        n_rows = min(usual, self.record.next_map_row - played)
-        events = self._plan.next_step(queue, n_rows, self._log)
-        for player in self._players.values():
-            if events and isinstance(player, LivePlayer):
-                player.announce(events)
-        return events
-
     def _score_closed(self, is_last: bool) -> None:
-        """Where outcomes have their own times, rows wait until their feed has been judged."""
+        """Score the rows played. With outcome times, wait a window so that outages are known."""
         is_waiting = self._log.has_outcome_times and not is_last
         while self._unscored:
             oldest, newest = (self._unscored[end][0].times for end in (0, -1))
@@ -140,11 +121,32 @@ class Replay:
             self._score(*self._unscored.popleft())
 
     def _score(self, events: Events, forecasts: dict[str, Floats], issued: Issued | None) -> None:
-        outcomes, is_old = events.outcomes, self._is_old(events)
-        if self._plan.expect_late and events.outcome_times is not None:
-            is_late = events.outcome_times - events.times > self._waits(events, self._window)  # type: ignore[operator]
-            outcomes = np.where(is_late, np.nan, outcomes)
-        if self._plan.unreported == "negative":
+        outcomes, is_known = self._scorable(events)
+        rows = slice(None) if is_known.all() else np.flatnonzero(is_known)
+        scored = replace(events, outcomes=outcomes)[rows]
+        made = {name: column[rows] for name, column in forecasts.items()}
+        if self._monitor:
+            self._monitor.add(scored, made[RAW], made[self.record.headline])
+        named = {SEGMENT: scored.segments, **(scored.context or {}), MODEL: scored.models}
+        times: Any = scored.times
+        if times is not None and self._log.has_dates:
+            times = np.rint(times * 1e6).astype("M8[us]")
+        columns = {name: values for name, values in named.items() if values is not None}
+        self.record.add(scored.outcomes, made, scored.total_weights, times, columns)
+        if issued and self.record.goals and len(scored):
+            self._score_goals(scored, made, Issued._make(column[rows] for column in issued))
+
+    def _scorable(self, events: Events) -> tuple[Floats, NDArray[np.bool_]]:
+        """The rows' outcomes, and which of them can be scored without bias. Counts the others."""
+        plan, log, outcomes = self._plan, self._log, events.outcomes
+        is_old = np.ones(len(events), bool)  # It has had all its time, so silence is an answer too.
+        if events.times is not None:
+            if (wait := plan.wait_for(log)) is not None:
+                is_old = events.times + events.windows_within(wait) < log.end
+            if plan.expect_late and events.outcome_times is not None:
+                is_late = events.outcome_times - events.times > events.windows_within(self._window)
+                outcomes = np.where(is_late, np.nan, outcomes)
+        if plan.unreported == "negative":
             outcomes = np.where(np.isnan(outcomes) & is_old, 0.0, outcomes)
         if events.observed is not None:
             outcomes = np.where(events.observed, outcomes, np.nan)
@@ -152,60 +154,31 @@ class Replay:
         self.n_pending += int((~is_known).sum())
         self.n_left_out += int((is_known & ~is_old).sum())
         is_known &= is_old
-        log = self._log
-        is_whole = not (log.pending or log.untimed_outcomes)  # The feed lost nothing, then.
-        is_exempt = self._plan.unreported == "ignore" and (is_whole or log.has_only_positives)
-        first = self._first if log.has_outcome_times and not is_exempt else None
-        if isinstance(first, LivePlayer):
-            is_in_doubt = is_known & first.is_in_doubt(events)
+        is_complete = not (log.pending or log.untimed_outcomes)  # The feed lost nothing, then.
+        is_exempt = plan.unreported == "ignore" and (is_complete or log.has_only_positives)
+        if log.has_outcome_times and not is_exempt and isinstance(self._first, LivePlayer):
+            is_in_doubt = is_known & self._first.is_in_doubt(events)
             self.record.n_in_doubt += int(is_in_doubt.sum())
             is_known &= ~is_in_doubt
-        rows = slice(None) if is_known.all() else np.flatnonzero(is_known)
-        scored = replace(events, outcomes=outcomes)[rows]
-        made = {name: column[rows] for name, column in forecasts.items()}
-        if self._watch:
-            self._watch.add(scored, made[RAW], made[self.record.headline])
-        named = {SEGMENT: scored.segments, **(scored.context or {}), MODEL: scored.models}
-        times = None if scored.times is None else self._as_logged(scored.times)
-        columns = {name: values for name, values in named.items() if values is not None}
-        self.record.add(scored.outcomes, made, scored.total_weights, times, columns)
-        if issued and self.record.goals and len(scored):
-            self._score_goals(scored, made, Issued._make(column[rows] for column in issued))
+        return outcomes, is_known
 
     def _score_goals(self, scored: Events, made: dict[str, Floats], issued: Issued) -> None:
         raw, calibrated = (
             score_rows(*check_rows(scored.outcomes, made[name], None)[:2])
             for name in (RAW, self.record.headline)
         )
-        repeats, sampling = (
-            np.ones(len(scored)) if each is None else each
-            for each in (scored.weights, scored.sampling)
-        )
-        heard = issued.times if scored.outcome_times is None else scored.outcome_times
+        weights = scored.repeats, scored.sampling
+        reported = issued.times if scored.outcome_times is None else scored.outcome_times
         for sums, cuts in zip(self.record.goals.values(), issued.cuts.T, strict=True):
-            sums.add(issued._replace(cuts=cuts), raw, calibrated, (repeats, sampling), heard)
-
-    def _is_old(self, events: Events) -> NDArray[np.bool_]:
-        """Whether each row has had all its time, so that silence is an answer too."""
-        wait = self._plan.wait_for(self._log)
-        if wait is None or events.times is None:
-            return np.ones(len(events), bool)
-        return events.times + self._waits(events, wait) < self._log.end
-
-    @staticmethod
-    def _waits(events: Events, longest: float) -> Floats | float:
-        return longest if events.windows is None else np.fmin(longest, events.windows)
-
-    def _as_logged(self, seconds: Floats) -> NDArray[Any]:
-        return np.rint(seconds * 1e6).astype("M8[us]") if self._log.has_dates else seconds
+            sums.add(issued._replace(cuts=cuts), raw, calibrated, weights, reported)
 
     def _findings(self) -> list[Finding]:
-        """A log's gaps and its end are no faults, nor is a pace of outcomes that was made up."""
-        if self._watch:
-            return self._watch.findings(self.record.timeline) if self.record.n_rows else []
+        """The findings, less those caused by gaps in the log or by simulated outcome times."""
+        if self._monitor:
+            return self._monitor.findings(self.record.timeline) if self.record.n_rows else []
         assert self.live
-        moot = ["no forecasts", *([] if self._log.has_outcome_times else OF_TIMING)]
-        return [each for each in self.live.findings(ended=True) if each.kind not in moot]
+        ignored = ["no forecasts", *([] if self._log.has_outcome_times else OF_TIMING)]
+        return [each for each in self.live.findings(ended=True) if each.kind not in ignored]
 
 
 def softmax(logits: Floats) -> Floats:

@@ -1,10 +1,8 @@
-"""Playing a log to a `LiveCalibrator`, with outcomes that wait for their time to come."""
+"""Replays a log through a `LiveCalibrator`, reporting each outcome at its own time."""
 
 import copy
 import math
 import warnings
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -15,14 +13,13 @@ from driftcal.core.types import Floats, Ints
 from driftcal.evaluate.goals import Issued
 from driftcal.evaluate.replaying.log import Events, Survey
 from driftcal.evaluate.replaying.plan import DAY, Plan
-from driftcal.evaluate.replaying.reports import DueReports, ReportQueue, Reports
+from driftcal.evaluate.replaying.reports import ReportQueue, Reports
 from driftcal.live.calibrator import LiveCalibrator
+from driftcal.live.settings import MAX_PENDING, Settings
 from driftcal.live.times import SECOND
 
 _TICK = 2e-6
 """Longer than the rounding of a live calibrator's clock."""
-
-_USUAL_PENDING, _MOST_PENDING = 20_000_000, 500_000_000
 
 # The live calibrator's arguments, and the columns that fill them.
 _DESCRIBING = {"segment": "segments", "model": "models", "context": "context"}
@@ -40,7 +37,7 @@ class LivePlayer:
     A log with no window runs on a clock that ticks once a batch, which gives the delay in rows.
 
     Attributes:
-        issued: Of the rows that were played last.
+        issued: The positions, times and goals' cut-offs of the rows that were played last.
     """
 
     def __init__(self, calibrator: LiveCalibrator, plan: Plan, log: Survey) -> None:
@@ -49,9 +46,7 @@ class LivePlayer:
         self.window = _window_of(plan, log)
         self._played, self._clock = 0, calibrator.status().clock
         self._n_closed = 0  # Rows whose windows end within the log.
-        self._queue, self._reports = ReportQueue(), DueReports()
-        self._n_announced, self._sorter = 0, ThreadPoolExecutor(1)
-        self._coming: deque[Future[Reports]] = deque()
+        self._reports = ReportQueue()
 
     @classmethod
     def around(cls, calibrator: Calibrator, plan: Plan, log: Survey) -> Self:
@@ -61,7 +56,7 @@ class LivePlayer:
             calibrator=calibrator,
             unreported=plan.unreported,
             keep_rate=plan.keep_rate,
-            max_pending=min(max(_USUAL_PENDING, 2 * log.n_rows), _MOST_PENDING),
+            max_pending=min(max(Settings.max_pending, 2 * log.n_rows), MAX_PENDING),
             **plan.steering,
         )
         return cls(live, plan, log)
@@ -71,23 +66,14 @@ class LivePlayer:
         assert events.times is not None
         self._queue_reports(events, np.full(len(events), -1), events.times)
 
-    def announce(self, events: Events) -> None:
-        """Have another thread sort the outcomes of rows that will be played after those before."""
-        rows, times = self._numbered(events, self._n_announced)
-        self._n_announced += len(events)
-
-        def due() -> Reports:
-            self._queue_reports(events, rows, times)
-            return self._queue.take_before(times[-1])
-
-        self._coming.append(self._sorter.submit(due))
-
     def play(self, events: Events) -> Floats:
         """Forecast the next rows. They are whole batches, except at the end of the log."""
-        if not self._coming:
-            self.announce(events)
-        self._reports.add(self._coming.popleft().result())
-        rows, times = self._numbered(events, self._played)
+        rows = np.arange(self._played, self._played + len(events))
+        ticks = rows // self._plan.batch_size
+        times = ticks.astype(float) if self._counts_batches else events.times
+        assert times is not None
+        self._queue_reports(events, rows, times)
+        self._reports.prepare(times[-1])
         forecasts = np.empty(events.scores.shape)
         self.issued = Issued(rows, times, np.empty((len(events), len(self._plan.goals))))
         edges = [*self._plan.batch_starts(events, self._log).tolist(), len(events)]
@@ -107,8 +93,7 @@ class LivePlayer:
         is_silence_early = self._plan.unreported == "negative" and self._plan.wait_for(log)
         if log.has_outcome_times or (not self._counts_batches and is_silence_early):
             end = log.end
-        self._sorter.shutdown()
-        self._reports.add(self._queue.take_before(np.inf))
+        self._reports.prepare(np.inf)
         self._pass_midnights(end)
         reports = self._reports.take_before(np.inf)
         reports["time"] = np.minimum(reports["time"], end)
@@ -118,7 +103,7 @@ class LivePlayer:
             self.calibrator.restart()  # That clock would mean nothing to its next user.
 
     def is_in_doubt(self, events: Events) -> NDArray[np.bool_]:
-        """Which of some rows that have been played may have lost their reports to the feed."""
+        """Which of some rows already played may have lost their reports in an outage."""
         stream, n = self.calibrator._stream, len(events)
         health, vocabulary = stream.monitor.feed.health, stream.vocabulary
         if not health.gaps.size or events.times is None:
@@ -127,9 +112,9 @@ class LivePlayer:
         return health.is_in_doubt(np.rint(events.times * SECOND).astype(np.int64), context)
 
     def for_later_use(self) -> LiveCalibrator:
-        """The calibrator as it ended, if later outcomes can find its open forecasts.
+        """The final calibrator, if later outcomes can find its open forecasts by id.
 
-        Under made-up ids they cannot, so a copy leaves those unlearned and holds no passing effect.
+        With generated ids they cannot. A copy then ignores those rows, and drops transient effects.
         """
         if self._log.has_ids or self._counts_batches:
             return self.calibrator
@@ -140,7 +125,7 @@ class LivePlayer:
         return live
 
     def warn_if_little_was_learned(self) -> None:
-        """Until windows close, silence may be delay, so calibration would look useless."""
+        """Warn if so few windows have closed that calibration would wrongly look useless."""
         status = self.calibrator.status()
         closed = self.calibrator.summaries()["raw"].n_rows + status.skipped
         if 20 * status.pending > status.resolved > 2 * closed:
@@ -150,28 +135,18 @@ class LivePlayer:
                 stacklevel=1,
             )
 
-    def _numbered(self, events: Events, first: int) -> tuple[Ints, Floats]:
-        """Each row's place in the replay, and its time on the replay's clock."""
-        rows = np.arange(first, first + len(events))
-        ticks = rows // self._plan.batch_size
-        times = ticks.astype(float) if self._counts_batches else events.times
-        assert times is not None
-        return rows, times
-
     def _queue_reports(self, events: Events, rows: Ints, times: Floats) -> None:
-        deadlines = times + np.fmin(
-            self.window, np.inf if events.windows is None else events.windows
-        )
+        deadlines = times + events.windows_within(self.window)
         if events.outcome_times is None:
-            heard = deadlines - _TICK
+            reported = deadlines - _TICK
         else:
-            heard = np.maximum(events.outcome_times, times)
-        deadlines = np.where(heard <= deadlines + _TICK, deadlines, np.inf)
-        arrives = ~np.isnan(heard + events.outcomes)
+            reported = np.maximum(events.outcome_times, times)
+        deadlines = np.where(reported <= deadlines + _TICK, deadlines, np.inf)
+        arrives = ~np.isnan(reported + events.outcomes)
         if events.observed is not None:
             arrives &= events.observed
-        columns: tuple[Any, ...] = heard, deadlines, rows, _ids(events, rows), events.outcomes
-        self._queue.add(*(column[arrives] for column in columns))
+        columns: tuple[Any, ...] = reported, deadlines, rows, _ids(events, rows), events.outcomes
+        self._reports.add(*(column[arrives] for column in columns))
 
     def _pass_midnights(self, time: float) -> None:
         """Do what nightly updates would do before `time`, so that a replay agrees with them."""
@@ -183,14 +158,14 @@ class LivePlayer:
             self._clock = midnight
 
     def _catch_up(self, times: Floats) -> None:
-        """Hand over all that happened before a batch."""
+        """Report all that happened before a batch."""
         self._pass_midnights(times[0] + _TICK)
         self._deliver(self._reports.take_before(times[0]))
         if self._clock is not None and times[-1] - self._clock > self.window:
-            self.calibrator._pass_time(times[0])  # The gap is the log's, and no fault of a clock.
+            self.calibrator._pass_time(times[0])  # A real gap in the log, not a bad timestamp.
 
     def _cut_of(self, goal: str) -> float:
-        """The latest that the stream has noted, by which it judges the goal too."""
+        """A goal's cut-off as the stream last recorded it, which its findings use too."""
         noted = self.calibrator._stream.monitor.promises.cuts.get(goal)
         if noted is None:
             return self.calibrator.threshold(**self._plan.goals[goal]).value
@@ -200,8 +175,8 @@ class LivePlayer:
         live, reports = self.calibrator, self._reports
         if not reports.has_deadline_before(times[-1], _TICK):
             return self._record(batch, rows, times)
-        # Issuing moves the clock to the batch's end, which would shut out a punctual outcome. So
-        # take the forecasts first, and then hand over what happened during the batch.
+        # Issuing moves the clock to the batch's end, which would expire a punctual outcome. So
+        # compute the forecasts first, and then report what happened during the batch.
         live._pass_time(times[0])
         forecasts: Floats = live.calibrate(batch.scores, **_given(batch, _DESCRIBING))
         meanwhile = reports.take_before(times[-1])
@@ -232,5 +207,5 @@ def _given(events: Events, columns: dict[str, str]) -> dict[str, Any]:
 
 
 def _ids(events: Events, rows: Ints) -> NDArray[Any]:
-    """The log's own. Or else negative, so that they do not clash with a later user's counter."""
+    """The log's own ids, or else negative ones, which cannot clash with a user's later counter."""
     return -1 - rows if events.ids is None else events.ids

@@ -1,4 +1,4 @@
-"""A log as a replay sees it: runs of checked events, and a survey of the whole."""
+"""The input of a replay: chunks of validated events, and a summary of the whole log."""
 
 import math
 from collections import deque
@@ -36,7 +36,7 @@ class Events:
     ids: NDArray[Any] | None = None
     windows: Floats | None = None  # Each row's own, in seconds; NaN for the stream's.
     sampling_weights: Floats | None = None
-    observed: NDArray[np.bool_] | None = None  # Whether the outcome could come to light.
+    observed: NDArray[np.bool_] | None = None  # Whether the outcome could be observed.
     propensities: Floats | None = None
     context: dict[str, NDArray[Any]] | None = None
     unscaled: Floats | None = None  # The model's own scores, if they had to be rescaled.
@@ -45,34 +45,33 @@ class Events:
         return len(self.scores)
 
     @property
-    def sampling(self) -> Floats | None:
-        """How many rows each stands for, of those that were not logged or not let through."""
-        shares = None if self.propensities is None else 1 / self.propensities
-        return _product(self.sampling_weights, shares)
+    def repeats(self) -> Floats:
+        """Each row's sample weight."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def sampling(self) -> Floats:
+        """How many rows each stands for, counting those that were not logged or not observed."""
+        logged = np.ones(len(self)) if self.sampling_weights is None else self.sampling_weights
+        return logged if self.propensities is None else logged * (1 / self.propensities)
 
     @property
     def total_weights(self) -> Floats | None:
-        """The same, with its repeats."""
-        return _product(self.weights, self.sampling)
+        """The product of those two, or None if the log has no weights of any kind."""
+        is_sampled = self.sampling_weights is not None or self.propensities is not None
+        return self.repeats * self.sampling if is_sampled else self.weights
+
+    def windows_within(self, longest: float) -> Floats | float:
+        """Each row's window, in seconds and at most `longest`."""
+        return longest if self.windows is None else np.fmin(longest, self.windows)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Events":
         return Events(*(_rows_of(column, rows) for column in vars(self).values()))
-
-    @property
-    def weight_of_each(self) -> Floats:
-        """How many rows each stands for, with those that were not logged or not let through."""
-        shares = None if self.propensities is None else 1 / self.propensities
-        factors = [f for f in (self.weights, self.sampling_weights, shares) if f is not None]
-        return np.asarray(np.prod([np.ones(len(self)), *factors], axis=0))
 
     @staticmethod
     def joined(runs: Sequence["Events"]) -> "Events":
         """Runs of the same log, end to end."""
         return Events(*map(_joined, zip(*(vars(run).values() for run in runs), strict=True)))
-
-
-def _product(one: Floats | None, other: Floats | None) -> Floats | None:
-    return other if one is None else one if other is None else one * other
 
 
 def _rows_of(column: Any, rows: slice | NDArray[Any]) -> Any:
@@ -88,7 +87,7 @@ def _joined(runs: Sequence[Any]) -> Any:
 
 
 class EventQueue:
-    """Hands out any number of rows at a time, however they were chunked."""
+    """Returns any number of rows at a time, however they were chunked."""
 
     def __init__(self, chunks: Iterable[Events]) -> None:
         self._chunks = iter(chunks)
@@ -106,12 +105,12 @@ class EventQueue:
         return Events.joined(runs) if len(runs) > 1 else next(iter(runs), None)
 
     def give_back(self, events: Events) -> None:
-        """Return the last rows that were taken."""
+        """Put back the last rows that were taken."""
         self._rest.appendleft(events)
 
 
 class EpochWatch:
-    """Spots milliseconds among epoch seconds, which would silently sort to the end of a log."""
+    """Detects milliseconds among epoch seconds, which would silently sort to the end of a log."""
 
     ADVICE: ClassVar = "the times mix epoch seconds with milliseconds"
 
@@ -138,7 +137,7 @@ class EpochWatch:
 
 @dataclass
 class Survey:
-    """What must be known of a whole log before its replay starts. Rows may come in any order."""
+    """The statistics of a whole log that its replay needs first. Rows may come in any order."""
 
     n_rows: int = 0
     has_times: bool = False
@@ -166,7 +165,7 @@ class Survey:
 
     @property
     def sample(self) -> Events | None:
-        """A bounded share of the rows, which is the same in whatever order they came."""
+        """A sample of bounded size, which does not depend on the order of the rows."""
         return Events.joined(self._sampled) if self._sampled else None
 
     def _add_to_sample(self, events: Events) -> None:

@@ -1,4 +1,4 @@
-"""The names by which a replay knows the calibrators."""
+"""The short names of the calibrators, as `replay` and `--method` take them."""
 
 import math
 from collections.abc import Callable, Iterable

@@ -1,22 +1,21 @@
-"""When a replay lets each outcome be known."""
+"""A replay's settings, which decide its batches and when each outcome is revealed."""
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from driftcal.core import checks
 from driftcal.core.types import Ints
 from driftcal.evaluate.decisions import Costs
-from driftcal.evaluate.replaying.doubts import doubts_of
+from driftcal.evaluate.replaying.diagnostics import diagnose
 from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
 from driftcal.live.settings import Settings
+from driftcal.live.settings import Unreported as Unreported
 from driftcal.live.times import MAX_SECONDS
-
-Unreported = Literal["ignore", "negative"]
 
 DEFAULT_BATCH_SIZE = 100
 DAY = 86_400
@@ -28,7 +27,7 @@ _BATCHES_PER_WINDOW = 20
 
 @dataclass(frozen=True)
 class Plan:
-    """A replay's settings. Outcomes wait for `delay` rows, or else for their time to come."""
+    """Outcomes are revealed after `delay` rows, or else at their own times."""
 
     batch_size: int = DEFAULT_BATCH_SIZE
     delay: int = 0
@@ -44,9 +43,8 @@ class Plan:
     def __post_init__(self) -> None:
         checks.check_count(self.batch_size, "the batch size", 1, 10**12)
         checks.check_count(self.delay, "the delay", 0, 10**12)
-        checks.check_choice(self.unreported, "unreported", ("ignore", "negative"))
         checks.check_real(self.keep_rate, "the keep rate", 0, 1, above=True)
-        object.__setattr__(self, "watch", Settings(1, **self.steering).watch)
+        object.__setattr__(self, "watch", Settings(1, self.unreported, **self.steering).watch)
 
     @property
     def steering(self) -> dict[str, Any]:
@@ -99,10 +97,10 @@ class Plan:
         return events[:last]
 
     def wait_for(self, log: Survey) -> float | None:
-        """How old a forecast must be at the log's end to be scored. None if all may be.
+        """How old a forecast must be at the end of the log to be scored. None if any may be.
 
-        While some forecasts still wait, those of their age that have an outcome are the quick ones,
-        and no fair sample.
+        While some forecasts are pending, those of the same age that have an outcome are the quick
+        ones, which are a biased sample.
         """
         wait = self.window_for(log)
         if wait is not None and self.unreported == "ignore" and log.has_outcome_times:
@@ -117,9 +115,9 @@ class Plan:
         return not is_plain or is_steered or has_context or log.has_live_columns
 
     def check(self, log: Survey) -> list[str]:
-        """Refuse settings that do not suit the log, and warn of those that may mislead.
+        """Reject settings that do not suit the log, and warn of those that may mislead.
 
-        Returns the warnings that forbid a verdict to blame the model.
+        Returns the warnings about the data under which a report must not blame the model.
         """
         window = self.window_for(log)
         if unknown := set(self.watch) - set(log.context):
@@ -139,7 +137,7 @@ class Plan:
                 f"a row's own window is {format_duration(log.longest_window)}, which is longer "
                 f"than the stream's, {format_duration(window)}"
             )
-        doubts = doubts_of(log, self.wait_for(log), self.unreported == "negative", self.keep_rate)
+        doubts = diagnose(log, self.wait_for(log), self.unreported == "negative", self.keep_rate)
         for message in self._cautions(log, window) + doubts:
             warnings.warn(message, stacklevel=4)
         return doubts

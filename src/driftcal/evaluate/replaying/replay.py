@@ -1,4 +1,4 @@
-"""What calibrators would have forecast on a log held in memory."""
+"""`replay`: a backtest of calibrators on a log held in memory."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -27,14 +27,23 @@ Methods = str | Calibrator | Sequence[str | Calibrator] | Mapping[str, Calibrato
 
 @dataclass(frozen=True, repr=False)
 class ReplayResult:
-    """Each method's forecasts and scores by name, with the raw score's under "raw"."""
+    """What `replay` returns. Results are by method name, with the raw score's under "raw".
 
-    forecasts: dict[str, Floats]  # For every row, in the order given.
-    calibrators: dict[str, Any]  # As they were at the end of the log.
-    record: ReplayRecord  # What a report is drawn from.
-    live: LiveCalibrator | None = None  # The first method's, if the replay needed one.
-    n_pending: int = 0  # Rows with no outcome.
-    n_left_out: int = 0  # Rows with one, which are too recent to be scored without bias.
+    Attributes:
+        forecasts: Each method's forecast for every row, in the order given.
+        calibrators: Each method's calibrator at the end of the log.
+        record: The sums that reports and plots are drawn from.
+        live: The first method's live calibrator, if the replay needed one.
+        n_pending: How many rows have no outcome.
+        n_left_out: How many have one, but are too recent to be scored without bias.
+    """
+
+    forecasts: dict[str, Floats]
+    calibrators: dict[str, Any]
+    record: ReplayRecord
+    live: LiveCalibrator | None = None
+    n_pending: int = 0
+    n_left_out: int = 0
 
     @property
     def n_rows(self) -> int:
@@ -56,7 +65,7 @@ class ReplayResult:
 
     @property
     def findings(self) -> list[Finding]:
-        """What was wrong, where and when, worst first. With no times, `since` counts rows."""
+        """The problems found, open first and then by loss. With no times, `since` counts rows."""
         return self.record.findings
 
     @property
@@ -106,7 +115,7 @@ def replay(
     """Run calibrators over a log in time order, each forecast made before its outcome is known.
 
     Any argument from `outcome_time` to `propensity` runs each method inside a `LiveCalibrator`.
-    So do limits and goals, but not context that is only watched.
+    So do `odds_within` and `goals`, but not context that is only watched.
 
     Args:
         p_raw: A probability for each row, or a table with a column for each class.
@@ -116,26 +125,26 @@ def replay(
         inputs: "logits" or "probabilities", for multiclass scores and methods given by name.
         sample_weight: Each row counts as this many repeats of itself.
         time: When each forecast was made, as datetimes or seconds. Ties keep their order.
-        batch_size: How many rows are forecast between one lesson and the next.
+        batch_size: How many rows are forecast between one update and the next.
         delay: How many rows pass after a batch before its outcomes are known.
         outcome_time: When each outcome became known, in place of `delay`.
         window: How long an outcome is awaited; by default, the longest delay in the log.
-        unreported: "negative" takes no outcome within the window for a negative.
-        keep_rate: The share of negatives that the model's training kept.
+        unreported: "negative" treats a row with no outcome within the window as a negative.
+        keep_rate: The share of negatives that were kept in the model's training data.
         segment: Each row's segment, which gets a correction of its own.
         model: The version of the model that scored each row.
-        context: A dict of columns, or a data frame. Floats are numbers, and the rest categories.
+        context: A dict of columns, or a data frame. Floats are numeric, the rest categorical.
         row_window: Each row's own window, up to `window`.
-        sampling_weight: One over the chance that the row was kept, if rows were sampled.
+        sampling_weight: One over the probability that the row was kept, if rows were sampled.
         observed: False where a decision, such as blocking an order, hid the outcome.
-        propensity: The chance that the row would be observed.
+        propensity: The probability that the row would be observed.
         ids: The rows' real ids, by which later outcomes find the final calibrator's open forecasts.
         cost_fp: What acting on a negative costs. With `cost_fn`, the result has `decisions`.
         cost_fn: What missing a positive costs.
         expect_late: The window defines the outcome, so one that comes after it does not count.
-        watch: Columns of context that get findings, and never change a forecast.
-        odds_within: The least and the most factor on a score's odds, after `keep_rate`.
-        goals: By name, arguments of `threshold`, such as `{"accept": {"precision": 0.9}}`.
+        watch: Context columns that get findings, but never change a forecast.
+        odds_within: The lowest and highest factor applied to a score's odds, after `keep_rate`.
+        goals: Named sets of arguments of `threshold`, such as `{"accept": {"precision": 0.9}}`.
 
     >>> result = replay([0.6] * 1000, [1, 0, 0, 0, 0] * 200, batch_size=10)
     >>> result.forecasts["auto"][[0, -1]].round(1)
@@ -150,7 +159,14 @@ def replay(
     entries = entries_of(methods)
     inputs = _inputs_of(p_raw, inputs, [method for _, method in entries])
     events, log = events_of(
-        *(p_raw, y, inputs, sample_weight, time, outcome_time, segment, model),
+        p_raw,
+        y,
+        inputs,
+        sample_weight=sample_weight,
+        time=time,
+        outcome_time=outcome_time,
+        segment=segment,
+        model=model,
         ids=ids,
         context=context,
         row_window=row_window,
@@ -172,7 +188,7 @@ def replay(
 
 
 def result_of(engine: Replay, forecasts: dict[str, Floats]) -> ReplayResult:
-    """What a finished run found."""
+    """The result of a finished run."""
     counts = engine.n_pending, engine.n_left_out
     return ReplayResult(forecasts, engine.calibrators, engine.record, engine.live, *counts)
 
@@ -209,7 +225,7 @@ def calibrators_of(
 
 
 def _inputs_of(p_raw: ArrayLike, inputs: Inputs | None, methods: list[str | Calibrator]) -> Inputs:
-    """The scale that the caller declared, in words or through calibrators."""
+    """The kind of scores that the caller declared, by `inputs` or through the calibrators."""
     declared = {method.inputs for method in methods if isinstance(method, Calibrator)}
     if inputs is not None:
         declared.add(checks.check_choice(inputs, "inputs", get_args(Inputs)))

@@ -1,4 +1,4 @@
-"""Playing a log to a calibrator, with outcomes that wait for a number of rows."""
+"""Replays a log through a calibrator, revealing outcomes after a delay counted in rows."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from driftcal.core.types import Floats
 from driftcal.evaluate.replaying.log import Events
 from driftcal.evaluate.replaying.plan import Plan
 
-_Lesson = tuple[Floats, Floats, Floats | None]
+_Batch = tuple[Floats, Floats, Floats | None]
 
 
 class RowPlayer:
@@ -21,25 +21,25 @@ class RowPlayer:
         self.calibrator = calibrator
         self._batch_size, self._lag = plan.batch_size, plan.lag
         self._unlearned: deque[Events] = deque()
-        self._stamps: deque[int] = deque()  # `n_seen` when each waiting batch was forecast.
-        self._lessons = self._known_rows_by_batch()
+        self._issued_at: deque[int] = deque()  # `n_seen` when each waiting batch was forecast.
+        self._batches = self._known_rows_by_batch()
 
     def play(self, events: Events) -> Floats:
         """Forecast the next rows. They are whole batches, except at the end of the log."""
         self._unlearned.append(events)
-        calibrator, stamps, size = self.calibrator, self._stamps, self._batch_size
+        calibrator, issued_at, size = self.calibrator, self._issued_at, self._batch_size
         scores, forecasts = events.scores, np.empty(events.scores.shape)
         for start in range(0, len(scores), size):
-            if len(stamps) > self._lag:
-                calibrator.learn(*next(self._lessons), stamps.popleft())
-            stamps.append(calibrator.n_seen)
+            if len(issued_at) > self._lag:
+                calibrator.learn(*next(self._batches), issued_at.popleft())
+            issued_at.append(calibrator.n_seen)
             forecasts[start : start + size] = calibrator.calibrate(scores[start : start + size])
         return forecasts
 
     def finish(self) -> None:
         """Learn the outcomes that are still waiting."""
-        while self._stamps:
-            self.calibrator.learn(*next(self._lessons), self._stamps.popleft())
+        while self._issued_at:
+            self.calibrator.learn(*next(self._batches), self._issued_at.popleft())
         if isinstance(self.calibrator, Refitting) and self.calibrator.refit_every > 1:
             self.calibrator.refit()
 
@@ -47,7 +47,7 @@ class RowPlayer:
         """The calibrator as it ended."""
         return self.calibrator
 
-    def _known_rows_by_batch(self) -> Iterator[_Lesson]:
+    def _known_rows_by_batch(self) -> Iterator[_Batch]:
         while True:
             events = self._unlearned.popleft()
             known = np.flatnonzero(~np.isnan(events.outcomes))

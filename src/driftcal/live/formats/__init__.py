@@ -1,1 +1,1 @@
-"""Opening the stored versions of a live state. These use plain data, and no estimator."""
+"""Migrations of saved live states. They work on plain data, and import no estimator."""

@@ -1,4 +1,4 @@
-"""The parts of a state of version 3, for earlier versions to be written in.
+"""Builders for the parts of a version 3 state, which the migrations share.
 
 Such a state has facts and the last map, and no estimates. See docs/state.md.
 """

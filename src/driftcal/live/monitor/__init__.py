@@ -1,1 +1,1 @@
-"""Tests on the evidence, and what they found. Nothing here changes a forecast."""
+"""Statistical tests of a stream, and their findings. Nothing here changes a forecast."""

@@ -1,7 +1,7 @@
-"""Choosing, among the subgroups that are off, the few that explain the rest.
+"""Attribution: choosing the few miscalibrated subgroups that explain the rest.
 
-An error in one shows in its parents, its children, the subgroups that overlap it and the other
-classes. This is stepwise regression of the outcomes' surprise on membership of the incidents. It
+An error in one subgroup also shows in its parents, its children, those that overlap it and the
+other classes. This is stepwise regression of the residuals on membership of the incidents. It
 needs only each one's excess count, and how much each pair overlaps in rows and in time.
 """
 
@@ -18,13 +18,13 @@ MAX_CANDIDATES = 200
 
 _UNEXPLAINED = 0.4  # The share of an error that must be its own.
 _SLACK = 0.05  # The error of an overlap, as a share.
-_PREFERENCE = 1.3  # By which the likelier of two accounts may explain less.
+_PREFERENCE = 1.3  # By which the more plausible of two explanations may explain less.
 
 
 def attribute(
     incidents: list[Incident], slots: Ints, forecasts: Floats, window: float
 ) -> list[Incident]:
-    """The incidents to name. `slots` and `forecasts` are those of a sample of rows."""
+    """The incidents to report. `slots` and `forecasts` are those of a sample of rows."""
     if len(incidents) > MAX_CANDIDATES:
         incidents = sorted(incidents, key=lambda each: -each.loss)[:MAX_CANDIDATES]
     if not incidents:
@@ -39,7 +39,7 @@ def attribute(
     since = np.array([each.since for each in incidents])
     is_relative = np.array([each.is_relative for each in incidents]) & ~is_spread
     sizes: Floats = np.where(is_relative, tested, np.minimum(tested, np.abs(excess)))
-    merit = np.array([_merit(each) for each in incidents])
+    priors = np.array([_prior_weight(each) for each in incidents])
 
     def margins(left: Floats, own: Floats, rows: list[int] | slice) -> Floats:
         """By how much what is left of each excess passes for its own, given the share left."""
@@ -52,14 +52,14 @@ def attribute(
     left, rest = excess.copy(), gram.copy()
     while True:
         own = (rest.diagonal() / information).clip(1e-9, 1)
-        # A subgroup that is off only beside the rest is news if it moved, and not if the rest did.
+        # An error relative to the rest is reported if the subgroup changed, not if the rest did.
         parents = np.abs(gram[:, named]) > _SLACK * information[:, None]
         is_later = since[:, None] > since[named] + window
-        is_news = parents.any(axis=1) & (is_later | ~parents).all(axis=1)
-        is_wanted = (margins(left, own, slice(None)) > 0) & (is_news | ~is_relative)
+        has_changed = parents.any(axis=1) & (is_later | ~parents).all(axis=1)
+        is_wanted = (margins(left, own, slice(None)) > 0) & (has_changed | ~is_relative)
         if not is_wanted.any():
             break
-        named.append(best := int((is_wanted * merit * left**2 / (own * information)).argmax()))
+        named.append(best := int((is_wanted * priors * left**2 / (own * information)).argmax()))
         factors = rest[:, best] / rest[best, best]
         left, rest = left - factors * left[best], rest - np.outer(factors, rest[best])
     while len(named) > 1:
@@ -72,8 +72,8 @@ def attribute(
     return [incidents[i] for i in named]
 
 
-def _merit(incident: Incident) -> float:
-    """A version is to blame if it was off from its release. One value is likelier than a pair."""
+def _prior_weight(incident: Incident) -> float:
+    """Favour a version that was off from its release, and a single value over a pair."""
     if columns := incident.where.keys() - {MODEL, CLASS}:
         return _PREFERENCE ** (1 - len(columns))
     if MODEL not in incident.where:

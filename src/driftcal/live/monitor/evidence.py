@@ -1,11 +1,12 @@
-"""What the reports so far say of some forecasts, with no bias at any age.
+"""Unbiased evidence about forecasts whose outcomes are only partly reported.
 
-With a share F_k of class k due, a forecast q has a surprise whose mean is told·(truth - q):
+With a share F_k of class k reported by now, a forecast q has a residual of mean w·(truth - q):
 
-    only positives are reported:  told = F₁                     surprise = y - F₁·q
-    every class is reported:      told = r·(1 - r) / q·(1 - q)  surprise = y - r
+    only positives are reported:  w = F₁                     residual = y - F₁·q
+    every class is reported:      w = r·(1 - r) / q·(1 - q)  residual = y - r
 
-where r_k ∝ F_k·q_k is the chance of class k among the reported, and a silent row tells nothing.
+where w is the row's effective weight, and r_k ∝ F_k·q_k is the probability of class k among the
+reported rows. In the second case an unreported row has no weight.
 """
 
 from typing import Any
@@ -20,9 +21,9 @@ from driftcal.live.monitor.steps import Evidence
 def early_evidence(
     forecasts: Floats, outcomes: Floats, due: Floats, is_negative: bool, is_timed: Any = False
 ) -> tuple[Floats, Floats]:
-    """The events that each row is worth, and its surprise. `due` has a column for each class.
+    """Each row's effective weight and residual. `due` has a column for each class.
 
-    A row that `is_timed` is told what it should be by now, heard or not. That holds for any error.
+    A row that `is_timed` gets its expected weight, whether it has been reported or not.
     """
     if is_negative:
         return due[:, 1:].copy(), outcomes.clip(0)[:, None] - due[:, 1:] * forecasts
@@ -49,6 +50,6 @@ def evidence_of(
 ) -> Evidence:
     """Weighted rows as the tests take them. `forecasts` are the scores, and then those served."""
     both = np.array([early_evidence(q, outcomes, due, is_negative) for q in forecasts])
-    exposure, surprise = (each * weights[:, None] for each in both.swapaxes(0, 1))
-    arrays = times, sampling, forecasts, exposure, surprise
+    exposure, residual = (each * weights[:, None] for each in both.swapaxes(0, 1))
+    arrays = times, sampling, forecasts, exposure, residual
     return Evidence(steps, *(np.ascontiguousarray(each, float) for each in arrays))

@@ -1,4 +1,4 @@
-"""The latest judgement of the feed: whose reports are in doubt, and whether it keeps its pace."""
+"""The current state of the outcome feed: its outages, and any change in its delays."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,12 +27,13 @@ MAX_GAPS = 1000
 
 
 class FeedHealth(Stored):
-    """Each judgement replaces the earlier ones for its own periods.
+    """The latest estimate for each period.
 
     Attributes:
-        as_of: The time up to which the feed has been heard.
-        stalled: When it surely stopped, or `NEVER`.
-        pace: How reports surely differ from their usual delays, if they do.
+        gaps: The outages, as `GAP` records.
+        as_of: The time up to which reports are known to have been delivered.
+        stalled: When the feed clearly stopped, or `NEVER`.
+        pace: How the delays clearly differ from the usual ones, if they do.
     """
 
     _arrays = ("as_of", "stalled")
@@ -43,18 +44,17 @@ class FeedHealth(Stored):
         self.pace: Pace | None = None
 
     def update(self, sample: Sample, exposure: Exposure, periods: range, now: int) -> None:
-        """Take a judgement of some periods."""
+        """Replace what is known of some periods with a new estimate of their exposure."""
         length = self._settings.period
         is_latest = periods.stop > now // length
         if self.gaps.size or exposure.gaps.size:
             start = max(periods.start, int(sample.rows[0]["period"]))
             new = _within(exposure.gaps, start, NEVER if is_latest else periods.stop - 1)
             older = _within(self.gaps, UNSET, start - 1)
-            cut = self.gaps[self.gaps["first"] < start]
+            uncut = self.gaps[self.gaps["first"] < start]
+            share = (older["last"] - older["first"] + 1) / (uncut["last"] - uncut["first"] + 1)
             for name in ("observed", "expected"):
-                older[name] *= (older["last"] - older["first"] + 1) / (
-                    cut["last"] - cut["first"] + 1
-                )
+                older[name] *= share
             counted = np.array([_counted(gap, sample, exposure, now) for gap in new.tolist()], GAP)
             self.gaps = np.concatenate([older, counted])[-MAX_GAPS:]
         if is_latest:
@@ -103,7 +103,7 @@ def _is_in(gap: tuple[int, ...], periods: Ints, context: Floats) -> NDArray[np.b
 def _counted(
     gap: tuple[int, ...], sample: Sample, exposure: Exposure, now: int
 ) -> tuple[float, ...]:
-    """Reports are expected as the forecasts that were served and the usual delays imply."""
+    """An outage, with the reports that it had and those that the usual delays would give."""
     sample = sample.take(np.flatnonzero(_is_in(gap, sample.rows["period"], sample.context)))
     q, feed, channels = sample.served, exposure.feed, exposure.feed.delays.channels
     ages, outcomes = bins_of(sample.rows, now, feed.delays.edges)[0], sample.rows["outcome"]

@@ -1,4 +1,4 @@
-"""Findings about the feed: forecasts or outcomes that have stopped, run late, or mislead."""
+"""Findings about the feed: forecasts or outcomes that have stopped, are late, or are biased."""
 
 import math
 from dataclasses import replace
@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.state.saveable import State
+from driftcal.live.exposure.outages import HABIT
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.monitor.feed import FeedHealth
 from driftcal.live.monitor.finding import (
     CLASS,
+    MAX_ENDED,
     NO_RATIO,
     Finding,
     in_words,
@@ -20,14 +22,13 @@ from driftcal.live.monitor.finding import (
     times_in_words,
 )
 from driftcal.live.monitor.outcomes import BlindSpot, Lateness, PositivesOnly
-from driftcal.live.monitor.pauses import HABIT, STOPPED, Pauses
+from driftcal.live.monitor.pauses import STOPPED, Pauses
 from driftcal.live.monitor.subgroups import Subgroups
 from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored, require
 from driftcal.live.times import DAY, SECOND, WEEK
 from driftcal.metrics import Estimate
 
-MAX_ENDED = 50
 CHANGED = "delays have changed"
 OF_TIMING = ("no outcomes", "behind", "lost", CHANGED)
 
@@ -50,7 +51,7 @@ _LOST_SHARE = 0.25  # With fewer missing, an outage's reports have come after al
 
 
 class FeedFindings(Stored):
-    """Keeps a record of what is wrong with the feed.
+    """The open and ended findings about the feed.
 
     Attributes:
         first: When the first forecast was issued.
@@ -73,17 +74,17 @@ class FeedFindings(Stored):
         self.ended: list[Finding] = []
 
     def step(self, now: int) -> None:
-        """Note what is wrong now, and what no longer is."""
-        self.current, self.ended = self._record(now, has_news=False)
+        """Update the open and ended findings."""
+        self.current, self.ended = self._record(now, has_new_reports=False)
 
-    def findings(self, now: int, has_news: bool, heard: int) -> list[Finding]:
-        """All up to a time.
+    def findings(self, now: int, has_new_reports: bool, heard: int) -> list[Finding]:
+        """The open and ended findings as of a time.
 
         Args:
-            has_news: Whether outcomes came after the last refresh.
+            has_new_reports: Whether outcomes came after the last refresh.
             heard: Forecasts before this time have had most of their reports, or never will.
         """
-        current, ended = self._record(now, has_news)
+        current, ended = self._record(now, has_new_reports)
         found = [each for each in current + ended if not self._is_usual(each, current + ended, now)]
         found += self._lost(now, heard)
         if self.positives_only.is_plain:  # Until that was plain, the negatives seemed to be late.
@@ -92,16 +93,14 @@ class FeedFindings(Stored):
 
     def behind(self, now: int) -> float:
         """By how many seconds the feed, or a part of it, is behind."""
-        since, pace = (
-            int(self.health.gaps["since"].min(initial=self.health.stalled)),
-            self.health.pace,
-        )
+        since = int(self.health.gaps["since"].min(initial=self.health.stalled))
+        pace = self.health.pace
         return (now - since if since < NEVER else pace.lag if pace else 0) / SECOND
 
-    def _record(self, now: int, has_news: bool) -> tuple[list[Finding], list[Finding]]:
-        """What has been wrong for a while keeps its start."""
+    def _record(self, now: int, has_new_reports: bool) -> tuple[list[Finding], list[Finding]]:
+        """The open and ended findings. One that was already open keeps its start."""
         known = {(each.kind, *each.where.items()): each for each in self.current}
-        current, faults = [], self._faults(now, has_news)
+        current, faults = [], self._faults(now, has_new_reports)
         for each in faults:
             old = known.pop((each.kind, *each.where.items()), each)
             current.append(each if each.kind.startswith("no ") else replace(each, since=old.since))
@@ -116,7 +115,7 @@ class FeedFindings(Stored):
         return current, ended[-MAX_ENDED:]
 
     def _is_usual(self, finding: Finding, others: list[Finding], now: int) -> bool:
-        """Whether it was a young stream's first night or the like, or comes every week."""
+        """Whether a pause or delay proved to be routine, such as a first night or a weekend."""
         since, until = finding.since * SECOND, (finding.until or now / SECOND) * SECOND
         if finding.kind in _OF_PACE:
             starts = (each.since * SECOND for each in others if each.kind in _OF_PACE)
@@ -129,7 +128,7 @@ class FeedFindings(Stored):
         is_young = since - self.first <= HABIT * max(self._settings.window, STOPPED * pauses.habit)
         return is_young and not pauses.is_long(int(until - since))
 
-    def _faults(self, now: int, has_news: bool) -> list[Finding]:
+    def _faults(self, now: int, has_new_reports: bool) -> list[Finding]:
         ledger, faults = self._ledger, []
         if self.forecasts.last == UNSET and not ledger.table.end:
             return []
@@ -139,7 +138,7 @@ class FeedFindings(Stored):
         if self.forecasts.is_long(now - issued):
             text = f"No forecast was asked for in {_words(now - issued)}."
             faults.append(_finding("no forecasts", issued, text))
-        heard = ledger.clock.now if has_news else self.outcomes.last
+        heard = ledger.clock.now if has_new_reports else self.outcomes.last
         quiet = max(heard, min(self.first, now))
         # Silence is no fault if forecasts stopped too, or if few reports were to be expected.
         is_long = self.outcomes.is_long(issued - quiet) and now - quiet > 2 * self._settings.window
@@ -148,10 +147,10 @@ class FeedFindings(Stored):
             faults.append(_finding("no outcomes", quiet, text))
         else:
             faults += self._delays(now)
-        return faults + self._misfits(ledger.clock.now)
+        return faults + self._of_settings(ledger.clock.now)
 
     def _delays(self, now: int) -> list[Finding]:
-        """Parts of the feed that are out; or else a change in its pace."""
+        """Findings for parts of the feed that are down, or else for a change in its delays."""
         found, pace = [], self.health.pace
         for column, code, _, _, since, observed, expected in self._gaps():
             if since < NEVER and self.outcomes.is_long(now - since):
@@ -171,13 +170,12 @@ class FeedFindings(Stored):
         return [_finding(CHANGED, max(self._ledger.clock.now - pace.age, self.first), text, where)]
 
     def _lost(self, now: int, heard: int) -> list[Finding]:
-        """Outages whose reports have not come, though later ones have or their time is up."""
+        """Outages whose reports never came, though later ones did or their windows have closed."""
         found, length, window = [], self._settings.period, self._settings.window
         for column, code, first, last, since, observed, expected in self._gaps():
             is_short = expected - observed > max(_LOST_SHARE * expected, 3 * math.sqrt(expected))
-            if is_short and (
-                (since == NEVER and heard > (last + 1) * length) or now - since > window
-            ):
+            is_over = (since == NEVER and heard > (last + 1) * length) or now - since > window
+            if is_short and is_over:
                 where, until = self._where_of(column, code), min((last + 1) * length, now)
                 text = f"Outcomes{place_in_words(where)} were lost to an outage of the feed"
                 start = max(first * length, self.first)
@@ -186,7 +184,7 @@ class FeedFindings(Stored):
         return found
 
     def _gaps(self) -> list[list[Any]]:
-        """Each outage, from the pieces judged apart. The whole's stands for its parts'."""
+        """The outages, with adjacent pieces joined. One of the whole feed hides those of parts."""
         gaps, joined = self.health.gaps, list[list[Any]]()
         near = self._settings.periods_per_window // 8
         for gap in np.sort(gaps[gaps["last"] < NEVER], order=["column", "code", "first"]).tolist():
@@ -199,7 +197,7 @@ class FeedFindings(Stored):
         parts = (gap for gap in joined if not any(w[2] <= gap[3] and gap[2] <= w[3] for w in whole))
         return [*whole, *parts]
 
-    def _misfits(self, now: int) -> list[Finding]:
+    def _of_settings(self, now: int) -> list[Finding]:
         """Outcomes that do not suit the settings."""
         found = []
         if self.positives_only.is_plain:

@@ -1,4 +1,4 @@
-"""A finding, and the words that all findings share."""
+"""`Finding`, and the phrases that the texts of all findings share."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,9 @@ About = Literal["scores", "forecasts", "feed"]
 CLASS = "class"
 """The key of a class in `where`."""
 
+MAX_ENDED = 50
+"""How many ended findings of each source are kept."""
+
 NO_RATIO = Estimate(math.nan)
 
 _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
@@ -20,22 +23,24 @@ _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 
 @dataclass(frozen=True, eq=False)
 class Finding(_Record):
-    """What is wrong, where, by how much, since when, and what to do.
+    """A problem that monitoring detected: what, where, how large, since when, and what to do.
+
+    Fields can be read by attribute or by key.
 
     Attributes:
-        about: "scores" if the model is off, "forecasts" if what is served is off, or "feed".
-        where: A value for some of "model", "class" and the columns of context. Empty for the whole.
+        about: "scores" for the model, "forecasts" for what is served, or "feed" for the data.
+        where: The subgroup: values of "model", "class" or context columns. Empty for all rows.
         ratio: `observed` over `expected`. For scores that moved, the factor on their odds.
-        since: When the first forecasts that it affects were issued, in seconds since 1970.
-        until: When the last were; None while it lasts.
+        since: When the first affected forecasts were issued, in seconds since 1970.
+        until: When the last were; None while the finding is open.
         loss: The log loss that it has cost, summed over events, in nats. 0 if that is not known.
         text: What is wrong.
         advice: What to do.
-        kind: A few words that stay the same from release to release, such as "too low".
-        observed: How many events were seen, and `expected` how many should have been. They are
-            positives, or a class's cases; for the feed, reports; and for what moved, None.
-        cost: The difference between them in money, if the costs of errors are known.
-        from_start: Whether it has been so since the first forecast, with no change to look for.
+        kind: A short label that is stable across releases, such as "too low".
+        observed: The number of positives, of cases of a class, or for the feed of reports.
+        expected: The number that was expected. Both are None where nothing was counted.
+        cost: Their difference times the cost of a false negative, if costs were given.
+        from_start: Whether it has been present since the first forecast.
     """
 
     about: About
@@ -65,12 +70,12 @@ def in_order(findings: list[Finding]) -> list[Finding]:
 
 
 def renamed(where: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
-    """The same place, with some of its columns under new names."""
+    """A `where` with some of its columns under new names."""
     return {names.get(column, column): value for column, value in where.items()}
 
 
 def with_place(finding: Finding, where: dict[str, str], shown: Mapping[str, str]) -> Finding:
-    """The same finding, with another `where` and its text naming a third."""
+    """A finding with a new `where`, and with `shown` as the subgroup in its text."""
     old, new = place_in_words(finding.where), place_in_words(shown)
     return replace(finding, where=where, text=finding.text.replace(old, new, bool(old)))
 
@@ -102,7 +107,7 @@ def off_by(ratio: float) -> str:
 
 
 def place_in_words(where: Mapping[str, str]) -> str:
-    """As in " for class 2 where country is FR". Empty for the whole."""
+    """As in " for class 2 where country is FR". Empty for all rows."""
     values = [f"{name} is {value or 'missing'}" for name, value in where.items() if name != CLASS]
     place = f" where {' and '.join(values)}" if values else ""
     return f" for class {where[CLASS]}{place}" if CLASS in where else place

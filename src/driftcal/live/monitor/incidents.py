@@ -1,4 +1,4 @@
-"""An incident: a run of error in one subgroup, and the finding that it makes."""
+"""An incident is a run of miscalibration in one subgroup. This module words it as a finding."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ class Incident:
 
     @property
     def tested_excess(self) -> float:
-        """The same against what it was tested against."""
+        """Observed less what the test expected, which may allow for the parent's error."""
         return (self.sums[TESTED][OBSERVED] - self.sums[TESTED][EXPECTED]) * self._scale
 
     @property
@@ -62,7 +62,7 @@ class Incident:
 
     @property
     def is_relative(self) -> bool:
-        """Whether it is off only beside the rest, whose opposite error hides its own."""
+        """Whether it is off only relative to the rest, whose opposite error hides its own."""
         is_part = self.slot == HIGHER or bool(self.where.keys() - {MODEL, CLASS})
         clear = min(_CLEAR * self.noise, abs(self.tested_excess) / 2)
         return is_part and self.sign * self.excess < clear
@@ -78,7 +78,7 @@ class Incident:
 
     @property
     def loss(self) -> float:
-        """What the expected rate loses to the observed one, in nats."""
+        """The log loss of the expected rate less that of the observed rate, in nats."""
         events, observed, expected = self.counts
         return float(rel_entr(observed, expected) + rel_entr(events - observed, events - expected))
 
@@ -89,7 +89,7 @@ class Incident:
     def finding(
         self, start: float, others: Sequence["Incident"], watched: Sequence[str] = ()
     ) -> Finding:
-        """In words, given the stream's first time, the open incidents and the watched columns."""
+        """As a finding, given the stream's first time, the open incidents and watched columns."""
         events, observed, expected = self.counts
         low, high = wilson(observed / events, self.sums[TESTED][EVENTS] / self.dispersion)
         ratio = Estimate(

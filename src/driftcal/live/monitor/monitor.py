@@ -1,7 +1,7 @@
-"""One account of a stream's health. It reads the ledger and the exposure, and never the filter.
+"""Runs all the checks of a stream. It reads the ledger and the exposure, and never the filter.
 
-A period's sample is tested once most of its reports are in and their exposure is sure, and again
-whenever the model judges it afresh. Every row is scored, and joins the history, once it has closed.
+A period's sample is tested once most of its reports have arrived and their exposure is known, and
+again whenever the model revises that. Each row is scored and added to the history when it closes.
 """
 
 import math
@@ -18,12 +18,12 @@ from driftcal.live.ledger.exclusions import Exclusion
 from driftcal.live.ledger.ledger import Ledger
 from driftcal.live.ledger.rows import SILENT, SKIPPED
 from driftcal.live.ledger.sample import Sample
+from driftcal.live.monitor.constraints import Constraints
 from driftcal.live.monitor.evidence import evidence_of
 from driftcal.live.monitor.feed_findings import FeedFindings
 from driftcal.live.monitor.finding import Finding, in_order, renamed, with_place
 from driftcal.live.monitor.history import History
-from driftcal.live.monitor.outlook import Sources, keep_history
-from driftcal.live.monitor.promises import Promises
+from driftcal.live.monitor.periods import Sources, keep_history
 from driftcal.live.monitor.score_drift import MOST_ROWS, Block, ScoreDrift, with_anchors
 from driftcal.live.monitor.search import SAMPLE_SIZE, Rows, Search
 from driftcal.live.monitor.subgroups import Subgroups
@@ -35,22 +35,24 @@ from driftcal.metrics import RunningSummary
 
 STEPS_PER_WINDOW = 32
 _MANY_ROWS = 1000  # These also make a step.
-_MOST_IN, _ALL_IN = 0.7, 0.97  # The share of reports due; the second before any window has closed.
-_SURE = 0.1**2  # The most variance of the exposure.
+_MOSTLY_REPORTED, _FULLY_REPORTED = 0.7, 0.97  # The second applies before any window has closed.
+_MAX_VARIANCE = 0.1**2  # Of the exposure, for a row to be tested.
 _LATE_SLACK = 3.0  # The share of outcomes that come too late is known only once they have come.
-_BLOCK_ROWS, _NEWEST_ROWS = 64, 128  # The fewest in which scores are looked at.
-_AT_ONCE = 2**18
+_BLOCK_ROWS, _NEWEST_ROWS = 64, 128  # The fewest rows that are checked for score drift.
+_CHUNK = 2**18
 
 
 class Monitor(Stored):
-    """Gathers evidence as the stream refreshes.
+    """Collects evidence each time the stream refreshes.
 
     Attributes:
-        settled: The settled tests have had the forecasts before this time, and the current ones
-            those before `tested`. Those before `counted` have been tested at least once.
-        noted: The number of the first ledger row that has not been noted, and `pooled` of the first
-            that is in no block of scores. At `next_review`, the cells are reviewed.
-        lacks_negatives: Set when the feed turns out to hold only positives, for the owner to clear.
+        settled: The settled tests cover the forecasts before this time.
+        tested: The current tests cover those before this time.
+        counted: Those before this time have been tested at least once.
+        noted: The number of the first ledger row that `note` has not seen.
+        pooled: The number of the first that is in no block of scores.
+        next_review: The row number at which the cells are next reviewed.
+        lacks_negatives: Set when the feed proves to hold only positives. The caller clears it.
     """
 
     _arrays = ("settled", "tested", "counted", "noted", "pooled", "next_review")
@@ -63,18 +65,17 @@ class Monitor(Stored):
         self._settings, self._ledger, self.subgroups = settings, ledger, subgroups
         self.raw, self.issued, self.cells = RunningSummary(), RunningSummary(), subgroups.cells
         self.feed, self.lacks_negatives = FeedFindings(ledger, subgroups, settings), False
-        self.search, self.drift = (
-            Search(subgroups, settings),
-            ScoreDrift(subgroups, settings.window),
-        )
-        self.history, self.promises = History(ledger, subgroups, settings), Promises()
+        self.search = Search(subgroups, settings)
+        self.drift = ScoreDrift(subgroups, settings.window)
+        self.history = History(ledger, subgroups, settings)
+        self.promises = Constraints()  # The attribute's name is the key in saved states.
         self.sources = Sources(ledger, archive, subgroups, settings, self.history, self.feed.health)
         self.settled = self.tested = self.counted = UNSET
         self.noted, self.pooled, self.next_review = 0, 0, FEWEST_TO_CUT
         self._step = -(-settings.periods_per_window // STEPS_PER_WINDOW)
 
     def add_columns(self) -> None:
-        """The vocabulary has new columns."""
+        """Add cells for the vocabulary's new columns."""
         self.cells.add_columns()
         self.next_review = min(self.next_review, self.noted + FEWEST_TO_CUT)
 
@@ -99,12 +100,12 @@ class Monitor(Stored):
         return True
 
     def rewind(self) -> None:
-        """Forget what has been tested and is not settled."""
+        """Discard the tests of the rows that are not settled."""
         self.search.rewind()
         self.tested = self.settled
 
     def rename(self, names: dict[str, str]) -> None:
-        """Follow the vocabulary, whose columns have new names."""
+        """Rename context columns in all tests and findings."""
         self.search.wheres = [where and renamed(where, names) for where in self.search.wheres]
         for incident in self.search.ended:
             incident.where = renamed(incident.where, names)
@@ -113,7 +114,7 @@ class Monitor(Stored):
         self.drift.rename(names)
 
     def erase(self, column: str, name: str | None) -> None:
-        """Drop all that names a value of a column, or with None any of its values."""
+        """Drop the tests and findings that name a value of a column, or with None any value."""
 
         def is_named(where: dict[str, str] | None) -> bool:
             return where is not None and column in where and name in (None, where[column])
@@ -124,7 +125,7 @@ class Monitor(Stored):
         self.drift.moves = [each for each in self.drift.moves if not is_named(each.where)]
 
     def observe(self, sample: Sample, exposure: Exposure, periods: range, flush: bool) -> None:
-        """Take a judgement of the periods up to the present, and test those that are ready."""
+        """Take the exposure of the periods up to the present, and test those that are ready."""
         length, now = self._settings.period, self._ledger.clock.now
         self.feed.health.update(sample, exposure, periods, now)
         if is_afresh := periods.start == UNSET:
@@ -134,16 +135,16 @@ class Monitor(Stored):
         if periods.start > untested or start >= stop:
             return
         own, feed = sample.rows["period"][start:stop], exposure.feed
-        enough = _MOST_IN if feed.delays.is_complete else _ALL_IN
+        enough = _MOSTLY_REPORTED if feed.delays.is_complete else _FULLY_REPORTED
         completeness = feed.completeness[exposure.states[start:stop]]
-        is_sure = exposure.variance[:, int(self._settings.is_negative) :].max(axis=1) <= _SURE
+        is_sure = (
+            exposure.variance[:, int(self._settings.is_negative) :].max(axis=1) <= _MAX_VARIANCE
+        )
         is_sure = is_sure[exposure.bands[start:stop]]
-        if (
-            self._settings.is_negative
-        ):  # No fault of the feed brings more reports than all there are.
+        if self._settings.is_negative:  # A faulty feed cannot explain an excess of reports.
             excess = exposure.outcomes[start:stop].clip(0) - sample.served[start:stop, 0]
             is_over = np.bincount(own - own[0], sample.rows["weight"][start:stop] * excess) > 0
-            is_sure |= is_over[own - own[0]] & (completeness >= _ALL_IN)
+            is_sure |= is_over[own - own[0]] & (completeness >= _FULLY_REPORTED)
         is_ready = (completeness >= enough) & is_sure
         is_ready &= sample.rows["time"][start:stop] <= exposure.as_of
         is_ready |= own < present - self._settings.periods_per_window
@@ -155,7 +156,7 @@ class Monitor(Stored):
             self.tested = until * length
 
     def settle(self, sample: Sample, exposure: Exposure, periods: range) -> None:
-        """Take the last judgement of some periods, before their rows are let go."""
+        """Take the final exposure of some periods, and add them to the settled tests."""
         length = self._settings.period
         self.feed.health.update(sample, exposure, periods, self._ledger.clock.now)
         for incident in self.search.incidents(self._sample()):
@@ -170,21 +171,20 @@ class Monitor(Stored):
         """Score the rows that have closed, and add them to the history."""
         ledger, health = self._ledger, self.feed.health
         first, due = ledger.finished, ledger.take_due()
-        for start in range(0, due.size, _AT_ONCE):
-            self._score(due[start : start + _AT_ONCE])
-        for start in range(first, ledger.finished, _AT_ONCE):
-            rows = slice(start, min(start + _AT_ONCE, ledger.finished))
-            self.history.add(
-                rows, health.is_in_doubt(ledger.rows["time"][rows], ledger.context[rows])
-            )
+        for start in range(0, due.size, _CHUNK):
+            self._score(due[start : start + _CHUNK])
+        for start in range(first, ledger.finished, _CHUNK):
+            rows = slice(start, min(start + _CHUNK, ledger.finished))
+            is_in_doubt = health.is_in_doubt(ledger.rows["time"][rows], ledger.context[rows])
+            self.history.add(rows, is_in_doubt)
         self.feed.step(ledger.clock.now)
 
-    def findings(self, now: int, has_news: bool, anchors: dict[int, float]) -> list[Finding]:
-        """All that is or was wrong. `anchors` are the shifts in log-odds given to new versions."""
-        return in_order([finding for finding, _ in self._raised(now, has_news, anchors)])
+    def findings(self, now: int, has_new_reports: bool, anchors: dict[int, float]) -> list[Finding]:
+        """Open and ended findings. `anchors` are the shifts in log-odds given to new versions."""
+        return in_order([finding for finding, _ in self._raised(now, has_new_reports, anchors)])
 
     def alarms(self, anchors: dict[int, float]) -> list[AlarmStatus]:
-        """The findings about the scores, and those about the forecasts, each in a few fields."""
+        """A summary of the findings about the scores, and one of those about the forecasts."""
         found, alarms = self._raised(self._ledger.clock.now, True, anchors), []
         for about, n_dropped in zip(("scores", "forecasts"), self.search.n_dropped, strict=True):
             own = [each for each in found if each[0].about == about]
@@ -210,15 +210,15 @@ class Monitor(Stored):
         }
 
     def _raised(
-        self, now: int, has_news: bool, anchors: dict[int, float]
+        self, now: int, has_new_reports: bool, anchors: dict[int, float]
     ) -> list[tuple[Finding, float]]:
         """Each finding, and the time of the forecast that showed it."""
         moved = self.drift.findings(self._newest_scores())
         moved = with_anchors(moved, anchors, self.subgroups.versions, self._settings, now)
         for exclusion in self.sources.archive.exclusions.in_force:
             moved = [each for each in moved if not _is_within(each, exclusion, now)]
-        others = self.feed.findings(now, has_news, self.tested) + self.promises.ended
-        found = [(f, f.since) for f in (*moved, *others, *self.promises.current.values())]
+        others = self.feed.findings(now, has_new_reports, self.tested) + self.promises.findings
+        found = [(f, f.since) for f in (*moved, *others)]
         # A feed of positives alone, or of nothing, says nothing of the scores.
         if self.feed.outcomes.last != UNSET and not self.feed.positives_only.is_plain:
             incidents = self.search.incidents(self._sample()) + self.search.ended
@@ -228,13 +228,13 @@ class Monitor(Stored):
         return found
 
     def _test(self, sample: Sample, exposure: Exposure, start: int, stop: int) -> None:
-        """Late outcomes bias the counts, so the tolerance grows with their share."""
+        """Test some rows. Late outcomes bias the counts, so they widen the tolerance."""
         feed, lateness, length = exposure.feed, self.feed.lateness, self._settings.period
         slack = -_LATE_SLACK * math.log1p(-min(lateness.worst[1], 0.99)) * lateness.too_late
         # Rows that came before any report may have come before the feed was connected.
         used = start + np.flatnonzero(exposure.weights[start:stop] * feed.delays.n_reports)
         steps = sample.rows["period"][used] // self._step
-        firsts = steps.searchsorted(steps[:: max(_AT_ONCE // self.subgroups.columns, 1)])
+        firsts = steps.searchsorted(steps[:: max(_CHUNK // self.subgroups.columns, 1)])
         for own in np.split(used, np.unique(firsts)[1:]) if used.size else ():
             some = sample.take(own)
             rows, facts, weights = self._rows_of(some), some.rows, exposure.weights[own]
@@ -273,7 +273,7 @@ class Monitor(Stored):
             self.pooled = self.noted
 
     def _newest_scores(self) -> Block | None:
-        """The latest batch, or the latest rows if it is small, as far as they are in no block."""
+        """The latest batch, or the latest rows if it is small, that are not yet in a block."""
         ledger = self._ledger
         start = max(self.pooled - ledger.n_moved, ledger.table.start)
         if start >= ledger.end:
@@ -320,7 +320,7 @@ class Monitor(Stored):
 
 
 def _is_within(finding: Finding, exclusion: Exclusion, now: int) -> bool:
-    """A move is seen to end only with the next block, so most of it is enough."""
+    """Whether an exclusion covers the middle of a finding, whose end is known only roughly."""
     (since, until), end = exclusion.span, finding.until or now / SECOND
     is_during = since <= (finding.since + end) / 2 < until
     return is_during and exclusion.where.items() <= finding.where.items()

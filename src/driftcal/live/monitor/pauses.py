@@ -1,20 +1,20 @@
-"""How long a pause in forecasts or in reports is usual."""
+"""Tracks the usual gaps between forecasts, or between reports."""
 
 import numpy as np
 
+from driftcal.live.exposure.outages import HABIT
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.stored import Stored
 
-HABIT = 3  # A pause is a habit once it has happened this often,
-STOPPED = 3.0  # In habitual pauses.
+STOPPED = 3.0  # A pause is a stop if it is this many times the longest recurring pause.
 
-_TURN = 16  # in two turns of this many windows, or of the longest pause if that is longer.
+_TURN = 16  # Pauses are kept for two turns of this many windows, or longest pauses if that is more.
 _KNOWN = 20  # Until there have been this many pauses, only one of a whole window is long.
 _SHORTEST = 1 / 32  # In windows.
 
 
 class Pauses(Stored):
-    """When something last came, and its longest recent pauses.
+    """The time of the last arrival, and the longest recent gaps between arrivals.
 
     Attributes:
         pauses: The longest since `turned`, shortest first, and the same for the turn before.
@@ -28,12 +28,12 @@ class Pauses(Stored):
 
     @property
     def habit(self) -> int:
-        """The longest pause that keeps coming, such as that between daily files."""
+        """The longest pause that recurs, such as that between daily files."""
         longest = sorted(self.pauses.reshape(-1).tolist())[-HABIT:]
         return next((int(length) for length in longest if length), 0)
 
     def note(self, time: int) -> None:
-        """More came, up to this time. A pause runs from the end of one batch to the next's."""
+        """Record arrivals up to a time. A pause runs from one batch's end to the next one's."""
         if time > self.last > UNSET:
             self.n_pauses += 1
             if time - self.turned > _TURN * max(self._window, int(self.pauses[0, -1])):
@@ -44,6 +44,6 @@ class Pauses(Stored):
         self.last = max(self.last, time)
 
     def is_long(self, pause: int) -> bool:
-        """Whether a pause is far beyond the habit."""
+        """Whether a pause is far longer than any that recurs."""
         least = self._window * (_SHORTEST if self.n_pauses >= _KNOWN else 1)
         return pause > max(STOPPED * self.habit, least)

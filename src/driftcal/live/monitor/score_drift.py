@@ -1,13 +1,13 @@
-"""Findings that need no outcomes: the scores or the context have moved.
+"""Findings that need no outcomes: drift in the distribution of the scores or of the context.
 
 Rows are pooled in blocks. Each version has two signals: the mean of its scores' log-odds, and the
-log of their spread. Each column of context has two more: the shares of its values that are missing
-and that are new. A block has *moved* if a signal is outside the range of the sound blocks that came
-just before it and at the same time on earlier days, by more than
+log of their spread. Each context column has two more: the shares of its values that are missing
+and that are new. A block has *moved* if a signal is outside the range of the normal blocks just
+before it and at the same time on earlier days, by more than
 
-    max(SURE·max(standard error, usual change from block to block), the least jump).
+    max(SURE·max(standard error, usual change from block to block), a minimum jump).
 
-A move ends when the signals come back, or once outcomes have had time to judge it.
+A move ends when the signals return, or once its outcomes have had time to arrive.
 """
 
 import dataclasses
@@ -23,7 +23,14 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger.versions import Versions
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.model.sources import ANCHOR_ERROR, FEWEST_BLOCKS, LEAST_JUMP, SURE, log_odds_of
-from driftcal.live.monitor.finding import NO_RATIO, Finding, place_in_words, renamed, times_in_words
+from driftcal.live.monitor.finding import (
+    MAX_ENDED,
+    NO_RATIO,
+    Finding,
+    place_in_words,
+    renamed,
+    times_in_words,
+)
 from driftcal.live.monitor.subgroups import Subgroups
 from driftcal.live.settings import Settings
 from driftcal.live.stored import Stored, require
@@ -31,9 +38,8 @@ from driftcal.live.times import DAY, HOUR, SECOND, WEEK
 from driftcal.metrics import Estimate
 
 MOST_ROWS = 1024  # Of a block. More are thinned.
-MAX_ENDED = 50
 
-_TIME, _IS_SOUND = range(2)  # The columns of a table of blocks. Its signals follow.
+_TIME, _IS_NORMAL = range(2)  # The columns of a table of blocks. Its signals follow.
 _SIGNALS = slice(2, 4)
 _FEWEST_ROWS = 32
 _RECENT, _UNTHINNED = 3, 32  # Blocks. Of earlier ones, one an hour is kept.
@@ -56,7 +62,7 @@ class Block(NamedTuple):
 
 @dataclass
 class Move:
-    """A subject is a version's serial or a column's name. Signals are as first seen."""
+    """One episode of drift, of a version (by serial) or a column, with its first signals."""
 
     subject: int | str
     where: dict[str, str]
@@ -72,30 +78,30 @@ class ScoreDrift(Stored):
     """The recent blocks of each version and each column.
 
     Attributes:
-        familiar: For a category, whether each code was in a sound block; for a number, its range.
+        seen: By column, whether each code was in a normal block, or the range of numbers.
     """
 
     def __init__(self, subgroups: Subgroups, window: int) -> None:
         self._subgroups, self._window = subgroups, window
         self.blocks: dict[int | str, Floats] = {}
-        self.familiar: dict[str, Floats] = {}
+        self.seen: dict[str, Floats] = {}
         self.moves: list[Move] = []
 
     def add(self, block: Block) -> None:
         """Take in the next block."""
         end = int(block.times.max())
         for subject, signals, errors in self._measure(block):
-            found, move = self._judge(subject, block, signals, errors), self._open_move(subject)
+            found, move = self._detect(subject, block, signals, errors), self._open_move(subject)
             past = self._past_of(subject)
             if found and move and end - move.since >= _JUDGED_AFTER * self._window:
                 found, past = None, past[past[:, _TIME] >= move.since]
-                past[:, _IS_SOUND] = True
+                past[:, _IS_NORMAL] = True
             if found and not move:
                 self.moves.append(found)
             elif move and not found:
                 move.until = int(block.times.min())
             if isinstance(subject, str) and not found:
-                self._get_to_know(subject, block.context)
+                self._note_values(subject, block.context)
             self.blocks[subject] = _with_block(past, [end, not found, *signals])
         versions = self._subgroups.versions.by_serial
         for move in self.moves:  # A version that is no longer used.
@@ -107,11 +113,12 @@ class ScoreDrift(Stored):
             self.moves.remove(move)
 
     def findings(self, newest: Block | None) -> list[Finding]:
-        """All moves, as far as the newest forecasts show before they make a block."""
+        """All moves, including what the newest forecasts show before they fill a block."""
         moves = list(self.moves)
-        for subject, signals, errors in self._measure(newest) if newest else ():
-            assert newest
-            found, move = self._judge(subject, newest, signals, errors), self._open_move(subject)
+        if newest is None:
+            return list(map(_finding, moves))
+        for subject, signals, errors in self._measure(newest):
+            found, move = self._detect(subject, newest, signals, errors), self._open_move(subject)
             if found and not move:
                 moves.append(found)
             elif move and not found:
@@ -119,15 +126,13 @@ class ScoreDrift(Stored):
         return list(map(_finding, moves))
 
     def rename(self, names: dict[str, str]) -> None:
-        """Follow the vocabulary, whose columns have new names."""
+        """Rename context columns."""
         subjects: dict[int | str, str] = dict(names.items())
         self.blocks = {subjects.get(s, s): blocks for s, blocks in self.blocks.items()}
-        self.familiar = {names.get(name, name): known for name, known in self.familiar.items()}
+        self.seen = {names.get(name, name): known for name, known in self.seen.items()}
         for move in self.moves:
-            move.subject, move.where = (
-                subjects.get(move.subject, move.subject),
-                renamed(move.where, names),
-            )
+            move.subject = subjects.get(move.subject, move.subject)
+            move.where = renamed(move.where, names)
 
     def _is_gone(self, subject: int | str) -> bool:
         return isinstance(subject, int) and subject not in self._subgroups.versions.by_serial
@@ -136,7 +141,7 @@ class ScoreDrift(Stored):
         return next((m for m in self.moves if m.subject == subject and m.until is None), None)
 
     def _past_of(self, subject: int | str) -> Floats:
-        """A new version is held to its parent's blocks."""
+        """A subject's earlier blocks. A new version is compared with its parent's."""
         versions = self._subgroups.versions.by_serial
         while isinstance(subject, int) and subject not in self.blocks and subject in versions:
             subject = versions[subject].parent
@@ -154,7 +159,7 @@ class ScoreDrift(Stored):
                 found.append((serial, signals, np.array([spread, 1.0]) / math.sqrt(own.size)))
         for name, values in zip(vocabulary.kinds, block.context.T, strict=True):
             if values.size >= _FEWEST_ROWS and name not in vocabulary.dropped:
-                given, known = self._given(name, values), self.familiar.get(name)
+                given, known = self._given(name, values), self.seen.get(name)
                 if known is None:
                     n_new = 0
                 elif name in vocabulary.categories:
@@ -171,26 +176,26 @@ class ScoreDrift(Stored):
         given: Floats = values[(values != NOT_GIVEN) & (values != missing)]
         return given
 
-    def _get_to_know(self, name: str, context: Floats) -> None:
-        vocabulary, known = self._subgroups.vocabulary, self.familiar.get(name, np.empty(0))
+    def _note_values(self, name: str, context: Floats) -> None:
+        vocabulary, known = self._subgroups.vocabulary, self.seen.get(name, np.empty(0))
         given = self._given(name, context[:, list(vocabulary.kinds).index(name)])
         if name in vocabulary.categories:
             if n_new := len(vocabulary.categories[name].names) - known.size:
                 known = np.append(known, np.zeros(n_new))
-            known[given.astype(int)], self.familiar[name] = 1.0, known
+            known[given.astype(int)], self.seen[name] = 1.0, known
         elif given.size:
             ends = np.append(known, np.sort(given)[[given.size // 10, -1 - given.size // 10]])
-            self.familiar[name] = np.array([ends.min(), ends.max()])
+            self.seen[name] = np.array([ends.min(), ends.max()])
 
-    def _judge(
+    def _detect(
         self, subject: int | str, block: Block, signals: Floats, errors: Floats
     ) -> Move | None:
         """The move that a block would begin, if it has moved."""
         past, is_column = self._past_of(subject), isinstance(subject, str)
-        sound, end = past[past[:, _IS_SOUND] > 0], int(block.times.max())
-        if len(sound) < FEWEST_BLOCKS:
+        normal, end = past[past[:, _IS_NORMAL] > 0], int(block.times.max())
+        if len(normal) < FEWEST_BLOCKS:
             return None
-        usual = np.sort(sound[-_RECENT:, _SIGNALS], axis=0)[_RECENT // 2]
+        usual = np.sort(normal[-_RECENT:, _SIGNALS], axis=0)[_RECENT // 2]
         least = _LEAST_SHARE if is_column else LEAST_JUMP
         if np.abs(signals - usual).max() <= least:
             return None
@@ -201,12 +206,12 @@ class ScoreDrift(Stored):
         is_cycle = np.minimum(np.abs(lags - DAY), np.abs(lags - WEEK)) < near
         move = self._open_move(subject)
         is_cycle &= past[:, _TIME] < (move.since if move else end)
-        alike = np.vstack([usual, past[is_alike & (past[:, _IS_SOUND] > 0) | is_cycle, _SIGNALS]])
+        alike = np.vstack([usual, past[is_alike & (past[:, _IS_NORMAL] > 0) | is_cycle, _SIGNALS]])
         beyond = np.maximum(
             signals - alike.max(axis=0), (alike.min(axis=0) - signals) * (not is_column)
         )
         least *= 1.0 if lags[0] >= WEEK else _FIRST_WEEK
-        if (beyond <= np.maximum(SURE * np.maximum(errors, _usual_change(sound)), least)).all():
+        if (beyond <= np.maximum(SURE * np.maximum(errors, _usual_change(normal)), least)).all():
             return None
         versions, times = self._subgroups.versions, block.times
         if isinstance(subject, str):
@@ -219,15 +224,19 @@ class ScoreDrift(Stored):
 
     def to_state(self) -> State:
         moves = list(map(dataclasses.asdict, self.moves))
-        settings = {"subjects": list(self.blocks), "columns": list(self.familiar), "moves": moves}
-        arrays = [*self.blocks.values(), *self.familiar.values()]
+        settings = {
+            "subjects": list(self.blocks),
+            "columns": list(self.seen),
+            "moves": moves,
+        }
+        arrays = [*self.blocks.values(), *self.seen.values()]
         return State("part", settings, {str(i): each.copy() for i, each in enumerate(arrays)})
 
     def restore(self, state: State) -> None:
         subjects, columns = state.settings["subjects"], state.settings["columns"]
         self.blocks = {s: state.array(str(i), float, (None, 4)) for i, s in enumerate(subjects)}
         for i, name in enumerate(columns, len(subjects)):
-            self.familiar[name] = state.array(str(i), float, (None,))
+            self.seen[name] = state.array(str(i), float, (None,))
         self.moves = [Move(**facts) for facts in state.settings["moves"]]
         is_known = (move.until is not None or move.subject in subjects for move in self.moves)
         require(all(is_known), "a finding is astray")
@@ -240,7 +249,7 @@ def with_anchors(
     settings: Settings,
     now: int,
 ) -> list[Finding]:
-    """Say of each new version whose scale the model has adjusted, by how much."""
+    """Add to the findings how far the model has rescaled each new version's scores."""
     moved = list(moved)
     for serial, anchor in anchors.items():
         version = versions.by_serial.get(serial)
@@ -264,10 +273,10 @@ def _shift(size: float) -> tuple[list[float], list[float], list[float], bool]:
     return [0.0, 0.0], [size, 0.0], [ANCHOR_ERROR * abs(size) / 2, 0.0], True
 
 
-def _usual_change(sound: Floats) -> Floats:
-    """From the block before, or from that of the day before if that tells more."""
-    times, signals = sound[:, _TIME], sound[:, _SIGNALS]
-    later = np.arange(max(len(sound) - _UNTHINNED, 1), len(sound))
+def _usual_change(normal: Floats) -> Floats:
+    """The median change from the block before, or from a day before if that is smaller."""
+    times, signals = normal[:, _TIME], normal[:, _SIGNALS]
+    later = np.arange(max(len(normal) - _UNTHINNED, 1), len(normal))
     earlier = [later - 1]
     if times[later[0]] - times[0] >= DAY:
         earlier.append(np.minimum(times.searchsorted(times[later] - DAY), later - 1))
@@ -280,7 +289,7 @@ def _with_block(past: Floats, block: list[Any]) -> Floats:
     is_kept[-_UNTHINNED:] = True
     if len(past) > _UNTHINNED:
         hours = past[-_UNTHINNED - 1 : -_UNTHINNED + 1, _TIME] // HOUR
-        is_kept[-_UNTHINNED] = hours[0] != hours[1] or not past[-_UNTHINNED - 1, _IS_SOUND]
+        is_kept[-_UNTHINNED] = hours[0] != hours[1] or not past[-_UNTHINNED - 1, _IS_NORMAL]
     return np.vstack([past[is_kept], block])
 
 

@@ -1,10 +1,10 @@
-"""The search for errors in scores and forecasts: which subgroups are tested, and what they found.
+"""Tests every subgroup's scores and forecasts for miscalibration, and keeps the incidents found.
 
-Like the filter, the tests are run twice. Settled rows update the settled tests, once. A copy of
-those is run over the later rows as they stand, and is thrown away whenever they are judged afresh.
+Like the filter, the tests run twice. Settled rows update the settled tests, once. A copy of those
+is run over the later rows as they now stand, and is discarded whenever their exposure is revised.
 
-The chance of a false finding is shared equally among the whole, the versions, the spread and the
-context; then among the groups of cells; and then among a family's subgroups, classes and charts.
+A Bonferroni correction splits the false alarm rate equally among the whole, the versions, the slope
+and the context; then among the groups of cells; then among their subgroups, classes and charts.
 """
 
 import dataclasses
@@ -40,10 +40,10 @@ from driftcal.live.stored import Stored, require, require_between
 from driftcal.live.table import Records, Table
 
 FALSE_FINDINGS = 0.05
-"""The most chance that a calibrated stream ever has a finding about its outcomes, by default."""
+"""The default bound on the probability that a calibrated stream ever has such a finding."""
 
 MAX_TESTS = 2**14  # Subgroups times classes.
-MAX_ENDED = 200
+MAX_INCIDENTS = 200
 SAMPLE_SIZE = 2048  # Rows that show how subgroups overlap.
 
 SETTLED, CURRENT = range(2)
@@ -54,7 +54,7 @@ _MOST_RUNS = 4096  # That may end between two settlements.
 
 
 class Rows(NamedTuple):
-    """Whom some forecasts belong to. `forecasts` is by scores or forecasts, row and class."""
+    """Forecasts and their subgroups. `forecasts` is by (scores, forecasts), row and class."""
 
     serials: Ints
     is_shadow: NDArray[np.bool_]
@@ -63,7 +63,7 @@ class Rows(NamedTuple):
 
 
 class Search(Stored):
-    """Each subgroup that is tested has a slot.
+    """The table of tests, in which each subgroup that is tested has a slot.
 
     Attributes:
         tests: By slot, settled or current, class, and scores or forecasts.
@@ -122,8 +122,8 @@ class Search(Stored):
     def settle(self, sample: Rows) -> None:
         """Take the current tests as final, and free the slots that are no longer wanted."""
         self.ended += [each for each in self.incidents(sample) if each.is_over]
-        while len(self.ended) > MAX_ENDED:
-            least = min(self.ended[: MAX_ENDED // 2], key=lambda each: each.loss)
+        while len(self.ended) > MAX_INCIDENTS:
+            least = min(self.ended[: MAX_INCIDENTS // 2], key=lambda each: each.loss)
             self.ended.remove(least)
             self.n_dropped[least.about] += 1
         current = self.tests[:, CURRENT]
@@ -134,7 +134,7 @@ class Search(Stored):
         self.runs = self.runs[:0]
 
     def incidents(self, sample: Rows) -> list[Incident]:
-        """Those that are not settled, and that no other explains."""
+        """The unsettled incidents that no other incident explains."""
         if not self.has_runs:
             return []
         tests = self.tests[:, CURRENT]
@@ -163,7 +163,7 @@ class Search(Stored):
         self._keep_slots(~np.array(list(map(is_named, self.wheres))))
 
     def _is_idle(self, tests: Records) -> NDArray[np.bool_]:
-        """A small subgroup's forecasts are far apart, so it may pause for as long as it was off."""
+        """Whether runs have had no forecasts for long. A small subgroup is allowed longer gaps."""
         now, window = self.tests["last"][WHOLE, CURRENT].max(), self._settings.window
         patience = np.maximum(
             _IDLE * window, (tests["last"] - tests["first"]) / (tests["n_steps"] + 1)
@@ -184,7 +184,7 @@ class Search(Stored):
         return thresholds
 
     def _slots_of(self, rows: Rows, new: Floats | None) -> Ints:
-        """Each row's slots. A shadow counts only for its own version. With `new`, some are made."""
+        """Each row's slots. A shadow counts only for its version. With `new`, slots are added."""
         cells, versions = self._subgroups.cells, self._subgroups.versions.by_serial
         found = cells.find(rows.context, rows.serials, admit=new is not None)
         if rows.is_shadow.any():
@@ -227,7 +227,7 @@ class Search(Stored):
         return slots
 
     def _free_slots(self) -> None:
-        """Those whose subgroup has gone, and if room is short, those that have waited longest."""
+        """Free those whose subgroup has gone and, if the table is full, the least recently used."""
         tests = self.tests[:, CURRENT]
         is_kept = np.isin(self.serials, list(self._subgroups.versions.by_serial))
         is_kept &= self.families == OF_VERSIONS

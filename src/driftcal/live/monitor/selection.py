@@ -1,4 +1,4 @@
-"""A `where`: checking it, and finding the forecasts that it means."""
+"""Validates a `where` argument, and finds the forecasts that match it."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,7 @@
-"""A short cut for a model server, which calls with one plain event at a time.
+"""A fast path for a model server, which calls with one scalar event at a time.
 
-It spares the checks and arrays that a batch needs, and changes the stream exactly as a batch of one
-would. Anything out of the ordinary is declined before a change is made, and goes the long way.
+It skips the checks and allocations of a batch, and changes the stream exactly as a batch of one
+would. Unusual input is declined before anything changes, and takes the general path.
 """
 
 from datetime import datetime
@@ -16,7 +16,6 @@ from driftcal.live import recording
 from driftcal.live.ids import write_key
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.ledger import Forecasts
-from driftcal.live.signs import Sign
 from driftcal.live.status import LONE_RESOLUTIONS, Resolution
 from driftcal.live.stream import Stream
 from driftcal.live.times import Times, as_instant
@@ -25,8 +24,8 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _TIMES = (float, int, np.integer, datetime)
 
 
-class Single:
-    """Room for one event of a binary stream."""
+class SingleEvent:
+    """Preallocated arrays for one event of a binary stream."""
 
     def __init__(self) -> None:
         self._keys, self._times = np.zeros((1, 2), np.int64), np.zeros(1, np.int64)
@@ -35,8 +34,8 @@ class Single:
 
     def issue(
         self, stream: Stream, one_id: Any, p: Any, time: Any, segment: Any, model: Any, context: Any
-    ) -> tuple[float, list[Sign]] | None:
-        """The forecast and what to warn of, or None if declined."""
+    ) -> tuple[float, list[Warning]] | None:
+        """The forecast and any warnings, or None if the event is declined."""
         ledger, versions, vocabulary = stream.ledger, stream.versions, stream.vocabulary
         name = UNNAMED if model is None else model
         if type(name) is not str or (instant := self._take(stream, one_id, p, time)) is None:
@@ -71,23 +70,23 @@ class Single:
             UNWEIGHTED,
         )
         times = Times(self._times, instant, instant)
-        signs = recording.record_forecasts(stream, new, times, instant)
-        return served.item(), signs
+        problems = recording.record_forecasts(stream, new, times, instant)
+        return served.item(), problems
 
     def resolve(
         self, stream: Stream, one_id: Any, y: Any, time: Any, revise: bool
-    ) -> tuple[Resolution, list[Sign]] | None:
-        """The verdict and what to warn of, or None if declined."""
+    ) -> tuple[Resolution, list[Warning]] | None:
+        """The verdict and any warnings, or None if the event is declined."""
         if (instant := self._take(stream, one_id, y, time)) is None:
             return None
         self._outcomes[0], times = y, Times(self._times, instant, instant)
-        verdicts, _, signs = recording.record_outcomes(
+        verdicts, _, problems = recording.record_outcomes(
             stream, self._keys, self._outcomes, times, revise, False
         )
-        return LONE_RESOLUTIONS[verdicts.item()], signs
+        return LONE_RESOLUTIONS[verdicts.item()], problems
 
     def _take(self, stream: Stream, one_id: Any, number: Any, time: Any) -> int | None:
-        """Write the key and the time. Returns that time, if it is near a clock that is sure."""
+        """Write the key and the time. Returns the time, or None unless it is near the clock."""
         clock = stream.ledger.clock
         is_plain = isinstance(number, _NUMBERS) and 0 <= number <= 1 and clock.leap == UNSET
         if not (is_plain and write_key(self._keys, one_id)):

@@ -1,7 +1,6 @@
-"""Findings for a replay with no window: the live monitor's tests, on the scored rows themselves."""
+"""Findings for a replay with no window, from the live monitor's tests run on the scored rows."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -26,8 +25,8 @@ _WINDOWS = 128  # In a log. An error is judged against the usual swings from win
 _MOST_NUMBERS = 2**17  # In a step.
 
 
-class Watch:
-    """Takes the scored rows of a log in order. Its clock counts them, one a second."""
+class OfflineMonitor:
+    """Tests the scored rows of a log in order. Its clock advances one second for each row."""
 
     def __init__(self, n_rows: int, columns: int, keep_rate: float) -> None:
         n_steps = min(max(n_rows // _USUAL_ROWS, _FEWEST_STEPS), _MOST_STEPS)
@@ -47,13 +46,13 @@ class Watch:
         """Take the next rows, with their scores as probabilities and their forecasts."""
         both = np.stack([raw, served], axis=1).reshape(len(events), 2, self._subgroups.columns)
         self._waiting.append(dataclasses.replace(events, scores=both, unscaled=None, ids=None))
-        n_steps, queue = sum(map(len, self._waiting)) // self._step, EventQueue(self._waiting)
-        for _ in range(n_steps):
-            self._test(queue.take(self._step))
-        self._waiting = list(filter(None, [queue.take(self._step)]))
+        queue = EventQueue(self._waiting)
+        while (step := queue.take(self._step)) and len(step) == self._step:
+            self._test(step)
+        self._waiting = [step] if step else []
 
     def findings(self, timeline: Timeline) -> list[Finding]:
-        """All that was found, timed as the log is."""
+        """All findings, with their times converted to the log's."""
         while self._waiting:
             self._test(self._waiting.pop())
         serials, is_shadow, context, forecasts = zip(*self._samples, strict=True)
@@ -70,7 +69,7 @@ class Watch:
             for each in in_order(found)
         ]
 
-    def _test(self, events: Any) -> None:
+    def _test(self, events: Events) -> None:
         n, vocabulary, cells = len(events), self._vocabulary, self._subgroups.cells
         numbers, step = np.arange(self._n_rows, self._n_rows + n), self._n_rows // self._step
         given = vocabulary.read(events.context, events.segments, n)
@@ -88,10 +87,9 @@ class Watch:
         forecasts = events.scores.swapaxes(0, 1).copy()
         forecasts[0] = with_odds_scaled(forecasts[0], self._keep_rate)
         rows, times = Rows(serials, np.zeros(n, bool), context, forecasts), numbers * SECOND
-        weights, sampling = events.total_weights, events.sampling
-        weights, sampling = (np.ones(n) if each is None else each for each in (weights, sampling))
+        weights = events.repeats * events.sampling
         known = events.outcomes, weights, np.ones((1, max(forecasts.shape[2], 2))), False
-        evidence = evidence_of(np.full(n, step), times, sampling, forecasts, *known)
+        evidence = evidence_of(np.full(n, step), times, events.sampling, forecasts, *known)
         self._search.test(rows, evidence, weights)
         some = spread_over(n, MOST_ROWS)
         self._drift.add(Block(times[some], serials[some], forecasts[0, some], context[some]))

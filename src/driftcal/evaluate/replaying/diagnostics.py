@@ -1,4 +1,4 @@
-"""Signs that the log, and not the model, is at fault. A verdict must not blame the model then."""
+"""Diagnoses mistakes in a log, such as swapped columns, which would pass for miscalibration."""
 
 import math
 
@@ -9,16 +9,16 @@ from driftcal.core.types import Floats
 from driftcal.evaluate.replaying.log import Events, Survey
 
 _FEWEST = 20  # Rows of a kind, for a normal approximation.
-_SURE = 3.5  # Standard errors.
+_CRITICAL_Z = 3.5  # Standard errors.
 _MANY_PENDING = 0.05
 _SIGMOID_OF_1 = 0.7311
 _SMALL_EFFECT = 0.1  # Standard deviations.
 
 
-def doubts_of(
+def diagnose(
     log: Survey, wait: float | None, is_silence_negative: bool, keep_rate: float
 ) -> list[str]:
-    """A sentence for each doubt. Rows younger than `wait` are not scored, and so raise none."""
+    """A sentence for each suspected mistake. Rows younger than `wait` are ignored."""
     if log.has_only_positives and not is_silence_negative:
         return [
             "Every outcome is positive or pending, so only positives are scored and learned: "
@@ -28,9 +28,8 @@ def doubts_of(
     if rows is None:
         return []
     if wait is not None and rows.times is not None:
-        waits = wait if rows.windows is None else np.fmin(wait, rows.windows)
-        rows = rows[rows.times + waits < log.end]
-    rows = rows[rows.weight_of_each > 0]
+        rows = rows[rows.times + rows.windows_within(wait) < log.end]
+    rows = rows[rows.repeats > 0]
     if rows.observed is not None:
         rows = rows[rows.observed]
     p = rows.scores if rows.unscaled is None else rows.unscaled
@@ -38,16 +37,16 @@ def doubts_of(
     known = ~np.isnan(y)
     if not known.any():
         return []
-    weights = rows.weight_of_each[known]
+    weights = (rows.repeats * rows.sampling)[known]
     if p.ndim == 2:
-        bias, meaning = 0.0, _of_classes(p[known], y[known], weights)
+        bias, meaning = 0.0, _check_class_order(p[known], y[known], weights)
     else:
         corrected = keep_rate * p / (keep_rate * p + (1 - p))
         bias = _z(y[known] - corrected[known], weights)
-        meaning = _of_range(p[known], y[known], weights, log, bias)
-        meaning = meaning or _of_ranking(p[known], y[known], weights)
-    found = [meaning, _of_pending(rows, log, is_silence_negative, bias)]
-    if log.forecasts_per_outcome > 1.5 and abs(bias) < _SURE * log.forecasts_per_outcome**0.5:
+        meaning = _check_scale(p[known], y[known], weights, log, bias)
+        meaning = meaning or _check_ranking(p[known], y[known], weights)
+    found = [meaning, _check_censoring(rows, log, is_silence_negative, bias)]
+    if log.forecasts_per_outcome > 1.5 and abs(bias) < _CRITICAL_Z * log.forecasts_per_outcome**0.5:
         found.append(
             f"Each outcome is shared by {log.forecasts_per_outcome:.3g} forecasts on average, "
             "so the intervals are too narrow, and chance may pass for bias."
@@ -68,8 +67,8 @@ def _z(values: Floats, weights: Floats) -> float:
     return mean / max(error, 1e-12) if values.size >= _FEWEST else 0.0
 
 
-def _of_range(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -> str:
-    """Ranges that other quantities have. A model that the outcomes bear out may have them too."""
+def _check_scale(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -> str:
+    """Detect scores on a wrong scale. A range that the outcomes support raises no warning."""
     if look_swapped(p, y):
         return "{} holds only 0 and 1, and {} holds fractions: are they swapped?".format(*log.names)
     low, high = p.min(), p.max()
@@ -82,12 +81,12 @@ def _of_range(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -
         )
     (expected, _), (rate, error) = _mean(p, weights), _mean(y, weights)
     is_squashed = max(0.5 - low, high - 0.5) <= _SIGMOID_OF_1 - 0.5
-    if is_squashed and _z((y - rate - 2 * (p - expected)) * (p - expected), weights) > _SURE:
+    if is_squashed and _z((y - rate - 2 * (p - expected)) * (p - expected), weights) > _CRITICAL_Z:
         return (
             f"The scores run only from {low:.2f} to {high:.2f}, as probabilities do after a second "
             "sigmoid or softmax: take them from before it, and leave out --logits."
         )
-    if 0.5 <= low < 0.55 and bias < -_SURE and not log.is_top_label and np.unique(p).size > 5:
+    if 0.5 <= low < 0.55 and bias < -_CRITICAL_Z and not log.is_top_label and np.unique(p).size > 5:
         return (
             "No score is below 0.5, as if each were the confidence in a predicted label: "
             "if so, name that label's column with --predicted."
@@ -98,25 +97,25 @@ def _of_range(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -
             "if they are, pass --log-probs in place of --logits."
         )
     for factor, cure in ((0.01, "pass"), (100, "leave out")):
-        if abs(bias) > _SURE and abs(rate - factor * expected) < _SURE * error < rate:
+        if abs(bias) > _CRITICAL_Z and abs(rate - factor * expected) < _CRITICAL_Z * error < rate:
             return f"The scores are off by a factor of 100: you may need to {cure} --percent."
     return ""
 
 
-def _of_ranking(p: Floats, y: Floats, weights: Floats) -> str:
-    """From the slope of outcomes on scores. It is 1 for a true model, once its level is right."""
+def _check_ranking(p: Floats, y: Floats, weights: Floats) -> str:
+    """Detect inverted or unrelated scores, from the slope of outcomes on scores."""
     if min(y.sum(), (1 - y).sum()) < _FEWEST or np.ptp(p) < 1e-9:
         return ""
     (expected, _), (rate, _) = _mean(p, weights), _mean(y, weights)
     covariance, error = _mean((p - expected) * (y - rate), weights)
     level = min(rate / expected, (1 - rate) / (1 - expected))
     if_true = _mean((p - expected) ** 2, weights)[0] * level
-    if covariance < -_SURE * error:
+    if covariance < -_CRITICAL_Z * error:
         return (
             "Higher scores have fewer positives, as if they were the chance of the other class: "
             "name that class with --positive, or take the other --score."
         )
-    if covariance < _SURE * error < if_true / 2 - covariance:
+    if covariance < _CRITICAL_Z * error < if_true / 2 - covariance:
         return (
             "The scores do not rank the outcomes at all: check that --score and --outcome belong "
             "together, and if the score is the confidence in a predicted label, pass --predicted."
@@ -124,15 +123,15 @@ def _of_ranking(p: Floats, y: Floats, weights: Floats) -> str:
     return ""
 
 
-def _of_classes(scores: Floats, y: Floats, weights: Floats) -> str:
-    """Where a class is the likeliest, no other should be the usual outcome."""
+def _check_class_order(scores: Floats, y: Floats, weights: Floats) -> str:
+    """Detect columns in the wrong order, where the top class is not the usual outcome."""
     likeliest, classes = scores.argmax(axis=1), y.astype(np.int64)
     for k in np.unique(likeliest):
         own = likeliest == k
         usual = np.bincount(classes[own], weights[own]).argmax()
         lead = (classes[own] == usual) * 1.0 - (classes[own] == k)
         # A shift in the classes' shares does that too, but each score still favours its class.
-        if _z(lead, weights[own]) > _SURE and np.average(classes == k, weights=weights) > (
+        if _z(lead, weights[own]) > _CRITICAL_Z and np.average(classes == k, weights=weights) > (
             np.average(classes[own] == k, weights=weights[own])
         ):
             return (
@@ -142,8 +141,8 @@ def _of_classes(scores: Floats, y: Floats, weights: Floats) -> str:
     return ""
 
 
-def _of_pending(rows: Events, log: Survey, is_silence_negative: bool, bias: float) -> str:
-    """Outcomes that are missing for a reason leave a biased sample."""
+def _check_censoring(rows: Events, log: Survey, is_silence_negative: bool, bias: float) -> str:
+    """Detect outcomes that are not missing at random, and so leave a biased sample."""
     times = rows.rows.astype(float) if rows.times is None else rows.times
     is_blank = np.isnan(rows.outcomes)
     if is_silence_negative:
@@ -184,7 +183,7 @@ def _may_explain(rows: Events, bias: float) -> bool:
     """Whether there is a bias, and some outcomes of the pending rows would remove it."""
     if abs(bias) < 2:
         return False
-    weights = rows.weight_of_each
+    weights = rows.repeats * rows.sampling
     missing = (weights * (rows.scores - np.nan_to_num(rows.outcomes))).sum()
     noise = 2 * np.sqrt((weights**2 * rows.scores * (1 - rows.scores)).sum())
     return bool(-noise <= missing <= weights[np.isnan(rows.outcomes)].sum() + noise)
@@ -195,5 +194,5 @@ def _differ(some: Floats, others: Floats) -> bool:
     if min(some.size, others.size) < _FEWEST:
         return False
     error = math.sqrt(some.var() / some.size + others.var() / others.size)
-    least = max(_SURE * error, _SMALL_EFFECT * others.std(), 1e-9)
+    least = max(_CRITICAL_Z * error, _SMALL_EFFECT * others.std(), 1e-9)
     return bool(abs(some.mean() - others.mean()) > least)
