@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 
 import driftcal
+from driftcal.live.monitor.cusum import RUN
 from driftcal.report.next_steps import next_steps
 from driftcal.report.verdict import verdict
 from tests.report.logs import result_of
@@ -36,6 +37,20 @@ def test_a_change_is_timed_as_the_log_is(options):
     assert first.ratio.low < 2 < first.ratio.high
     when = "since 2024-01-03" if options else "since row"
     assert when in verdict(result.record).answers["When and where?"]
+
+
+def test_an_ended_finding_does_not_depend_on_what_fresh_memory_holds(monkeypatch):
+    def dirty(*arguments, empty=np.empty, **options):
+        array = empty(*arguments, **options)
+        if array.dtype == RUN:
+            array["sums"] = np.nan
+        return array
+
+    monkeypatch.setattr(np, "empty", dirty)
+    result = driftcal.replay(P, P * np.where(np.arange(N) < 2000, 2, 1) > LUCK)
+    (found,) = of_scores(result)
+    assert found.until == pytest.approx(2000, abs=200)
+    assert found.ratio.low < 2 < found.ratio.high
 
 
 @pytest.mark.parametrize(

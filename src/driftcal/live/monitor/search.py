@@ -115,7 +115,7 @@ class Search(Stored):
         tests = Battery(self.tests[:, CURRENT], self.dispersions[CURRENT], self.design[CURRENT])
         strata = rows.serials - rows.serials.min()
         limits = self._thresholds(), math.log1p(settings.tolerance) + slack, float(settings.window)
-        room = np.empty(_MOST_RUNS + 1 - self.runs.size, RUN)
+        room = np.zeros(_MOST_RUNS + 1 - self.runs.size, RUN)  # The kernel reads it too.
         if (ended := run_tests(tests, evidence, slots, strata, self.families, *limits, room)).size:
             self.runs = np.concatenate([self.runs, ended])
 
