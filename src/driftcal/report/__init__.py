@@ -1,4 +1,8 @@
-"""Plots, and the one-page report of a replay."""
+"""Plots, and the one-page report of a replay.
+
+`result` is what `driftcal.replay` returns. Each plot draws on `ax`, or on a new pyplot figure, and
+returns the axes.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

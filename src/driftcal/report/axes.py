@@ -1,4 +1,4 @@
-"""What the plots share: colours, axes of probabilities and of ratios, and users' text."""
+"""What the plots share: colours, axes of probabilities and of ratios, and labels."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -54,7 +54,7 @@ def prepared(ax: Axes | None) -> Axes:
     return ax
 
 
-def plain(name: object, width: int = 24) -> str:
+def label_text(name: object, width: int = 24) -> str:
     """A user's text as a short label that Matplotlib will not read as mathematics."""
     return shortened(name, width).replace("$", r"\$")
 
@@ -65,7 +65,7 @@ def legend_above(ax: Axes, handles: list[Any], labels: list[str]) -> None:
     ax.legend(handles, labels, ncols=4, frameon=False, columnspacing=1.2, **place)
 
 
-def hollow(ax: Axes, x: Any, y: Any, style: dict[str, Any]) -> None:
+def mark_off_scale(ax: Axes, x: Any, y: Any, style: dict[str, Any]) -> None:
     """Mark points that lie off the scale, at its edge."""
     if len(x):  # An empty line that is not clipped would drag the figure's layout to (0, 0).
         ax.plot(x, y, markersize=4.5, markerfacecolor="white", linewidth=0, clip_on=False, **style)
@@ -152,7 +152,7 @@ def ratio_tick(ratio: float, _: object = None) -> str:
 
 
 def _finest(ladders: list[Floats], low: float, high: float) -> Floats:
-    """The ticks of the first ladder that leaves room for their labels."""
+    """The first of these sets of ticks that leaves room for its labels."""
     within = [np.unique(rungs[(rungs >= low) & (rungs <= high)]) for rungs in ladders]
     return next((ticks for ticks in within if ticks.size <= _MOST_TICKS), within[-1])
 

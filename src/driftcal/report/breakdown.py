@@ -24,7 +24,7 @@ from driftcal.metrics.intervals import Estimate, Z, count_ratio, wilson
 _MOST_SHOWN, _RANGES = 16, 8
 _FEWEST_PERIODS, _MOST_PERIODS = 4, 30
 _EVENTS_A_PERIOD = 50
-_BY_CHANCE = 0.01  # That any value of a calibrated log is plainly off.
+_FAMILY_ERROR_RATE = 0.01  # That any value of a calibrated log is plainly off.
 _TRIVIAL, _SWING = 1.05, 1.25  # Errors of a value, and of a period.
 
 
@@ -77,11 +77,11 @@ def periods(record: ReplayRecord, method: str) -> Sums:
     return joined(record.timeline.blocks(method), period_cuts(record)[:-1])
 
 
-def plain_errors(record: ReplayRecord) -> list[float]:
-    """The raw scores' observed over expected, in each period where it is plainly not 1."""
+def significant_errors(record: ReplayRecord) -> list[float]:
+    """The raw scores' observed over expected, in each period where it is clearly not 1."""
     found = ratios(periods(record, RAW))
-    is_plain = (_is_off(each, len(found)) and sure_error(each) > _SWING for each in found)
-    return [each.value for each in itertools.compress(found, is_plain)]
+    is_significant = (_is_off(each, len(found)) and minimum_error(each) > _SWING for each in found)
+    return [each.value for each in itertools.compress(found, is_significant)]
 
 
 def rankings(record: ReplayRecord) -> list[Ranking]:
@@ -92,19 +92,19 @@ def rankings(record: ReplayRecord) -> list[Ranking]:
     return [each for each in found if each.groups]
 
 
-def sure_error(ratio: Estimate) -> float:
-    """The factor by which the interval misses 1, so that a thin group does not lead by luck."""
+def minimum_error(ratio: Estimate) -> float:
+    """The factor by which the interval misses 1, so that a small group does not rank first."""
     return max(ratio.low, 1 / max(ratio.high, 1e-300))
 
 
-def _stretch(n_tests: int) -> float:
+def _bonferroni_factor(n_tests: int) -> float:
     """Bonferroni's factor on a 95% interval."""
-    return float(-ndtri(_BY_CHANCE / 2 / max(n_tests, 1)) / Z)
+    return float(-ndtri(_FAMILY_ERROR_RATE / 2 / max(n_tests, 1)) / Z)
 
 
 def _is_off(ratio: Estimate, n_tests: int) -> bool:
     margin = ratio.value - ratio.low if ratio.value > 1 else ratio.high - ratio.value
-    return abs(ratio.value - 1) > _stretch(n_tests) * margin
+    return abs(ratio.value - 1) > _bonferroni_factor(n_tests) * margin
 
 
 def _ranked(record: ReplayRecord, column: str, breakdown: Breakdown, n_tests: int) -> Ranking:
@@ -114,7 +114,7 @@ def _ranked(record: ReplayRecord, column: str, breakdown: Breakdown, n_tests: in
     totals = blocks.sum(axis=0).T
     weight, expected = totals[WEIGHT] + 1e-300, totals[EXPECTED] + 1e-300
     groups = []
-    ends = wilson(totals[OBSERVED] / weight, weight / _stretch(n_tests) ** 2)
+    ends = wilson(totals[OBSERVED] / weight, weight / _bonferroni_factor(n_tests) ** 2)
     low, high = (end * weight / expected for end in ends)
     current = (each.where for each in record.findings if each.until is None)
     is_named = np.isin(names, [where[column] for where in current if column in where])
@@ -128,7 +128,7 @@ def _ranked(record: ReplayRecord, column: str, breakdown: Breakdown, n_tests: in
             for side in range(2)
         )
         counted = count_ratio(*totals[[WEIGHT, OBSERVED, EXPECTED, SQUARED_ERROR], line])
-        is_off = _is_off(counted, n_tests) and sure_error(raw) > _TRIVIAL
+        is_off = _is_off(counted, n_tests) and minimum_error(raw) > _TRIVIAL
         sums = totals[[WEIGHT, OBSERVED, EXPECTED], line].tolist()
         groups.append(
             Group(names[line], sums[0], sums[1], sums[2], raw, calibrated, bool(is_off), own)

@@ -24,7 +24,7 @@ def saving(decisions: Decisions, rows: float) -> str:
 
 
 def policies(record: ReplayRecord) -> list[list[str]]:
-    """Each way of deciding: how often it acts, its two errors, and their cost."""
+    """For each decision rule: how often it acts, its two kinds of error, and their cost."""
     if not (record.costs and (decisions := record.decisions)):
         return []
     rows = {

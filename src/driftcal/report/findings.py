@@ -1,4 +1,4 @@
-"""Findings as the report, the pages and the command line all word them."""
+"""Formats findings for the report, the service's pages and the command line."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ Clock = Callable[[float], str]
 
 
 class Entry(NamedTuple):
-    """A finding in a list."""
+    """A finding, formatted as an item of a list."""
 
     about: str
     subject: str
@@ -49,7 +49,7 @@ def entry_of(finding: Finding, clock: Clock = words.moment) -> Entry:
 
 
 def shown_findings(record: ReplayRecord) -> list[Finding]:
-    """While the scores' meaning is in doubt, nothing is held against them."""
+    """The findings to show. If the log itself is suspect, only those about the feed."""
     return [each for each in record.findings if each.about == "feed" or not record.doubts]
 
 
@@ -62,7 +62,7 @@ def when_of(finding: Finding, clock: Clock) -> str:
 
 
 def place_of(where: Mapping[str, str]) -> str:
-    """As in "country FR, model v2". Empty for the whole."""
+    """As in "country FR, model v2". Empty for all rows."""
     return ", ".join(
         f"{words.shortened(column, 40)} {words.shortened(value, 40)}".rstrip()
         for column, value in where.items()

@@ -15,7 +15,7 @@ def asked(name: str, goal: Goal) -> str:
 
 
 def reached(result: GoalResult) -> str:
-    """A sentence for each way of deciding."""
+    """A sentence for each decision rule."""
     goal, rows = result.goal, f"{result.n_rows:,} scored rows"
     moving = f"calibrated forecasts {_outcome(goal, result.calibrated)}."
     if result.fixed is None:
@@ -30,7 +30,7 @@ def reached(result: GoalResult) -> str:
 
 
 def table(result: GoalResult) -> list[list[str | Cell]]:
-    """All four measures, for each way of deciding."""
+    """All four measures, for each decision rule."""
     ways = {"Calibrated forecasts": result.calibrated, "Raw score, fixed cut-off": result.fixed}
     return [
         [name, *(Cell(percent(e.value), words.span(e, words.points) * (e.value >= 0)) for e in way)]

@@ -1,4 +1,4 @@
-"""Pages from templates, with plots embedded so that they need no network."""
+"""Renders HTML templates, with plots embedded so that a page needs no network."""
 
 import base64
 import io

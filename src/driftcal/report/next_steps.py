@@ -11,14 +11,14 @@ _OF_UPDATES = ("id", "time", "outcome time")
 
 
 class Step(NamedTuple):
-    """A thing to do, and what to add to the replay or to run."""
+    """A recommendation, and any arguments to add or command to run."""
 
     text: str
     code: str = ""
 
 
 def next_steps(record: ReplayRecord, judged: Verdict) -> list[Step]:
-    """The most pressing first, in flags for a log in a file and otherwise in Python."""
+    """The most urgent first, as flags if the log was a file and otherwise as Python."""
 
     def step(text: str, flags: str, python: str) -> Step:
         return Step(text, flags if "score" in record.settings else python)
@@ -59,7 +59,7 @@ def next_steps(record: ReplayRecord, judged: Verdict) -> list[Step]:
 
 
 def _how_to_use(record: ReplayRecord) -> Step:
-    """The gain came from learning as outcomes arrived, so the step is to go on learning."""
+    """How to deploy the calibrator so that it keeps learning, which the gain depends on."""
     settings, text = record.settings, "The gain lasts only while learning goes on."
     if "score" not in settings:
         return Step(f"{text} Give new scores and outcomes to a", "driftcal.LiveCalibrator")

@@ -17,12 +17,12 @@ from driftcal.report.axes import GUIDE, MOST_MARKS, SERIES, Replayed
 from driftcal.report.breakdown import Ranking, period_cuts, periods, ratios
 from driftcal.report.findings import shown_findings
 
-_DEEPEST = 2.0  # The error that gets the darkest colour.
+_DARKEST = 2.0  # The error that gets the darkest colour.
 _PERIODS = 16  # At most, for one value.
 
 
 def plot_loss(result: Replayed, *, ax: Axes | None = None) -> Axes:
-    """Log loss over time, before and after calibration, with any findings."""
+    """Plot log loss over time, before and after calibration, and mark any findings."""
     x, both = _periods(result.record)
     ax = axes.prepared(ax)
     with np.errstate(invalid="ignore"):  # A period of no weight is a gap in the line.
@@ -38,7 +38,7 @@ def plot_loss(result: Replayed, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_observed_over_expected(result: Replayed, *, ax: Axes | None = None) -> Axes:
-    """Observed over expected over time, before and after, with 95% bands and any findings."""
+    """Plot observed over expected against time, with 95% bands, and mark any findings."""
     x, both = _periods(result.record)
     ax = axes.prepared(ax)
     estimates = np.array([ratios(sums) for sums in both])
@@ -50,7 +50,7 @@ def plot_observed_over_expected(result: Replayed, *, ax: Axes | None = None) -> 
         ax.fill_between(x, below, above, color=style["color"], alpha=0.13, linewidth=0)
         lines += ax.plot(x, ratio, linewidth=1.4, markersize=2.5, **style)
         off_scale = ratio != series[:, 0]
-        axes.hollow(ax, x[off_scale], ratio[off_scale], style)
+        axes.mark_off_scale(ax, x[off_scale], ratio[off_scale], style)
     ax.axhline(1, **GUIDE)
     headroom = (high / low) ** (0.28 * bool(result.record.findings))
     ax.set(ylim=(low, high * headroom), ylabel="Error of the forecasts")
@@ -58,7 +58,7 @@ def plot_observed_over_expected(result: Replayed, *, ax: Axes | None = None) -> 
 
 
 def draw_goal(ax: Axes, record: ReplayRecord, goal: GoalSums, measure: str) -> None:
-    """What each way of deciding reached by period, and the target if it is for this measure."""
+    """A measure by period for each decision rule, with the goal's target if it has one."""
     x, ax = _periods(record)[0], axes.prepared(ax)
     sums = np.add.reduceat(goal.sums, period_cuts(record)[:-1])
     lines, labels = [], ["raw, fixed", "calibrated"]
@@ -108,8 +108,8 @@ def _mark_findings(ax: Axes, record: ReplayRecord) -> Any:
     return axes.mark_spans(ax, axes.as_dates(spans) if is_dates else spans, labels)
 
 
-def draw_when(ax: Axes, record: ReplayRecord, ranking: Ranking) -> None:
-    """Each value's error by period, where that is more than chance."""
+def draw_error_heatmap(ax: Axes, record: ReplayRecord, ranking: Ranking) -> None:
+    """Each value's error by period, where that is statistically significant."""
     starts = np.arange(0, ranking.edges.size - 1, -(-(ranking.edges.size - 1) // _PERIODS))
     sums = np.add.reduceat([group.blocks for group in ranking.groups], starts, axis=2)
     weight, observed, expected = (sums[:, each] for each in (WEIGHT, OBSERVED, EXPECTED))
@@ -124,15 +124,15 @@ def draw_when(ax: Axes, record: ReplayRecord, ranking: Ranking) -> None:
         axes.as_dates(x) if edges.dtype.kind == "M" else x,
         np.arange(len(errors) + 1) - 0.5,
         np.where(weight > 0, errors, np.nan),
-        norm=CenteredNorm(0, np.log(_DEEPEST) * 1.2),
+        norm=CenteredNorm(0, np.log(_DARKEST) * 1.2),
         **style,
     )
-    names = [axes.plain(group.name or "missing", 14) for group in ranking.groups]
+    names = [axes.label_text(group.name or "missing", 14) for group in ranking.groups]
     ax.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
     ax.spines[:].set_visible(False)
     ax.tick_params(axis="y", length=0)
     _time_axis(ax, record)
-    ticks = np.array([1 / _DEEPEST, 1, _DEEPEST])
+    ticks = np.array([1 / _DARKEST, 1, _DARKEST])
     bar = ax.figure.colorbar(mesh, location="top", aspect=30, ticks=np.log(ticks))
     bar.set_ticklabels([axes.ratio_tick(tick).replace("\n", " ") for tick in ticks])
 

@@ -58,7 +58,7 @@ def _evidence(result: Replayed) -> dict[str, Any]:
 
 
 def main_figures(summary: RunningSummary, ratio: Estimate) -> list[str | Cell]:
-    """One side of the cards, raw or calibrated, given its observed over expected."""
+    """The main metrics of raw or calibrated forecasts, given their observed over expected."""
     slope = summary.measure(calibration_slope)
     return [
         error_cell(ratio),
@@ -95,7 +95,7 @@ def _ranked(record: ReplayRecord, ranking: breakdown.Ranking) -> dict[str, Any]:
     return {
         "column": ranking.column,
         "n_values": ranking.n_values,
-        "picture": picture(lambda ax: over_time.draw_when(ax, record, ranking), height),
+        "picture": picture(lambda ax: over_time.draw_error_heatmap(ax, record, ranking), height),
         "table": [
             [
                 group.name or "missing",

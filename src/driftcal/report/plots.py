@@ -28,7 +28,7 @@ def plot_reliability(
     ax: Axes | None = None,
     log_odds: bool | None = None,
 ) -> Axes:
-    """Observed rate against forecast, with 95% bands, above the number of rows in each bin.
+    """Plot a reliability diagram with 95% bands, above the number of rows in each bin.
 
     Args:
         source: A replay's result, or curves or running summaries by the label each should get.
@@ -59,11 +59,11 @@ def plot_reliability(
         ax.vlines(x, below, above, color=colour, alpha=0.5, linewidth=1)
         lines += ax.plot(x[on_scale], y[on_scale], linewidth=1.4, markersize=4, **style)
         off_scale = ~on_scale | (x != curve.forecast)
-        axes.hollow(ax, x[off_scale], y[off_scale], style)
+        axes.mark_off_scale(ax, x[off_scale], y[off_scale], style)
         width, alpha = (2, 0.9) if order else (6, 0.45)
         counts.vlines(x, 0.5, curve.count, color=colour, linewidth=width, alpha=alpha)
     ax.set(xlabel="Forecast" + " (log-odds scale)" * log_odds, ylabel="Observed")
-    axes.legend_above(ax, lines, [axes.plain(label) for label in source])
+    axes.legend_above(ax, lines, [axes.label_text(label) for label in source])
     return ax
 
 
@@ -99,7 +99,7 @@ def _counts_strip(ax: Axes, most: float) -> Axes:
 
 
 def plot_map(result: Replayed, *, ax: Axes | None = None) -> Axes:
-    """How the first method's map from raw score to forecast moved as the replay went on."""
+    """Plot the first method's map from raw score to forecast, at several points of a replay."""
     curves = {
         f"{row:,} rows{model and f', {model}'}": result.record.maps[row]
         for row, model in result.record.map_models.items()
@@ -131,7 +131,7 @@ def draw_maps(ax: Axes | None, curves: Mapping[str, Floats], raw: RunningSummary
     ax.set(xlabel="Raw score" + " (log-odds scale)" * log_odds, ylabel="Calibrated forecast")
     ax.legend(
         lines,
-        [axes.plain(name, 32) for name in curves],
+        [axes.label_text(name, 32) for name in curves],
         frameon=False,
         fontsize="small",
         labelspacing=0.2,
@@ -140,7 +140,7 @@ def draw_maps(ax: Axes | None, curves: Mapping[str, Floats], raw: RunningSummary
 
 
 def plot_segments(result: Replayed, *, ax: Axes | None = None) -> Axes:
-    """The error of the worst segments, before and after calibration, with 95% intervals."""
+    """Plot the worst segments' errors, before and after calibration, with 95% intervals."""
     groups = next((each.groups for each in rankings(result.record) if each.column == SEGMENT), None)
     if not groups:
         raise ValueError("this replay has no segments to plot")
@@ -154,9 +154,9 @@ def plot_segments(result: Replayed, *, ax: Axes | None = None) -> Axes:
         ax.hlines(places + offset, below, above, color=style["color"], linewidth=1.2, alpha=0.7)
         lines += ax.plot(ratio, places + offset, linewidth=0, markersize=4.5, **style)
         off_scale = ratio != estimates[:, series, 0]
-        axes.hollow(ax, ratio[off_scale], places[off_scale] + offset, style)
+        axes.mark_off_scale(ax, ratio[off_scale], places[off_scale] + offset, style)
     ax.axvline(1, **GUIDE)
-    ax.set_yticks(places, [axes.plain(group.name, 16) for group in groups])
+    ax.set_yticks(places, [axes.label_text(group.name, 16) for group in groups])
     ax.set(xlim=(low, high), ylim=(len(groups) - 0.5, -0.5), xlabel="Error of the forecasts")
     ax.yaxis.grid(visible=False)
     axes.legend_above(ax, lines, ["raw", "calibrated"])

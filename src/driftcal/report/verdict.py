@@ -1,4 +1,4 @@
-"""What a replay showed, in plain words."""
+"""The verdict of a report: whether the model is calibrated, and whether calibration helped."""
 
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ from driftcal.live import Finding
 from driftcal.live.monitor.finding import off_by, place_in_words
 from driftcal.metrics import Estimate, RunningSummary, calibration_slope
 from driftcal.report import words
-from driftcal.report.breakdown import plain_errors, rankings, sure_error
+from driftcal.report.breakdown import minimum_error, rankings, significant_errors
 from driftcal.report.decisions import saving
 from driftcal.report.findings import clock_of, when_of
 from driftcal.report.words import count, number, percent, points, span
@@ -26,7 +26,7 @@ _LEVELS = ("too low", "too high")
 
 
 class Verdict(NamedTuple):
-    """One sentence on the model, one on calibration, and then the answers to a reader's questions.
+    """One sentence on the model, one on calibration, and answers to a reader's questions.
 
     Attributes:
         is_calibrated: The answer that the headline gives, or None if it cannot be told.
@@ -45,7 +45,7 @@ def verdict(record: ReplayRecord) -> Verdict:
         headline = "There are too few rows to say whether the model is calibrated."
         return Verdict("too few rows", None, headline, shortage, {})
     effect, gain = _effect(compare(record, record.headline).log_loss_cut)
-    fault, shape, decisions = _fault(record), _shape(record, RAW), record.decisions
+    fault, shape, decisions = _main_error(record), _slope_error(record, RAW), record.decisions
     if effect == "helped" and not fault:
         fault = "could be improved on, though no one error stands out"
     doubts = record.doubts + [f.text for f in record.findings if f.kind == "positives only"]
@@ -60,7 +60,7 @@ def verdict(record: ReplayRecord) -> Verdict:
         "When and where?": [] if doubts else [_incidents(record), _worst_values(record, fault)],
         "What is the gain?": [
             gain,
-            _brier_dissent(record, effect),
+            _brier_caveat(record, effect),
             saving(decisions, record.summaries[RAW].weight) if decisions else "",
             _remaining(record),
         ],
@@ -71,7 +71,7 @@ def verdict(record: ReplayRecord) -> Verdict:
 
 
 def _shortage(raw: RunningSummary) -> str:
-    """Why no interval can be trusted, or nothing if there are rows enough."""
+    """Why the log is too small for a verdict, or an empty string if it is not."""
     if raw.n_rows < _FEWEST_ROWS:
         return f"A verdict needs {_FEWEST_ROWS} scored rows, and this log has {raw.n_rows}."
     if not raw.weight:
@@ -107,18 +107,23 @@ def _amount(share: Estimate) -> str:
     return f"{percent(share.value)} ({span(share, points)})"
 
 
-def _fault(record: ReplayRecord) -> str:
+def _main_error(record: ReplayRecord) -> str:
     """What was clearly wrong with the raw scores, if anything, as in "were 1.22 times too low"."""
     found = _findings_of(record, RAW)
     if found and found[0].where and found[0].kind in _LEVELS:
-        return _in_places(record, found)
+        return _by_subgroup(record, found)
     passing = f"were at times {found[0].kind}" if found else ""
-    overall = _bias(record, RAW) or _at_times(record, found) or _shape(record, RAW) or passing
+    overall = (
+        _bias(record, RAW)
+        or _transient_error(record, found)
+        or _slope_error(record, RAW)
+        or passing
+    )
     return overall or "".join(f"were {error}" for error in _value_errors(record)[:1])
 
 
 def _error_of(record: ReplayRecord, finding: Finding) -> str:
-    """The ratio of one that is too extreme or too timid is of only some of the scores."""
+    """A finding's error in words. That of a wrong slope has no single ratio."""
     error = off_by(finding.ratio.value) if finding.kind in _LEVELS else finding.kind
     return error + _place(record, finding.where)
 
@@ -131,11 +136,11 @@ def _place(record: ReplayRecord, where: dict[str, str]) -> str:
 
 
 def _value_errors(record: ReplayRecord) -> list[str]:
-    """The worst value of each column over the whole log, if it is plainly off. Worst first."""
+    """The worst value of each column over the whole log, if it is clearly off. Worst first."""
     worst = []
     for column, groups, *_ in rankings(record):
         worst += [(group, column) for group in groups if group.is_off][:1]
-    worst.sort(key=lambda each: -sure_error(each[0].raw))
+    worst.sort(key=lambda each: -minimum_error(each[0].raw))
     return [off_by(group.raw.value) + _place(record, {c: group.name}) for group, c in worst]
 
 
@@ -145,16 +150,16 @@ def _worst_values(record: ReplayRecord, fault: str) -> str:
 
 
 def _remaining(record: ReplayRecord) -> str:
-    """What calibration left."""
+    """The errors that remain after calibration."""
     method, sentences = record.headline, []
-    if fault := _bias(record, method) or _shape(record, method):
+    if fault := _bias(record, method) or _slope_error(record, method):
         sentences.append(f"After calibration, forecasts {fault}.")
     if found := _findings_of(record, method):
-        sentences.append(f"The calibrated forecasts have {_tally(found)}.")
+        sentences.append(f"The calibrated forecasts have {_count_of_findings(found)}.")
     return " ".join(sentences)
 
 
-def _tally(found: list[Finding]) -> str:
+def _count_of_findings(found: list[Finding]) -> str:
     n_open = sum(each.until is None for each in found)
     if len(found) == 1:
         return f"one finding, which {'is still open' if n_open else 'has ended'}"
@@ -162,13 +167,13 @@ def _tally(found: list[Finding]) -> str:
 
 
 def _findings_of(record: ReplayRecord, method: str) -> list[Finding]:
-    """Those that outcomes have shown, costliest first."""
+    """The findings that are based on outcomes, costliest first."""
     about = "scores" if method == RAW else "forecasts"
     found = (each for each in record.findings if each.about == about and each.kind != "moved")
     return sorted(found, key=lambda each: -each.loss)
 
 
-def _in_places(record: ReplayRecord, found: list[Finding]) -> str:
+def _by_subgroup(record: ReplayRecord, found: list[Finding]) -> str:
     """As in "were 2.0 times too high where shop is a, and 1.34 times too low where shop is b"."""
     worst: dict[str, Finding] = {}
     for each in found:
@@ -178,10 +183,10 @@ def _in_places(record: ReplayRecord, found: list[Finding]) -> str:
     return f"were {', and '.join(errors)}"
 
 
-def _at_times(record: ReplayRecord, found: list[Finding]) -> str:
-    """Errors that come and go can cancel over the whole log. It names the costliest."""
+def _transient_error(record: ReplayRecord, found: list[Finding]) -> str:
+    """The costliest error that came and went, and so may cancel over the whole log."""
     ratios = [each.ratio.value for each in found if not each.where and each.kind in _LEVELS]
-    ratios = ratios or sorted(plain_errors(record), key=lambda r: min(r, 1 / (r + 1e-300)))
+    ratios = ratios or sorted(significant_errors(record), key=lambda r: min(r, 1 / (r + 1e-300)))
     too_low, too_high = [r for r in ratios if r > 1], [r for r in ratios if r < 1]
     if too_low and too_high:
         return f"swung between {off_by(too_low[0])} and {off_by(too_high[0])}"
@@ -200,7 +205,7 @@ def _bias(record: ReplayRecord, method: str) -> str:
     return ""
 
 
-def _shape(record: ReplayRecord, method: str) -> str:
+def _slope_error(record: ReplayRecord, method: str) -> str:
     slope = record.summaries[method].measure(calibration_slope)
     if slope.high < 1 - _TRIVIAL_SLOPE_ERROR:
         return "were too extreme"
@@ -222,11 +227,11 @@ def _incidents(record: ReplayRecord) -> str:
     what = f"{_error_of(record, found[0])}, {when_of(found[0], clock_of(record))}"
     if len(found) == 1:
         return f"The scores were {what}."
-    return f"The scores have {_tally(found)}. In the costliest they were {what}."
+    return f"The scores have {_count_of_findings(found)}. In the costliest they were {what}."
 
 
-def _brier_dissent(record: ReplayRecord, effect: Effect) -> str:
-    """A few wrong certainties can decide log loss, but not the Brier score."""
+def _brier_caveat(record: ReplayRecord, effect: Effect) -> str:
+    """A few confident mistakes can dominate log loss, but not the Brier score."""
     if effect == "helped" and compare(record, record.headline).brier.high >= 0:
         return "The Brier score did not clearly improve, so the gain may rest on a few rows."
     return ""

@@ -1,4 +1,4 @@
-"""Numbers and names as a reader wants to see them."""
+"""Formats numbers, intervals, times and names for display."""
 
 import math
 import unicodedata
@@ -76,7 +76,7 @@ def error_cell(ratio: Estimate) -> Cell:
 
 
 def negated(estimate: Estimate) -> Estimate:
-    """A fall as a rise."""
+    """The estimate with its sign reversed."""
     return Estimate(-estimate.value, -estimate.high, -estimate.low)
 
 
