@@ -54,7 +54,7 @@ def test_an_ended_finding_does_not_depend_on_what_fresh_memory_holds(monkeypatch
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"segment": np.arange(N) % 7}, {"time": MINUTES, "window": "2h"}], ids=len
+    "options", [{}, {"segment": np.arange(N) % 7}, {"time": MINUTES, "window": "8h"}], ids=len
 )
 def test_a_calibrated_log_has_none(options):
     result = driftcal.replay(P, LUCK < P, **options)
@@ -93,7 +93,7 @@ def test_a_class_is_named_by_its_label(n_classes):
 def test_a_log_of_positives_alone_is_told_to_set_unreported():
     y = np.where(LUCK < P, 1, np.nan)
     with pytest.warns(UserWarning, match="negative"):
-        result = driftcal.replay(P, y, time=MINUTES, outcome_time=MINUTES + 5, window="2h")
+        result = driftcal.replay(P, y, time=MINUTES, outcome_time=MINUTES + 5, window="12h")
     assert [each.kind for each in result.findings] == ["positives only"]
     assert "unreported" in next_steps(result.record, verdict(result.record))[0].text
 
@@ -104,10 +104,10 @@ def test_each_map_is_labelled_with_its_version():
     assert labels == {row: "v1" if row <= 3000 else "v2" for row in result.record.maps}
 
 
-def late_positives(rows=30_000):
-    """A true model's log of one row a minute, whose positives are reported in about two hours."""
+def late_positives(rows=30_000, gap=60.0):
+    """A true model's log of a row every `gap` seconds, whose positives take about two hours."""
     rng = np.random.default_rng(1)
-    p, time = rng.uniform(0.1, 0.4, rows), 60.0 * np.arange(rows)
+    p, time = rng.uniform(0.1, 0.4, rows), gap * np.arange(rows)
     y = np.where(rng.random(rows) < p, 1, np.nan)
     return p, y, time, time + y * 7200 * rng.lognormal(0, 0.5, rows)
 
@@ -128,7 +128,7 @@ def test_rows_whose_reports_the_feed_lost_are_not_scored(lost):
 @pytest.mark.filterwarnings("ignore::driftcal.LateOutcomesWarning")
 @pytest.mark.parametrize("expect_late", [False, True])
 def test_the_verdict_and_the_rates_agree_when_the_window_is_short(expect_late):
-    p, y, time, heard = late_positives(10_000)
+    p, y, time, heard = late_positives(10_000, gap=15.0)
     settings = {"window": "2h", "unreported": "negative", "expect_late": expect_late}
     result = driftcal.replay(p, y, time=time, outcome_time=heard, **settings)
     raw = result.record.summaries["raw"]

@@ -78,13 +78,13 @@ class ScoreDrift(Stored):
     """The recent blocks of each version and each column.
 
     Attributes:
-        seen: By column, whether each code was in a normal block, or the range of numbers.
+        familiar: By column, whether each code was in a normal block, or the range of numbers.
     """
 
     def __init__(self, subgroups: Subgroups, window: int) -> None:
         self._subgroups, self._window = subgroups, window
         self.blocks: dict[int | str, Floats] = {}
-        self.seen: dict[str, Floats] = {}
+        self.familiar: dict[str, Floats] = {}
         self.moves: list[Move] = []
 
     def add(self, block: Block) -> None:
@@ -129,7 +129,7 @@ class ScoreDrift(Stored):
         """Rename context columns."""
         subjects: dict[int | str, str] = dict(names.items())
         self.blocks = {subjects.get(s, s): blocks for s, blocks in self.blocks.items()}
-        self.seen = {names.get(name, name): known for name, known in self.seen.items()}
+        self.familiar = {names.get(name, name): known for name, known in self.familiar.items()}
         for move in self.moves:
             move.subject = subjects.get(move.subject, move.subject)
             move.where = renamed(move.where, names)
@@ -159,7 +159,7 @@ class ScoreDrift(Stored):
                 found.append((serial, signals, np.array([spread, 1.0]) / math.sqrt(own.size)))
         for name, values in zip(vocabulary.kinds, block.context.T, strict=True):
             if values.size >= _FEWEST_ROWS and name not in vocabulary.dropped:
-                given, known = self._given(name, values), self.seen.get(name)
+                given, known = self._given(name, values), self.familiar.get(name)
                 if known is None:
                     n_new = 0
                 elif name in vocabulary.categories:
@@ -177,15 +177,15 @@ class ScoreDrift(Stored):
         return given
 
     def _note_values(self, name: str, context: Floats) -> None:
-        vocabulary, known = self._subgroups.vocabulary, self.seen.get(name, np.empty(0))
+        vocabulary, known = self._subgroups.vocabulary, self.familiar.get(name, np.empty(0))
         given = self._given(name, context[:, list(vocabulary.kinds).index(name)])
         if name in vocabulary.categories:
             if n_new := len(vocabulary.categories[name].names) - known.size:
                 known = np.append(known, np.zeros(n_new))
-            known[given.astype(int)], self.seen[name] = 1.0, known
+            known[given.astype(int)], self.familiar[name] = 1.0, known
         elif given.size:
             ends = np.append(known, np.sort(given)[[given.size // 10, -1 - given.size // 10]])
-            self.seen[name] = np.array([ends.min(), ends.max()])
+            self.familiar[name] = np.array([ends.min(), ends.max()])
 
     def _detect(
         self, subject: int | str, block: Block, signals: Floats, errors: Floats
@@ -226,17 +226,17 @@ class ScoreDrift(Stored):
         moves = list(map(dataclasses.asdict, self.moves))
         settings = {
             "subjects": list(self.blocks),
-            "columns": list(self.seen),
+            "columns": list(self.familiar),
             "moves": moves,
         }
-        arrays = [*self.blocks.values(), *self.seen.values()]
+        arrays = [*self.blocks.values(), *self.familiar.values()]
         return State("part", settings, {str(i): each.copy() for i, each in enumerate(arrays)})
 
     def restore(self, state: State) -> None:
         subjects, columns = state.settings["subjects"], state.settings["columns"]
         self.blocks = {s: state.array(str(i), float, (None, 4)) for i, s in enumerate(subjects)}
         for i, name in enumerate(columns, len(subjects)):
-            self.seen[name] = state.array(str(i), float, (None,))
+            self.familiar[name] = state.array(str(i), float, (None,))
         self.moves = [Move(**facts) for facts in state.settings["moves"]]
         is_known = (move.until is not None or move.subject in subjects for move in self.moves)
         require(all(is_known), "a finding is astray")
