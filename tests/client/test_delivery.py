@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import driftcal
-from driftcal.client import outbox, servers, spool
+from driftcal.client import buffer, spool, transport
 from tests.serve.servers import as_bytes, eventually
 
 
@@ -68,7 +68,7 @@ def test_it_goes_through_the_environments_proxy(server, proxy, connect, name, mo
         (1, 1, 0),
     )
     for direct in ("http://inside.test", "http://localhost:8000", "https://[::1]"):
-        assert servers._proxy_for(servers.parse_address(direct)) is None
+        assert transport._proxy_for(transport.parse_address(direct)) is None
     with pytest.raises(
         ConnectionError, match=r"by way of 127.0.0.1.*Tunnel connection failed: 501"
     ):
@@ -79,7 +79,7 @@ def test_a_date_with_no_zone_is_in_utc(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "EST5")
         time.tzset()
-        seconds = servers._retry_after(time.asctime(time.gmtime(time.time() + 100)))
+        seconds = transport._retry_after(time.asctime(time.gmtime(time.time() + 100)))
     time.tzset()
     assert seconds == pytest.approx(100, abs=20)
 
@@ -112,16 +112,16 @@ def test_it_waits_as_long_as_it_is_asked(proxy, connect, name):
         client.stream(name).issue("a", 0.5)
     [(first, _), (second, _)] = proxy.posts
     assert second - first >= 1
-    assert servers._retry_after(formatdate(time.time() + 30, usegmt=True)) == pytest.approx(
+    assert transport._retry_after(formatdate(time.time() + 30, usegmt=True)) == pytest.approx(
         30, abs=2
     )
-    assert [servers._retry_after(text) for text in ("soon", "-5", "9" * 400)] == [0, 0, 600]
+    assert [transport._retry_after(text) for text in ("soon", "-5", "9" * 400)] == [0, 0, 600]
 
 
 def test_with_no_server_it_answers_and_says_how_old_its_map_is(
     server, proxy, connect, name, caplog, monkeypatch
 ):
-    monkeypatch.setattr(outbox, "_SECONDS_BETWEEN_WARNINGS", 0.5)
+    monkeypatch.setattr(buffer, "_SECONDS_BETWEEN_WARNINGS", 0.5)
     stream = connect(max_buffered=100).stream(name)
     proxy.is_down = True
     eventually(lambda: stream.status().map_age > 0.3)
@@ -185,7 +185,7 @@ stream = Client({proxy.url!r}, spool={str(tmp_path)!r}).stream({name!r})
 for event in range(3):
     assert stream.issue(event, 0.5, with_map=True) == (0.5, 1)
     stream.resolve(event, 1)
-    stream._courier.outbox.pack()
+    stream._worker.buffer.pack()
 stream.issue("last", 0.5)
 while len([name for name in os.listdir({str(tmp_path / name)!r}) if name.endswith("batch")]) < 7:
     time.sleep(0.01)
@@ -210,9 +210,9 @@ def test_a_full_disk_loses_nothing(server, proxy, connect, name, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(spool.Spool, "write", fail)
         stream.issue("in memory", 0.5)
-        stream._courier.outbox.pack()
+        stream._worker.buffer.pack()
     stream.issue("on disk", 0.5)
-    stream._courier.outbox.pack()
+    stream._worker.buffer.pack()
     connect(server.url, spool=tmp_path).stream(name).flush()
     proxy.is_down = False
     stream.flush()
@@ -306,7 +306,7 @@ def test_closing_ends_other_threads_calls(proxy, connect, name):
 
     with ThreadPoolExecutor() as pool:
         flushing = pool.submit(stream.flush, 100)
-        eventually(lambda: not stream._courier.outbox.n_loose and flushing.running())
+        eventually(lambda: not stream._worker.buffer.n_unbatched and flushing.running())
         with pytest.raises(RuntimeError, match="closed"):
             stream.resolve(ClosingMidway("a"), [1])
         assert isinstance(flushing.exception(20), TimeoutError)

@@ -170,7 +170,7 @@ def test_decisions_revisions_windows_and_shadows_arrive(server, connect, name):
 def test_a_fraction_in_a_column_that_began_as_integers_is_served(server, connect, name, caplog):
     stream = connect().stream(name)
     stream.issue("a", 0.5, context={"amount": 12})
-    eventually(lambda: stream._courier.map.frozen.columns == {"amount": "category"})
+    eventually(lambda: stream._worker.map.frozen.columns == {"amount": "category"})
     assert stream.issue("b", 0.5, context={"amount": 12.5}) == pytest.approx(0.5, abs=0.01)
     frame = pd.DataFrame({"amount": [3.0, 0.25]})
     assert stream.issue(["c", "d"], [0.5] * 2, context=frame) == pytest.approx([0.5] * 2, abs=0.01)

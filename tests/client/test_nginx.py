@@ -58,7 +58,7 @@ def test_a_wrong_set_up_costs_no_event(
         stream = connect(url, spool=tmp_path).stream(name)
     with running_nginx(port, directives, tls):
         stream.issue(range(5000), [0.5] * 5000)
-        eventually(lambda: re.search(words, stream._courier.errors.get("events", "")))
+        eventually(lambda: re.search(words, stream._worker.errors.get("events", "")))
         with pytest.raises(TimeoutError, match="5,000 events"):
             stream.flush(0.1)
         assert len(list(tmp_path.glob("*/*.batch"))) == 3

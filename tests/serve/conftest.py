@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from driftcal.serve import outages, service
+from driftcal.serve import clock, service
 from tests.browser import chromium_page  # noqa: F401
 from tests.postgres import postgres  # noqa: F401
 from tests.serve.servers import InProcess, Process
@@ -44,7 +44,7 @@ def starter(kind, address):
 def start(address, monkeypatch):
     """Starts services in this process. For them, only a wait of over 200 s is an outage."""
     monkeypatch.setattr(service, "_HEARTBEAT", 0.005)
-    monkeypatch.setattr(outages, "LONGEST_PAUSE", 200)
+    monkeypatch.setattr(clock, "MAX_PAUSE_SECONDS", 200)
     yield from starter(InProcess, address)
 
 

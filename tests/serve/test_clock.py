@@ -2,7 +2,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from driftcal.serve.outages import Clock, Outage
+from driftcal.serve.clock import Clock, Outage
 from tests.serve.servers import START, eventually, forecasts, on_both_databases, outcomes
 
 

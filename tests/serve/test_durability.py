@@ -48,7 +48,7 @@ def test_other_mathematics_return_the_acknowledged_forecasts(api, start, tmp_pat
 
 def test_the_store_is_bounded_by_the_window(api):
     def settled_size():
-        eventually(lambda: not api.service.leases.held("s").stream.wants_snapshot)
+        eventually(lambda: not api.service.leases.held("s").stream.needs_snapshot)
         return (api.folder / FILE_NAME).stat().st_size
 
     sizes = []
@@ -65,7 +65,7 @@ def test_a_stream_with_time_to_spare_keeps_its_log_short(api, monkeypatch):
         [(size,)] = api.sql("SELECT sum(length(content)) FROM pieces")
         api.http.post("/v1/streams/s/outcomes", content=b'{"events": []}'.ljust(size // 2))
 
-    monkeypatch.setattr(stream, "_LIGHTEST_LOG", 0)
+    monkeypatch.setattr(stream, "_MIN_LOG_BYTES", 0)
     send_log_of_half_a_snapshot()
     eventually(lambda: not api.sql("SELECT 1 FROM calls"))
     send_log_of_half_a_snapshot()
@@ -85,7 +85,7 @@ def test_requests_go_on_during_a_snapshot(api, start, tmp_path, monkeypatch):
         write(state, file)
 
     monkeypatch.setattr(snapshots, "write_state", slow_write)
-    monkeypatch.setattr(base, "PIECE_BYTES", 50_000)
+    monkeypatch.setattr(base, "CHUNK_BYTES", 50_000)
     api.issue(forecasts([f"{row}".ljust(300) for row in range(10_000)]))
     assert is_writing.wait(60)
     api.issue(forecasts("a"))
@@ -188,7 +188,7 @@ def test_a_stop_leaves_the_logs_that_it_has_no_time_for(api, start, monkeypatch)
 
 
 def test_any_state_that_is_given_out_can_seed_a_stream(api, monkeypatch):
-    monkeypatch.setattr(snapshots, "_MOST_IN_MEMORY", 1000)
+    monkeypatch.setattr(snapshots, "_MAX_BYTES_IN_MEMORY", 1000)
     api.issue(forecasts(range(10_000)))
     file = api.http.get("/v1/streams/s/state").content
     assert api.http.put("/v1/streams/t/state", content=file).status_code == 201
@@ -241,7 +241,7 @@ def test_a_snapshot_that_fails_fails_no_request(api, start, tmp_path, monkeypatc
         return run(statement, **values)
 
     monkeypatch.setattr(api.store, "run", all_but_adopt)
-    monkeypatch.setattr(stream, "_LIGHTEST_LOG", 0)
+    monkeypatch.setattr(stream, "_MIN_LOG_BYTES", 0)
     api.issue(forecasts([f"{row}".ljust(300) for row in range(10_000)]))
     eventually(lambda: attempts and api.sql("SELECT max(snapshot) FROM pieces") == [(0,)])
     api.issue(forecasts("a"))

@@ -43,7 +43,7 @@ def test_any_server_takes_any_request(start):
     assert other.http.put("/v1/streams/s", json={"window": 5}).status_code == 409
     assert other.http.put("/v1/streams/s/pin", json={}).json() == holder.status()["in_force"]
     assert (holder.service.names(), other.service.names()) == (["s"], ["t"])
-    assert other.http.get("/held/status/t").status_code == 404
+    assert other.http.get("/held/seed_and_status/t").status_code == 404
 
     assert other.http.delete("/v1/streams/s").status_code == 204
     assert [each.post("outcomes", []).status_code for each in (holder, other)] == [404, 404]

@@ -127,7 +127,7 @@ def test_what_was_served_is_what_is_remembered(api, start, tmp_path):
 
 
 def test_old_maps_are_forgotten_unless_they_were_in_force(start, monkeypatch):
-    monkeypatch.setattr(publishing, "_MAPS_BETWEEN_SWEEPS", 1)
+    monkeypatch.setattr(publishing, "_MAPS_BETWEEN_PRUNING", 1)
     api = start(keep_maps=150 / 86_400)
     api.create()
     pin(api, map=(pinned := learn(api, "a")))

@@ -9,7 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftcal.cli import main
-from driftcal.serve import outages, service, stream_page
+from driftcal.serve import clock, service
+from driftcal.serve.pages import stream_page
 from tests.serve.servers import InProcess
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +43,7 @@ def traffic(name, step, rng):
 def fleet(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(service, "_HEARTBEAT", 0.005)
-        patch.setattr(outages, "LONGEST_PAUSE", 200)
+        patch.setattr(clock, "MAX_PAUSE_SECONDS", 200)
         api, rng = InProcess(tmp_path_factory.mktemp("fleet")), np.random.default_rng(0)
         for name in STREAMS:
             api.create(name, inputs="probabilities" if name == "classes" else "binary")

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from driftcal.serve import rendering
+from driftcal.serve.pages import rendering
 from tests.browser import DESKTOP, PHONE, broken_images, scrolls_sideways
 from tests.serve.servers import eventually, forecasts, outcomes
 
@@ -159,7 +159,7 @@ def test_links_and_commands_work_behind_a_path_prefix(proxy, chromium_page):
 def test_a_page_says_it_is_stale_in_an_outage_and_recovers(
     api, proxy, chromium_page, monkeypatch, fault
 ):
-    monkeypatch.setitem(rendering._SHARED, "reload_seconds", 0.5)
+    monkeypatch.setitem(rendering._GLOBALS, "reload_seconds", 0.5)
     page = chromium_page.context.browser.new_page()  # On which failed requests are no fault.
     page.goto(f"{proxy.url}/")
     proxy.fault = fault

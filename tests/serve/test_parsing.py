@@ -3,7 +3,8 @@ import json
 import pytest
 
 from driftcal.serve import events, parsing
-from driftcal.serve.limits import MAX_EVENTS, Refusal
+from driftcal.serve.errors import RequestError
+from driftcal.serve.limits import MAX_EVENTS
 
 FORECAST = {"id": "a", "p": 0.5, "time": 1.5, "segment": "x", "model": 2, "window": "1h"}
 FORECAST |= {"context": {"a": 1}, "sample_weight": 2, "sampling_weight": 1.5}
@@ -42,18 +43,18 @@ def variants(event):
 
 def result(batch, body):
     try:
-        return json.dumps(batch.read(body.encode()), sort_keys=True)  # It tells 1 from 1.0.
-    except Refusal as refusal:
-        return refusal.status, refusal.reply
+        return json.dumps(batch.parse(body.encode()), sort_keys=True)  # It tells 1 from 1.0.
+    except RequestError as refusal:
+        return refusal.status, refusal.body
 
 
 @pytest.mark.parametrize(("batch", "event"), SOUND)
 def test_checking_by_column_changes_no_verdict(batch, event, monkeypatch):
-    assert batch._read_by_column(json.dumps({"events": [event] * 2}).encode())[1].keys() == set(
+    assert batch._parse_by_column(json.dumps({"events": [event] * 2}).encode())[1].keys() == set(
         event
     )
     for body in variants(event):
-        monkeypatch.setattr(parsing, "_FEWEST_BYTES", 0)
+        monkeypatch.setattr(parsing, "_MIN_BYTES_BY_COLUMN", 0)
         by_column = result(batch, body)
-        monkeypatch.setattr(parsing, "_FEWEST_BYTES", 2**62)
+        monkeypatch.setattr(parsing, "_MIN_BYTES_BY_COLUMN", 2**62)
         assert by_column == result(batch, body), body[:1000]

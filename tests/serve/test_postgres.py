@@ -104,7 +104,7 @@ def test_a_log_never_gets_a_gap(api):
 def test_a_stream_that_cannot_be_loaded_is_shown_and_can_be_mended(
     api, start, new_address, monkeypatch
 ):
-    monkeypatch.setattr(leases, "_RETRY_DAMAGE", 0.1)
+    monkeypatch.setattr(leases, "_RETRY_CORRUPT", 0.1)
     api.create("sound")
     for each in "abcd":
         api.issue(forecasts(each))

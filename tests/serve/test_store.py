@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from driftcal.cli import main
-from driftcal.serve.outages import Outage
+from driftcal.serve.clock import Outage
 from driftcal.serve.store import base, moving, open_store
 from driftcal.serve.store.base import LeaseLost, StoreError
 from driftcal.serve.store.maps import MapArchive
@@ -50,19 +50,19 @@ def contents(store):
 
 @on_both_databases
 def test_what_is_written_is_read_back_after_reopening(connect, monkeypatch):
-    monkeypatch.setattr(base, "PIECE_BYTES", 7)
+    monkeypatch.setattr(base, "CHUNK_BYTES", 7)
     monkeypatch.setattr(base, "_PAGE_BYTES", 10)
     store = connect()
     lease, calls = store.create("s"), [call(n, bytes(range(n))) for n in range(1, 30)]
     store.append([(lease, each) for each in calls])
     store.write_snapshot(lease, 9, io.BytesIO(bytes(range(256))))
-    store.note({lease: Outage(1.5, 2.5, 1.0)})
+    store.save_outages({lease: Outage(1.5, 2.5, 1.0)})
     store.close()
     store = connect()
     assert store.head("s") == (9, Outage(1.5, 2.5, 1.0))
-    assert b"".join(store.pieces("s", 9)) == bytes(range(256))
+    assert b"".join(store.snapshot_chunks("s", 9)) == bytes(range(256))
     assert list(store.calls("s", 9)) == calls[9:]
-    assert store.holdings()["s"].holder is None
+    assert store.ownerships()["s"].holder is None
     assert store.create("s") is None
 
 
@@ -80,7 +80,7 @@ def test_a_replaced_lease_writes_nothing(store):
     ):
         with pytest.raises(LeaseLost):
             write()
-    store.note({old: Outage(1, 2, 3)})
+    store.save_outages({old: Outage(1, 2, 3)})
     assert (store.take_over([old]), store.head("s"), contents(store)) == ([], (0, Outage()), before)
     store.append([(new, call(4))])
 
@@ -99,13 +99,13 @@ def test_sweeping_drops_only_what_is_replaced(store):
     filled(store, "other")
     store.append([(lease, call(number)) for number in range(4, 101)])
     store.write_snapshot(lease, 99, io.BytesIO(b"second"))
-    assert store.unswept() == ["s"]
-    store.sweep("s")
+    assert store.unpurged() == ["s"]
+    store.purge("s")
     assert [len(rows) for rows in contents(store)] == [2, 4, 2, 2]
     store.delete(lease)
-    assert (store.unswept(), MapArchive(store, "s").term_at()) == (["s"], None)
-    store.sweep("s")
-    assert ([len(rows) for rows in contents(store)], store.unswept()) == ([1, 3, 1, 1], [])
+    assert (store.unpurged(), MapArchive(store, "s").activation_at()) == (["s"], None)
+    store.purge("s")
+    assert ([len(rows) for rows in contents(store)], store.unpurged()) == ([1, 3, 1, 1], [])
 
 
 @on_both_databases
@@ -122,7 +122,7 @@ def test_a_sweep_takes_short_steps_even_where_rows_grow(store, monkeypatch):
         return run(statement, **values)
 
     monkeypatch.setattr(store, "run", watched)
-    store.sweep("uneven")
+    store.purge("uneven")
     assert (left[0], left[-1]) == (sum(sizes), 0)
     assert max(before - after for before, after in itertools.pairwise(left)) <= 2**22
 
@@ -149,7 +149,7 @@ def test_of_servers_that_start_and_race_together_one_wins_each_lease(connect):
         stores = list(pool.map(lambda _: connect(), range(4)))
         leases = [stores[0].create(f"s{number}") for number in range(20)]
         won = [lease for each in pool.map(lambda s: s.take_over(leases), stores) for lease in each]
-    assert sorted(won) == sorted(each.lease for each in stores[0].holdings().values())
+    assert sorted(won) == sorted(each.lease for each in stores[0].ownerships().values())
 
 
 @on_postgres
@@ -168,7 +168,7 @@ def test_a_server_that_is_stuck_in_a_transaction_loses_its_streams(connect):
     with ThreadPoolExecutor() as pool:
         write = pool.submit(write_slowly)
         assert is_inside.wait(60)
-        eventually(lambda: successor.holdings()["s"].holder is None)
+        eventually(lambda: successor.ownerships()["s"].holder is None)
         start = time.monotonic()
         successor.append([(*successor.take_over([lease]), call(4))])
         assert time.monotonic() - start < successor.lease_seconds
@@ -282,7 +282,7 @@ def test_a_move_that_was_killed_before_its_delete_can_be_finished(
         with pytest.raises(KeyboardInterrupt):
             moving.move("s", *stores.values())
     if grown:
-        stores[grown].append([(stores[grown].holdings()["s"].lease, call(4))])
+        stores[grown].append([(stores[grown].ownerships()["s"].lease, call(4))])
     for store in stores.values():
         store.close()
     command = ["move", "s", "--from", str(tmp_path / "home"), "--to", str(address)]

@@ -1,7 +1,7 @@
-"""A client of `driftcal serve` that forecasts locally, and reports in the background.
+"""A client of `driftcal serve` that forecasts locally, and sends events in the background.
 
-    stream.issue -> the latest map -> a forecast
-         '-> outbox (memory, or a spool on disk) -> courier -> servers
+    stream.issue -> the cached map -> a forecast
+         '-> buffer (in memory, or a spool on disk) -> worker thread -> transport -> servers
 
 It imports neither numba nor the service.
 """

@@ -1,4 +1,4 @@
-"""The client: its settings, its streams, and their end."""
+"""The client: its settings, opening streams, and flushing them at exit."""
 
 import asyncio
 import atexit
@@ -13,11 +13,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Self
 
-from driftcal.client.courier import Courier, KnownMap, fetch_map
 from driftcal.client.events import as_timeout
-from driftcal.client.servers import Servers, Unanswered, parse_address
 from driftcal.client.spool import Spool
 from driftcal.client.stream import Stream
+from driftcal.client.transport import Transport, Unavailable, parse_address
+from driftcal.client.worker import CachedMap, Worker, fetch_map
 from driftcal.core import checks
 from driftcal.core.maps.frozen import FrozenMap
 
@@ -30,17 +30,20 @@ _log = logging.getLogger("driftcal.client")
 
 
 class Client:
-    """Forecasts from the maps of a `driftcal serve`, and keeps it told.
+    """A client of `driftcal serve` that forecasts locally, and sends events in the background.
+
+    Create one when the process starts, and close it, or use it as a context manager. It may be
+    shared by threads, and created before a fork.
 
     Args:
         urls: One server's address, or several that share a database, in order of preference.
         token: The servers' bearer token.
-        spool: A folder for unsent events and the last maps, so that they outlive the process.
+        spool: A folder in which unsent events and the latest maps survive the process.
             Processes that use the same servers may share one.
-        max_buffered: The most unsent events that each stream keeps. More are dropped.
+        max_buffered: The most unsent events to keep for each stream. Further ones are dropped.
         refresh: Seconds between requests for the map in force.
         timeout: Seconds to wait for a server before trying the next.
-        close_timeout: Seconds that closing waits for the last events to be acknowledged.
+        close_timeout: Seconds that `close` waits for the last events to be acknowledged.
     """
 
     def __init__(
@@ -70,9 +73,9 @@ class Client:
         _OPEN.add(self)
 
     def stream(self, name: str, *, fallback: FrozenMap | None = None) -> Stream:
-        """A stream that the service has. The first call fetches its map, and may wait for that.
+        """Open an existing stream of the service. The first call waits to fetch its map.
 
-        If no server answers, it starts from the spool's last map, or else from `fallback`.
+        If no server answers, the stream starts from the spool's latest map, or else `fallback`.
 
         Raises:
             LookupError: There is no such stream.
@@ -86,22 +89,22 @@ class Client:
         if not _STREAM_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a stream's name: use letters, digits and . _ -")
         spool = Spool(self._folder / name) if self._folder else None
-        known = self._first_map(name, spool, fallback)
+        cached = self._first_map(name, spool, fallback)
 
-        def start(known: KnownMap) -> Courier:
-            return Courier(name, self._servers(name), known, spool, self._capacity, self._refresh)
+        def start(cached: CachedMap) -> Worker:
+            return Worker(name, self._transport(name), cached, spool, self._capacity, self._refresh)
 
-        def connect() -> Servers:
+        def connect() -> Transport:
             timeout = max(self._timeout, _SECONDS_TO_CHANGE)
-            return Servers(self._addresses, name, self._token, timeout)
+            return Transport(self._addresses, name, self._token, timeout)
 
         with self._lock:
             if name not in self._streams:
-                self._streams[name] = Stream(name, start, known, connect)
+                self._streams[name] = Stream(name, start, cached, connect)
             return self._streams[name]
 
     def flush(self, timeout: float | None = None) -> None:
-        """`Stream.flush` for every stream."""
+        """Call `Stream.flush` on every stream, within one overall `timeout`."""
         start, timeout = time.monotonic(), as_timeout(timeout)
         for stream in list(self._streams.values()):
             stream.flush(None if timeout is None else max(start + timeout - time.monotonic(), 0))
@@ -129,26 +132,26 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {', '.join(address.geturl() for address in self._addresses)}>"
 
-    def _servers(self, name: str) -> Servers:
-        return Servers(self._addresses, name, self._token, self._timeout)
+    def _transport(self, name: str) -> Transport:
+        return Transport(self._addresses, name, self._token, self._timeout)
 
-    def _first_map(self, name: str, spool: Spool | None, fallback: FrozenMap | None) -> KnownMap:
+    def _first_map(self, name: str, spool: Spool | None, fallback: FrozenMap | None) -> CachedMap:
         deadline = time.monotonic() + self._timeout
-        with closing(self._servers(name)) as servers:
+        with closing(self._transport(name)) as transport:
             while True:
                 try:
-                    return fetch_map(servers, None, spool)
-                except Unanswered as failure:
+                    return fetch_map(transport, None, spool)
+                except Unavailable as failure:
                     if failure.status == 404:
                         raise LookupError(str(failure)) from None
                     if failure.status in (401, 403):
                         raise PermissionError(str(failure)) from None
-                    if known := _last_resort(spool, fallback):
+                    if cached := _offline_map(spool, fallback):
                         _log.warning("stream %r starts from an old map: %s", name, failure)
-                        return known
-                    if failure.status == 200 or time.monotonic() + servers.wait > deadline:
+                        return cached
+                    if failure.status == 200 or time.monotonic() + transport.wait > deadline:
                         raise ConnectionError(f"no map of {name!r}: {failure}") from None
-                time.sleep(servers.wait)
+                time.sleep(transport.wait)
 
     def _close(self, timeout: float) -> None:
         with self._lock:
@@ -156,30 +159,30 @@ class Client:
                 return
             _OPEN.remove(self)
         deadline, lost = time.monotonic() + timeout, 0
-        for name, courier in [(name, each._close()) for name, each in self._streams.items()]:
-            outbox = courier.outbox
-            courier.flush(max(deadline - time.monotonic(), 0))
-            courier.stop()
-            if outbox.size:
-                lost += (unsaved := outbox.n_only_in_memory())
+        for name, worker in [(name, each._close()) for name, each in self._streams.items()]:
+            buffer = worker.buffer
+            worker.flush(max(deadline - time.monotonic(), 0))
+            worker.stop()
+            if buffer.size:
+                lost += (unsaved := buffer.n_only_in_memory())
                 if unsaved:
-                    outbox.count_dropped(unsaved, "the client closed before they could be sent")
-                if spooled := outbox.size - unsaved:
+                    buffer.count_dropped(unsaved, "the client closed before they could be sent")
+                if spooled := buffer.size - unsaved:
                     _log.warning("stream %r leaves %d unsent events in the spool", name, spooled)
-            if outbox.dropped:
-                _log.warning("stream %r dropped %d events in all", name, outbox.dropped)
+            if buffer.dropped:
+                _log.warning("stream %r dropped %d events in all", name, buffer.dropped)
         if lost:
             raise TimeoutError(f"{lost:,} events are lost: no server took them in {timeout:g} s")
 
 
-def _last_resort(spool: Spool | None, fallback: FrozenMap | None) -> KnownMap | None:
+def _offline_map(spool: Spool | None, fallback: FrozenMap | None) -> CachedMap | None:
     try:
-        if kept := spool and spool.read_map():
-            map_id, text, confirmed = kept
-            return KnownMap(FrozenMap.from_json(text), map_id, "", confirmed)
+        if saved := spool and spool.read_map():
+            map_id, text, confirmed = saved
+            return CachedMap(FrozenMap.from_json(text), map_id, "", confirmed)
     except (OSError, ValueError, LookupError, TypeError) as error:
         _log.warning("the map in the spool is unusable: %r", error)
-    return None if fallback is None else KnownMap(fallback)
+    return None if fallback is None else CachedMap(fallback)
 
 
 @atexit.register
@@ -195,11 +198,11 @@ def _close_with_worker(_: object = None) -> None:
 
 
 def _resume_in_child() -> None:
-    """Keep a worker's maps fresh from the start, and not only from its first forecast."""
+    """Start polling for maps at the fork, and not only at the child's first forecast."""
     for client in list(_OPEN):
         client._lock = threading.Lock()
         for stream in client._streams.values():
-            stream._running()
+            stream._current_worker()
 
 
 _close_with_worker()

@@ -1,8 +1,8 @@
-"""A stream's unsent batches and last map, as files in a folder that processes may share.
+"""A stream's unsent batches and latest map, as files in a folder that processes may share.
 
-A batch is `SENDER.SEQUENCE.KIND.COUNT.batch`, and holds its request's body. A server takes each of
-a sender's sequence numbers once, so any process may send any batch if it keeps to their order.
-That is why the folder needs no lock.
+A batch is the file `SENDER.SEQUENCE.KIND.COUNT.batch`, which holds its request's body. A server
+applies each of a sender's sequence numbers once, so any process may send any batch, provided that
+it sends them in order. The folder therefore needs no lock.
 """
 
 import json
@@ -17,7 +17,7 @@ _MAP = "map.json"
 
 
 class Batch(NamedTuple):
-    """One request's worth of events. With no `body`, that is in the spool."""
+    """The events of one request. If `body` is None, it is in the spool."""
 
     sender: str
     sequence: int
@@ -27,14 +27,14 @@ class Batch(NamedTuple):
 
 
 class Spool:
-    """Each file is on disk whole, or not at all."""
+    """One stream's folder. Each file is written atomically."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._is_map_behind = folder, False
+        self._folder, self._is_map_stale = folder, False
 
     def write(self, batch: Batch, body: bytes) -> None:
-        """Keep a batch."""
+        """Save a batch."""
         with replacing(self._path(batch)) as draft:
             draft.write_bytes(body)
 
@@ -46,7 +46,7 @@ class Spool:
             return None
 
     def remove(self, batch: Batch) -> None:
-        """Forget a batch."""
+        """Delete a batch."""
         self._path(batch).unlink(missing_ok=True)
 
     def backlog(self) -> list[Batch]:
@@ -56,23 +56,23 @@ class Spool:
         return [batch for batch in self._listing() if batch.sequence <= last.get(batch.sender, -1)]
 
     def write_map(self, map_id: int, text: str) -> None:
-        """Keep the map that a server has just confirmed."""
-        self._is_map_behind = True
+        """Save the map that a server has just sent."""
+        self._is_map_stale = True
         with replacing(self._folder / _MAP) as draft:
             draft.write_text(json.dumps({"id": map_id, "map": text}))
-        self._is_map_behind = False
+        self._is_map_stale = False
 
     def confirm_map(self) -> None:
-        """Note that the map is still the one in force, unless that one could not be kept."""
-        if not self._is_map_behind:
+        """Record that the saved map is still in force, unless saving a newer one failed."""
+        if not self._is_map_stale:
             (self._folder / _MAP).touch()
 
     def read_map(self) -> tuple[int, str, float] | None:
         """The last map's id and JSON, and when it was last confirmed."""
         if not (path := self._folder / _MAP).exists() or not path.stat().st_size:
             return None
-        kept = json.loads(path.read_text())
-        return kept["id"], kept["map"], path.stat().st_mtime
+        saved = json.loads(path.read_text())
+        return saved["id"], saved["map"], path.stat().st_mtime
 
     def _listing(self) -> list[Batch]:
         names = filter(None, (_BATCH.fullmatch(path.name) for path in self._folder.iterdir()))

@@ -1,26 +1,28 @@
-"""One stream, as a model server uses it."""
+"""A stream of the service, as a model server uses it."""
 
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from time import time as wall_clock
 from typing import Any
+from urllib.parse import urlencode
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from driftcal.client import events as wire
-from driftcal.client.courier import Courier, KnownMap
-from driftcal.client.servers import Servers
-from driftcal.client.steering import Steering
+from driftcal.client.transport import Transport
+from driftcal.client.worker import CachedMap, Worker
 from driftcal.core import checks
 from driftcal.core.maps.context_map import ContextMap, threshold_in
 from driftcal.core.maps.frozen import FrozenMap
 
 _MAX_CLASSES = 1000
-_MASKED = float(np.finfo(float).min)  # JSON has no -inf, the logit of a class that is ruled out.
+_SECONDS_TO_FLUSH = 60.0
+_MIN_LOGIT = float(np.finfo(float).min)  # JSON has no -inf, the logit of a class that is ruled out.
 _AFTER_FORK: dict[int, threading.Lock] = {}  # By process, so that no child inherits one locked.
 
 _log = logging.getLogger("driftcal.client")
@@ -28,14 +30,14 @@ _log = logging.getLogger("driftcal.client")
 
 @dataclass(frozen=True)
 class StreamStatus:
-    """How a stream stands in this process.
+    """The state of a stream's client in this process.
 
     Attributes:
-        map_id: The map that forecasts come from. None for a fallback.
-        map_age: Seconds since a server last said that this map was in force.
-        buffered: Events that no server has acknowledged yet.
-        dropped: Events that no server will ever get, or that came too late to count.
-        error: Why events or maps are not getting through, if they are not.
+        map_id: The id of the map that forecasts come from, or None for a fallback.
+        map_age: Seconds since a server last confirmed that this map was in force.
+        buffered: The number of events that no server has acknowledged yet.
+        dropped: The number of events that were lost, rejected, or too late to count.
+        error: Why sending events or fetching maps is failing, if it is.
     """
 
     map_id: int | None
@@ -45,18 +47,27 @@ class StreamStatus:
     error: str | None
 
 
-class Stream(Steering):
-    """Made by `Client.stream`. Only `flush` and changes wait. Any thread may call any method."""
+class Stream:
+    """One stream of the service. Get it from `Client.stream`. It is thread-safe.
+
+    `issue`, `calibrate` and `explain` use a cached map, and events are sent in the background, so
+    none of these waits for the network.
+
+    `configure`, `exclude`, `withdraw` and `erase` change the stream for all of its clients, whose
+    forecasts follow within their `refresh` interval. Each first flushes this process's events, and
+    returns once the change is committed. It raises `ValueError` if the service rejects the change,
+    and `ConnectionError` if no server answers, in which case the change may have been made.
+    """
 
     def __init__(
         self,
         name: str,
-        start: Callable[[KnownMap], Courier],
-        known: KnownMap,
-        connect: Callable[[], Servers],
+        start: Callable[[CachedMap], Worker],
+        cached: CachedMap,
+        connect: Callable[[], Transport],
     ) -> None:
         self.name, self._start, self._connect = name, start, connect
-        self._courier, self._is_closed = start(known), False
+        self._worker, self._is_closed = start(cached), False
         self._warned_of: set[str] = set()
 
     def issue(
@@ -74,16 +85,17 @@ class Stream(Steering):
         goal: str | None = None,
         with_map: bool = False,
     ) -> Any:
-        """Forecast from the latest map, and queue what was served for the service to learn from.
+        """Calibrate raw scores with the cached map, and queue the forecasts for the service.
 
-        The arguments are those of `LiveCalibrator.issue`.
+        The arguments other than `goal` and `with_map` are those of `LiveCalibrator.issue`.
 
         Returns:
-            The forecasts. With a `goal`, whether each reaches its cut-off comes next, and with
-            `with_map`, last, the id of the map that both came from.
+            The forecasts, or a tuple that starts with them. If `goal` names one of the stream's
+            goals, the next item says whether each forecast reaches that goal's threshold. If
+            `with_map` is true, the last item is the id of the map that was used.
         """
-        courier = self._running()
-        frozen, map_id, _, _ = courier.map
+        worker = self._current_worker()
+        frozen, map_id, _, _ = worker.map
         q, context = self._forecast(frozen, p, context, segment, model)
         result = _result(q, frozen, goal, map_id, with_map)
         if type(q) is float and (type(ids) is str or type(ids) is int):
@@ -91,10 +103,10 @@ class Stream(Steering):
         else:
             events = wire.as_events(ids)
             shape = (-1,) if frozen.inputs == "binary" else (-1, np.shape(q)[-1])
-            scores = np.maximum(checks.as_floats(p, "p"), _MASKED)
+            scores = np.maximum(checks.as_floats(p, "p"), _MIN_LOGIT)
             wire.add_rows(events, "p", scores.reshape(shape).tolist())
             wire.add_rows(events, "q", np.reshape(q, shape).tolist())
-        self._stamp(events, time)
+        wire.add_times(events, time)
         if segment is not None or model is not None:
             wire.add_names(events, "segment", segment)
             wire.add_names(events, "model", model)
@@ -102,9 +114,9 @@ class Stream(Steering):
             wire.add_context(events, context, getattr(frozen, "columns", {}))
         if not (window is sample_weight is sampling_weight is None):
             wire.add(events, "window", window, wire.as_window)
-            wire.add(events, "sample_weight", sample_weight, wire.as_repeats)
-            wire.add(events, "sampling_weight", sampling_weight, wire.as_weight)
-        courier.outbox.add("served", events)
+            wire.add(events, "sample_weight", sample_weight, wire.as_sample_weight)
+            wire.add(events, "sampling_weight", sampling_weight, wire.as_sampling_weight)
+        worker.buffer.add("served", events)
         return result
 
     def calibrate(
@@ -117,16 +129,16 @@ class Stream(Steering):
         goal: str | None = None,
         with_map: bool = False,
     ) -> Any:
-        """What `issue` would return. Nothing is queued."""
-        frozen, map_id, _, _ = self._running().map
+        """Return what `issue` would, without recording anything."""
+        frozen, map_id, _, _ = self._current_worker().map
         q, _ = self._forecast(frozen, p, context, segment, model)
         return _result(q, frozen, goal, map_id, with_map)
 
     def explain(
         self, p: ArrayLike, *, segment: Any = None, model: Any = None, context: Any = None
     ) -> dict[str, Any]:
-        """The factors on the odds that make up the latest map's correction."""
-        frozen = self._running().map.frozen
+        """Break the cached map's correction into factors on the odds, by name."""
+        frozen = self._current_worker().map.frozen
         if type(frozen) is not ContextMap:
             return frozen.explain(p)
         _, context = self._forecast(frozen, p, context, segment, model)
@@ -134,44 +146,82 @@ class Stream(Steering):
 
     def resolve(self, ids: Any, y: ArrayLike, *, time: Any = None, revise: bool = False) -> None:
         """Queue outcomes. The arguments are those of `LiveCalibrator.resolve`."""
-        courier, events = self._running(), wire.as_events(ids)
-        if courier.map.frozen.inputs == "binary":
+        worker, events = self._current_worker(), wire.as_events(ids)
+        if worker.map.frozen.inputs == "binary":
             wire.add_rows(events, "y", checks.check_outcomes(y, "y").tolist())
         else:
             wire.add_rows(events, "y", checks.check_classes(y, "y", None, _MAX_CLASSES).tolist())
-        self._stamp(events, time)
-        courier.outbox.add("revisions" if revise else "outcomes", events)
+        wire.add_times(events, time)
+        worker.buffer.add("revisions" if revise else "outcomes", events)
 
     def decide(self, ids: Any, *, observed: ArrayLike, propensity: ArrayLike = 1.0) -> None:
         """Queue decisions. The arguments are those of `LiveCalibrator.decide`."""
-        courier, events = self._running(), wire.as_events(ids)
+        worker, events = self._current_worker(), wire.as_events(ids)
         if observed is None:
             raise ValueError("observed is None: it must be True or False")
         wire.add(events, "observed", observed, wire.as_flag)
-        wire.add(events, "propensity", propensity, wire.as_chance)
-        courier.outbox.add("decisions", events)
+        wire.add(events, "propensity", propensity, wire.as_probability)
+        worker.buffer.add("decisions", events)
+
+    def exclude(
+        self, since: Any = None, until: Any = None, where: Any = None, reason: str | None = None
+    ) -> int:
+        """Exclude a period's forecasts from learning, as `LiveCalibrator.exclude` does.
+
+        Returns:
+            The exclusion's id, for `withdraw`.
+        """
+        ends = {"since": since, "until": until}
+        span = {end: wire.as_time(time, end) for end, time in ends.items() if time is not None}
+        reply = self._change("POST", "exclusions", {**span, "where": where, "reason": reason})
+        return int(reply["exclusion"]["id"])
+
+    def withdraw(self, exclusion: int, reason: str | None = None) -> None:
+        """Withdraw an exclusion, given its id."""
+        query = f"?{urlencode({'reason': reason})}" if reason else ""
+        self._change("DELETE", f"exclusions/{exclusion:d}{query}", None)
+
+    def configure(self, **settings: Any) -> None:
+        """Change the stream's settings, as `LiveCalibrator.configure` does."""
+        given = {k: v for k, v in settings.items() if v is not None or k == "odds_within"}
+        if "window" in given:
+            given["window"] = wire.as_window(given["window"], "window")
+        given |= {k: [given[k]] for k in ("watch", "drop") if isinstance(given.get(k), str)}
+        self._change("PATCH", "", given)
+
+    def erase(self, values: Mapping[str, Any], reason: str | None = None) -> None:
+        """Erase context values, such as `{"user": "u-17"}`, from all that the service stores."""
+        self._change("POST", "erase", {"values": values, "reason": reason})
 
     def flush(self, timeout: float | None = None) -> None:
-        """Return once a server has acknowledged every event so far that was not dropped.
+        """Wait until every event so far has been acknowledged by a server, or dropped.
 
         Raises:
             TimeoutError: That took over `timeout` seconds. The events are still queued.
         """
-        if not self._running().flush(wire.as_timeout(timeout)):
+        if not self._current_worker().flush(wire.as_timeout(timeout)):
             status = self.status()
             cause = status.error or "no server has answered"
             raise TimeoutError(f"{status.buffered:,} events of {self.name!r} are unsent: {cause}")
 
     def status(self) -> StreamStatus:
-        """The map's id and age, and what has become of the events."""
-        courier = self._courier if self._is_closed else self._running()
-        known, outbox, errors = courier.map, courier.outbox, dict(courier.errors)
-        age = max(wall_clock() - known.confirmed, 0.0)
+        """The cached map's id and age, the counts of unsent and lost events, and any error."""
+        worker = self._worker if self._is_closed else self._current_worker()
+        cached, buffer, errors = worker.map, worker.buffer, dict(worker.errors)
+        age = max(wall_clock() - cached.confirmed, 0.0)
         error = errors.get("events") or errors.get("maps")
-        return StreamStatus(known.id, age, outbox.size, outbox.dropped, error)
+        return StreamStatus(cached.id, age, buffer.size, buffer.dropped, error)
 
     def __repr__(self) -> str:
-        return f"<Stream {self.name!r}: map {self._courier.map.id}>"
+        return f"<Stream {self.name!r}: map {self._worker.map.id}>"
+
+    def _change(self, method: str, route: str, arguments: dict[str, Any] | None) -> dict[str, Any]:
+        self.flush(_SECONDS_TO_FLUSH)
+        with closing(self._connect()) as transport:
+            reply = transport.change(method, route, wire.as_json(arguments))
+        if warning := reply.get("warning"):
+            _log.warning("stream %r is changed, but %s", self.name, warning)
+        return reply
 
     def _forecast(
         self, frozen: FrozenMap, p: ArrayLike, context: Any, segment: Any, model: Any
@@ -182,7 +232,7 @@ class Stream(Steering):
         try:
             return frozen.calibrate(p, context=context, segment=segment, model=model), context
         except TypeError:
-            # Any process may have made an amount a category, by sending a whole number first.
+            # Another process may have made a numeric column categorical, by sending an integer.
             context, names = wire.without_fractions(context, frozen.columns)
             if not names:
                 raise
@@ -196,35 +246,26 @@ class Stream(Steering):
             )
         return frozen.calibrate(p, context=context, segment=segment, model=model), context
 
-    def _running(self) -> Courier:
-        """This process's courier. A forked child leaves its parent's events to the parent."""
+    def _current_worker(self) -> Worker:
+        """This process's worker. A forked child starts its own, with an empty buffer."""
         if self._is_closed:
             raise RuntimeError(f"the client of stream {self.name!r} is closed")
-        if self._courier.pid != os.getpid():
+        if self._worker.pid != os.getpid():
             with _AFTER_FORK.setdefault(os.getpid(), threading.Lock()):
-                if self._courier.pid != os.getpid():
-                    self._courier = self._start(self._courier.map)
-        return self._courier
+                if self._worker.pid != os.getpid():
+                    self._worker = self._start(self._worker.map)
+        return self._worker
 
-    def _close(self) -> Courier:
-        """Take no more events."""
-        courier = self._running()
+    def _close(self) -> Worker:
+        """Stop accepting events."""
+        worker = self._current_worker()
         self._is_closed = True
-        courier.outbox.seal()
-        return courier
-
-    @staticmethod
-    def _stamp(events: list[dict[str, Any]], time: Any) -> None:
-        if time is None:
-            now = wall_clock()
-            for event in events:
-                event["time"] = now
-        else:
-            wire.add(events, "time", time, wire.as_time)
+        worker.buffer.close()
+        return worker
 
 
 def _result(q: Any, frozen: FrozenMap, goal: str | None, map_id: int | None, with_map: bool) -> Any:
-    """A cut-off holds only for its own map's forecasts, so one call gives both."""
+    """A threshold is valid only for its own map's forecasts, so one call returns both."""
     if goal is None:
         return (q, map_id) if with_map else q
     acts = (q if frozen.inputs == "binary" else q.max(axis=-1)) >= threshold_in(frozen, goal)

@@ -1,4 +1,4 @@
-"""What an operator's calls do to a calibrator. They are logged, and replayed, like events."""
+"""Operator actions, such as exclusions. They are logged and replayed like events."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,13 +8,14 @@ from driftcal.live import LiveCalibrator
 from driftcal.report.words import moment
 from driftcal.serve.store.schema import Action
 
-RELEARNING = ("exclude", "withdraw", "configure", "erase")
+REFITTING = ("exclude", "withdraw", "configure", "erase")
+"""The actions that refit the model, and so are slow to replay."""
 
 
 def apply(
     live: LiveCalibrator, action: Action, arguments: dict[str, Any], now: float
 ) -> dict[str, Any]:
-    """Make a call, and return what its reply has to say."""
+    """Apply an action, and return the fields that it adds to the response."""
     match action:
         case "exclude":
             return {"exclusion": live.exclude(**arguments, time=now).to_dict()}
@@ -26,13 +27,13 @@ def apply(
             live.erase(**arguments, time=now)
         case "select":
             return {"ids": live.select(**arguments).tolist()}
-        case "pin" | "unpin":  # In the same trail, they are saved, moved and erased with the rest.
+        case "pin" | "unpin":  # The calibrator's audit trail saves, moves and erases these too.
             live._note(live._entry(arguments["reason"], now), action, map=arguments["map"])
     return {}
 
 
-def under_all_names(live: LiveCalibrator, values: dict[str, Any]) -> list[tuple[str, str]]:
-    """Each column and value, also under the names that the column has in older maps."""
+def with_former_names(live: LiveCalibrator, values: dict[str, Any]) -> list[tuple[str, str]]:
+    """The (column, value) pairs to erase, also under the columns' names in older maps."""
     pairs = [(column, name_of(value, column)) for column, value in values.items()]
     renames = [change.details.get("rename", {}) for change in live.changes()]
     found = set(pairs)
@@ -44,9 +45,9 @@ def under_all_names(live: LiveCalibrator, values: dict[str, Any]) -> list[tuple[
 
 
 def _withdraw(live: LiveCalibrator, now: float, id: int, reason: str | None) -> dict[str, Any]:
-    starts = {each.id: each.span[0] for each in live.exclusions()}
+    start_times = {each.id: each.span[0] for each in live.exclusions()}
     with suppress(RuntimeWarning):  # Under -W error it is raised, once the call has taken effect.
         live.withdraw(id, reason, time=now)
-    if live.settled is None or starts[id] >= live.settled:
+    if live.settled is None or start_times[id] >= live.settled:
         return {}
     return {"warning": f"its forecasts from before {moment(live.settled)} stay unlearned"}

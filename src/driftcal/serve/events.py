@@ -1,4 +1,4 @@
-"""From a request's bytes to the columns that a live calibrator takes."""
+"""A request's events, as the columns that a live calibrator takes."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,38 +14,27 @@ from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
 from driftcal.live.ledger.vocabulary import MAX_COLUMNS
 from driftcal.live.times import SECOND, as_duration, as_instant
-from driftcal.serve.limits import MAX_SECONDS_AHEAD, Refusal
-from driftcal.serve.parsing import Batch
-from driftcal.serve.schemas import (
-    ADVICE,
-    Decision,
-    Decisions,
-    Forecast,
-    Forecasts,
-    Outcome,
-    Outcomes,
-    Probability,
-    Served,
-    ServedForecasts,
-    Vector,
-)
+from driftcal.serve import schemas
+from driftcal.serve.descriptions import DESCRIPTIONS
+from driftcal.serve.errors import RequestError
+from driftcal.serve.limits import MAX_SECONDS_AHEAD
+from driftcal.serve.parsing import BatchParser
 
 Kind = Literal["forecasts", "served", "decisions", "outcomes"]
 Ids = list[str | int]
 
-_BINARY: dict[Kind, Batch] = {
-    "forecasts": Batch(Forecasts, Forecast, Probability),
-    "served": Batch(ServedForecasts, Served, Probability),
-    "decisions": Batch(Decisions, Decision),
-    "outcomes": Batch(Outcomes, Outcome),
+_BINARY: dict[Kind, BatchParser] = {
+    "forecasts": BatchParser(schemas.Forecasts, schemas.Forecast, schemas.Probability),
+    "served": BatchParser(schemas.ServedForecasts, schemas.Served, schemas.Probability),
+    "decisions": BatchParser(schemas.Decisions, schemas.Decision),
+    "outcomes": BatchParser(schemas.Outcomes, schemas.Outcome),
 }
-_MULTICLASS: dict[Kind, Batch] = {
-    **_BINARY,
-    "forecasts": Batch(Forecasts, Forecast, Vector),
-    "served": Batch(ServedForecasts, Served, Vector),
+_MULTICLASS: dict[Kind, BatchParser] = _BINARY | {
+    "forecasts": BatchParser(schemas.Forecasts, schemas.Forecast, schemas.Vector),
+    "served": BatchParser(schemas.ServedForecasts, schemas.Served, schemas.Vector),
 }
-_PLACE = re.compile(r"""(\w+|context\[(?:'.*?'|".*?")\])\[(\d+)[^\]]*\](.*)""")
-_NUMBERS = {"p", "q", "y", "observed"}
+_ARGUMENT_AT_ROW = re.compile(r"""(\w+|context\[(?:'.*?'|".*?")\])\[(\d+)[^\]]*\](.*)""")
+_ARRAY_FIELDS = {"p", "q", "y", "observed"}
 
 
 @dataclass(slots=True)
@@ -54,8 +43,9 @@ class Events:
 
     Attributes:
         options: The request's fields other than `events`.
-        columns: The events' other fields, less those that no event has. Where only some have
-            one, a time or a window is NaN, a weight or a propensity is 1, and the rest is None.
+        columns: A column for each field, other than `id`, that any event has. A missing time or
+            window is NaN, a missing weight or propensity is 1, and anything else is None.
+        positions: Each event's index in the request, if some have been filtered out.
     """
 
     kind: Kind
@@ -63,10 +53,10 @@ class Events:
     options: dict[str, Any]
     ids: Ids
     columns: dict[str, Any]
-    places: list[int] | None = None  # In the request, if some of its events have been left out.
+    positions: list[int] | None = None
 
     def times_at(self, now: float) -> Floats | float:
-        """When each happened. A missing time is now, and so is one from a clock that runs fast."""
+        """Each event's time. One that is missing or in the future is `now`."""
         return np.fmin(self.columns["time"], now) if "time" in self.columns else now
 
     def still_open(self, window: float, now: float) -> "Events":
@@ -81,11 +71,11 @@ class Events:
             for field, column in self.columns.items()
         }
         return replace(
-            self, ids=[self.ids[row] for row in rows], columns=columns, places=rows.tolist()
+            self, ids=[self.ids[row] for row in rows], columns=columns, positions=rows.tolist()
         )
 
-    def setting(self, known: Mapping[str, str]) -> dict[str, Any]:
-        """What a forecast depends on besides its score, given the stream's columns of context."""
+    def features(self, known: Mapping[str, str]) -> dict[str, Any]:
+        """The `segment`, `model` and `context` arguments, given the stream's context columns."""
         segments, models = self.columns.get(SEGMENT), self.columns.get(MODEL)
         rows = [each or {} for each in self.columns.get("context", ())]
         names = dict.fromkeys(chain.from_iterable(rows))
@@ -94,27 +84,27 @@ class Events:
         context = {name: [row.get(name) for row in rows] for name in names}
         for name in context.keys() & self.options.get("numbers", ()):
             context[name] = [float(v) if type(v) is int else v for v in context[name]]
-        if "sender" in self.options:  # Its map may not have told it yet that this is a category.
+        if "sender" in self.options:  # A client's map may not yet show that this is a category.
             for name in (name for name in names if known.get(name) == "category"):
                 context[name] = [None if type(v) is float and v % 1 else v for v in context[name]]
-        if segments and SEGMENT in context:  # Some events give it in one way, some in the other.
+        if segments and SEGMENT in context:  # Each event may give its segment in either place.
             both = zip(segments, context.pop(SEGMENT), strict=True)
             segments = [other if own is None else own for own, other in both]
         return {SEGMENT: segments, MODEL: models, "context": context or None}
 
     def _check_columns(self, rows: list[dict[str, Any]], names: set[str]) -> None:
-        """The calibrator would refuse these too, but could not say which event is at fault."""
+        """The calibrator makes the same checks, but cannot name the invalid event."""
         for row, context in enumerate(rows):
             names.update(context)
             if len(names) > MAX_COLUMNS:
-                raise self._bad(row, f"context gives the stream over {MAX_COLUMNS} columns")
+                raise self._error(row, f"context gives the stream over {MAX_COLUMNS} columns")
             if MODEL in context:
-                raise self._bad(row, "context has a model, which belongs beside id and p")
+                raise self._error(row, "context has a model, which belongs beside id and p")
             if SEGMENT in context and self.columns.get(SEGMENT, {row: None})[row] is not None:
-                raise self._bad(row, "segment is given twice: by itself, and in the context")
+                raise self._error(row, "segment is given twice: by itself, and in the context")
 
-    def require_between(self, oldest: float, now: float) -> None:
-        """Refuse times before `oldest`, or further ahead than a fast clock explains."""
+    def check_times(self, oldest: float, now: float) -> None:
+        """Reject times before `oldest`, or further ahead than clock skew explains."""
         if (times := self.columns.get("time")) is None:
             return
         wrong = (times < oldest) | (times > now + MAX_SECONDS_AHEAD)
@@ -127,30 +117,30 @@ class Events:
                 else f"that is over {MAX_SECONDS_AHEAD} s ahead of the server's clock, at "
                 f"{now:.3f}; times are in seconds, not milliseconds"
             )
-            raise self._bad(row, f"time is {time:.15g}: {cause}")
+            raise self._error(row, f"time is {time:.15g}: {cause}")
 
-    def refusal_for(self, error: Exception) -> Refusal:
-        """A live calibrator's complaint about `p[3]`, as one about `events[3].p`."""
-        if place := _PLACE.match(str(error)):
-            field = "q" if place[1] == "served" else place[1]
-            return self._bad(int(place[2]), field + place[3])
-        return Refusal(422, str(error))
+    def as_request_error(self, error: Exception) -> RequestError:
+        """Restate a calibrator's error about `p[3]` as one about `events[3].p`."""
+        if match := _ARGUMENT_AT_ROW.match(str(error)):
+            field = "q" if match[1] == "served" else match[1]
+            return self._error(int(match[2]), field + match[3])
+        return RequestError(422, str(error))
 
-    def _bad(self, row: int, complaint: str) -> Refusal:
-        return _bad_event(self.ids[row], self.places[row] if self.places else row, complaint)
+    def _error(self, row: int, message: str) -> RequestError:
+        return _event_error(self.ids[row], self.positions[row] if self.positions else row, message)
 
 
 def read_events(kind: Kind, body: bytes, live: LiveCalibrator) -> Events:
-    """Parse and check a request, against the kind of scores that a calibrator takes."""
+    """Parse and validate a request for a binary or a multiclass calibrator."""
     is_binary = live.inputs == "binary"
-    options, columns = (_BINARY if is_binary else _MULTICLASS)[kind].read(body)
+    options, columns = (_BINARY if is_binary else _MULTICLASS)[kind].parse(body)
     if ("sender" in options) != ("sequence" in options):
-        raise Refusal(422, "sender and sequence go together: give both, or neither")
+        raise RequestError(422, "sender and sequence go together: give both, or neither")
     ids = columns.pop("id")
     if ids and not is_binary:
         for field in sorted(columns.keys() & {"p", "q"}):
             _require_classes(live.n_classes or len(columns["p"][0]), field, columns[field], ids)
-    for field in columns.keys() & _NUMBERS:
+    for field in columns.keys() & _ARRAY_FIELDS:
         columns[field] = np.array(columns[field], np.float64)
     if "window" in columns:
         columns["window"] = _in_seconds(columns["window"], "window", _duration_of, ids)
@@ -162,12 +152,12 @@ def read_events(kind: Kind, body: bytes, live: LiveCalibrator) -> Events:
 def _require_classes(n_classes: int, field: str, vectors: list[list[float]], ids: Ids) -> None:
     for row, vector in enumerate(vectors):
         if len(vector) != n_classes:
-            raise _bad_event(ids[row], row, f"{field} has {len(vector)} classes, not {n_classes}")
+            raise _event_error(ids[row], row, f"{field} has {len(vector)} classes, not {n_classes}")
 
 
-def _bad_event(event_id: str | int, row: int, complaint: str) -> Refusal:
-    """The complaint starts with the name of the field at fault."""
-    return Refusal(422, f"events[{row}].{complaint}", event=row, id=event_id)
+def _event_error(event_id: str | int, row: int, message: str) -> RequestError:
+    """The error for one invalid event. The message starts with the name of the field."""
+    return RequestError(422, f"events[{row}].{message}", event=row, id=event_id)
 
 
 def seconds_of(text: str) -> float:
@@ -179,12 +169,12 @@ def _duration_of(text: str) -> float:
     return as_duration(text).total_seconds()
 
 
-def _in_seconds(values: list[Any], field: str, read: Callable[[str], float], ids: Ids) -> Floats:
+def _in_seconds(values: list[Any], field: str, parse: Callable[[str], float], ids: Ids) -> Floats:
     for row, value in enumerate(values if str in set(map(type, values)) else ()):
         if isinstance(value, str):
             try:
-                values[row] = read(value)
+                values[row] = parse(value)
             except ValueError:
-                complaint = f"{field} is {value!r}: it must be {ADVICE[field]}"
-                raise _bad_event(ids[row], row, complaint) from None
+                message = f"{field} is {value!r}: it must be {DESCRIPTIONS[field]}"
+                raise _event_error(ids[row], row, message) from None
     return np.array(values, np.float64)

@@ -1,4 +1,4 @@
-"""Which streams this server holds: it renews their leases, and takes over those that lapse."""
+"""Which streams this server holds. It renews their leases, and takes over expired ones."""
 
 import asyncio
 import logging
@@ -7,24 +7,24 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from driftcal.serve.limits import Refusal
-from driftcal.serve.store.base import Holding, LeaseLost, Store, StoreError
+from driftcal.serve.errors import RequestError, StreamNotHeld
+from driftcal.serve.store.base import LeaseLost, Ownership, Store, StoreError
 from driftcal.serve.store.schema import Lease
 from driftcal.serve.stream import Stream
-from driftcal.serve.writer import Held, NotHere, Writer
+from driftcal.serve.writer import HeldStream, Writer
 
-_RETRY_STORE, _RETRY_DAMAGE = 0.25, 30.0
+_RETRY_STORE, _RETRY_CORRUPT = 0.25, 30.0
 
 _log = logging.getLogger(__name__)
 
 
 class Leases:
-    """Keeps the writer's streams in step with the store's leases.
+    """Keeps the writer's streams consistent with the leases in the store.
 
     Attributes:
-        holders: Each stream's server, as last seen, or None if its lease has lapsed.
-        trouble: Why leases cannot be renewed, if they cannot.
-        changing: Held by whoever changes the set of streams, so that no older view undoes that.
+        holders: Each stream's server at the last renewal, or None if its lease had expired.
+        write_error: Why leases cannot be renewed, if they cannot.
+        lock: Taken to add or drop a stream, so that a renewal with older data cannot undo that.
     """
 
     def __init__(
@@ -33,89 +33,91 @@ class Leases:
         self._store, self._load = store, load
         self.writer = Writer(store, wall_clock, self._reload)
         self.holders: dict[str, int | None] = {}
-        self.trouble: str | None = None
-        self.changing = asyncio.Lock()
-        self.is_leaving = False
-        self._good_until = 0.0
-        self._left_to_others: set[Lease] = set()
-        self._thread = ThreadPoolExecutor(1, "leases")  # No queue of other work may delay it.
-        self._loaders: dict[Held, asyncio.Task[None]] = {}
+        self.write_error: str | None = None
+        self.lock = asyncio.Lock()
+        self.is_stopping = False
+        self._valid_until = 0.0
+        self._expired_last_time: set[Lease] = set()
+        self._thread = ThreadPoolExecutor(1, "leases")  # Its own, so that no other work delays it.
+        self._loaders: dict[HeldStream, asyncio.Task[None]] = {}
         self._loading = asyncio.Semaphore(2)
 
     def start(self) -> None:
-        """Take and load the streams that no other server could. This blocks, and may raise."""
+        """Load all streams now, if the store is exclusive to this server. This blocks."""
         if self._store.lease_seconds == math.inf:
-            for holding in self._survey().values():
-                self.add(holding.lease, self._load(holding.lease))
-            self._good_until = math.inf
+            for ownership in self._renew_and_claim().values():
+                self.add(ownership.lease, self._load(ownership.lease))
+            self._valid_until = math.inf
 
-    def held(self, name: str) -> Held:
-        """A stream whose lease is still good. A process that was paused must first renew it."""
-        if (held := self.writer.held.get(name)) is None or time.monotonic() > self._good_until:
-            raise NotHere(name)
+    def held(self, name: str) -> HeldStream:
+        """A stream whose lease is valid. A process that was paused must first renew it."""
+        if (held := self.writer.held.get(name)) is None or time.monotonic() > self._valid_until:
+            raise StreamNotHeld(name)
         return held
 
-    def add(self, lease: Lease, stream: Stream | None) -> Held:
-        """Hold a stream."""
+    def add(self, lease: Lease, stream: Stream | None) -> HeldStream:
+        """Start holding a stream."""
         self.drop(lease.name)
-        held = self.writer.held[lease.name] = Held(lease, stream)
-        held.noted = stream.clock.outage if stream else None
+        held = self.writer.held[lease.name] = HeldStream(lease, stream)
+        held.saved_outage = stream.clock.outage if stream else None
         self.holders[lease.name] = self._store.server
         return held
 
     def drop(self, name: str) -> None:
-        """Let go of a stream, and send its waiting requests elsewhere."""
+        """Stop holding a stream. Its queued requests are forwarded."""
         self.holders.pop(name, None)
         if held := self.writer.held.pop(name, None):
             held.stream = None
-            held.refuse_all(NotHere(name))
+            held.fail_requests(StreamNotHeld(name))
 
     async def renew(self) -> None:
         """Renew the leases, drop the streams that were lost, and load those that were gained."""
-        if self._good_until == math.inf:
+        if self._valid_until == math.inf:
             return
-        async with self.changing:
-            asked = time.monotonic()
+        async with self.lock:
+            started = time.monotonic()
             try:
-                holdings = await asyncio.wrap_future(self._thread.submit(self._survey))
+                ownerships = await asyncio.wrap_future(self._thread.submit(self._renew_and_claim))
             except StoreError as error:
-                if not self.trouble:
+                if not self.write_error:
                     _log.error("cannot renew leases: %s", error)
-                self.trouble = f"the store failed: {error}"
+                self.write_error = f"the store failed: {error}"
                 return
-            ours = {each.lease for each in holdings.values() if each.holder == self._store.server}
-            had = {held.lease for held in self.writer.held.values()}
-            for lease in had - ours:
+            owned = {
+                each.lease for each in ownerships.values() if each.holder == self._store.server
+            }
+            loaded = {held.lease for held in self.writer.held.values()}
+            for lease in loaded - owned:
                 _log.warning("stream %r is no longer held here", lease.name)
                 self.drop(lease.name)
-            for lease in ours - had:
+            for lease in owned - loaded:
                 _log.info("taking over stream %r", lease.name)
                 self._reload(self.add(lease, None))
-            self.holders = {name: each.holder for name, each in holdings.items()}
-            self._good_until, self.trouble = asked + self._store.lease_seconds, None
+            self.holders = {name: each.holder for name, each in ownerships.items()}
+            self._valid_until, self.write_error = started + self._store.lease_seconds, None
 
-    def _survey(self) -> dict[str, Holding]:
-        """Who holds what, once this server has taken its share of the streams that nobody holds."""
+    def _renew_and_claim(self) -> dict[str, Ownership]:
+        """Renew, take over a fair share of the expired leases, and return every stream's owner."""
         store = self._store
         store.renew()
-        holdings = store.holdings()
-        lapsed = [each.lease for each in holdings.values() if each.holder is None]
-        if lapsed and not self.is_leaving:
-            share = math.ceil(len(holdings) / max(len(store.servers()), 1))
-            room = share - sum(each.holder == store.server for each in holdings.values())
-            # A server that is counted may take nothing, so the second time round any will do.
-            wanted = [lease for lease in lapsed if lease in self._left_to_others]
-            for lease in store.take_over({*wanted, *lapsed[: max(room, 0)]}):
-                holdings[lease.name] = Holding(lease, store.server)
-        self._left_to_others = set(lapsed)
-        return holdings
+        ownerships = store.ownerships()
+        expired = [each.lease for each in ownerships.values() if each.holder is None]
+        if expired and not self.is_stopping:
+            share = math.ceil(len(ownerships) / max(len(store.servers()), 1))
+            n_wanted = share - sum(each.holder == store.server for each in ownerships.values())
+            # Another server may not take its share, so take any that is still expired.
+            wanted = [lease for lease in expired if lease in self._expired_last_time]
+            for lease in store.take_over({*wanted, *expired[: max(n_wanted, 0)]}):
+                ownerships[lease.name] = Ownership(lease, store.server)
+        self._expired_last_time = set(expired)
+        return ownerships
 
-    def _reload(self, held: Held) -> None:
+    def _reload(self, held: HeldStream) -> None:
         held.stream = None
         if held not in self._loaders:
-            self._loaders[held] = asyncio.create_task(self._keep_trying_to_load(held))
+            self._loaders[held] = asyncio.create_task(self._load_with_retries(held))
 
-    async def _keep_trying_to_load(self, held: Held) -> None:
+    async def _load_with_retries(self, held: HeldStream) -> None:
         name = held.lease.name
         while held.stream is None and self.writer.held.get(name) is held:
             try:
@@ -125,19 +127,23 @@ class Leases:
                 if self.writer.held.get(name) is held:
                     self.drop(name)
             except Exception as error:
-                is_passing = isinstance(error, StoreError)
-                if not is_passing:
+                is_transient = isinstance(error, StoreError)
+                if not is_transient:
                     _log.error("%s", error, exc_info=not isinstance(error, ValueError))
-                held.refuse_all(Refusal(503, f"stream {name!r} cannot be loaded: {error}"))
-                await asyncio.sleep(_RETRY_STORE if is_passing else _RETRY_DAMAGE)
+                held.fail_requests(RequestError(503, f"stream {name!r} cannot be loaded: {error}"))
+                await asyncio.sleep(_RETRY_STORE if is_transient else _RETRY_CORRUPT)
             else:
                 if self.writer.held.get(name) is held:
-                    held.stream, held.fault, held.noted = stream, None, stream.clock.outage
-                    self.writer.resume(held)
+                    held.stream, held.load_error, held.saved_outage = (
+                        stream,
+                        None,
+                        stream.clock.outage,
+                    )
+                    self.writer.schedule(held)
         del self._loaders[held]
 
     def stop(self) -> None:
-        """Give up on loading."""
+        """Cancel loading."""
         for loader in self._loaders.values():
             loader.cancel()
         self._thread.shutdown()

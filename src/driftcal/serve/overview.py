@@ -1,24 +1,22 @@
-"""How each stream stands, in the little that the list of streams and `/metrics` need."""
+"""A summary of each stream's health, for the list of streams and for `/metrics`."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from driftcal.live import Finding
 from driftcal.report.findings import SUBJECTS, entry_of, place_of
-from driftcal.serve import readers
 from driftcal.serve.stream import Stream
 
 State = Literal["no server", "feed", "forecasts", "scores", "waiting", "well"]
-"""From the most pressing to the least. Calibration may be coping with a fault in the scores."""
+"""In order of urgency. Miscalibrated scores come late, since calibration may correct them."""
 
-MOST_NAMED = 5
+_MAX_FINDINGS_PER_SUBJECT = 5
 
 Overviews = dict[str, dict[str, Any] | None]
 
 
-@readers.reader
 def overview(stream: Stream) -> Any:
-    """A stream's status, totals of its findings, and the worst few."""
+    """A stream's status, totals of its open findings, and the worst of them."""
     status, findings = stream.status(), stream.live.findings(time=stream.clock.now)
     about = {name: [each for each in findings if each.about == name] for name in SUBJECTS}
     state = state_of(findings, bool(status.scores))
@@ -31,25 +29,25 @@ def overview(stream: Stream) -> Any:
         "worst": [
             {**each.to_dict(), "where": place_of(each.where), "ratio": each.ratio.value}
             for found in about.values()
-            for each in found[:MOST_NAMED]
+            for each in found[:_MAX_FINDINGS_PER_SUBJECT]
         ],
     }
 
 
 def state_of(findings: Sequence[Finding], is_scored: bool) -> State:
-    """The most pressing thing about a stream, given its current findings."""
+    """A stream's most urgent state, given its open findings."""
     subjects = {each.about for each in findings}
-    pressing: list[State] = [state for state in get_args(State) if state in subjects]
-    return pressing[0] if pressing else "well" if is_scored else "waiting"
+    states: list[State] = [state for state in get_args(State) if state in subjects]
+    return states[0] if states else "well" if is_scored else "waiting"
 
 
-def by_need(overviews: Overviews) -> Overviews:
-    """Streams by state, and within a state by the loss that their findings have caused."""
+def by_urgency(overviews: Overviews) -> Overviews:
+    """Streams sorted by state, and then by the excess log loss of their findings."""
 
-    def need(name: str) -> tuple[int, float]:
+    def urgency(name: str) -> tuple[int, float]:
         each = overviews[name]
         if each is None:
             return 0, 0.0
         return get_args(State).index(each["state"]), -sum(filter(None, each["losses"].values()))
 
-    return {name: overviews[name] for name in sorted(overviews, key=need)}
+    return {name: overviews[name] for name in sorted(overviews, key=urgency)}

@@ -1,4 +1,4 @@
-"""Numbered maps: when a stream gets a new one, and which is in force."""
+"""Publishing numbered maps, and pinning the one that is in force."""
 
 import asyncio
 import json
@@ -11,25 +11,27 @@ from weakref import WeakKeyDictionary
 from driftcal.core.context import MODEL
 from driftcal.core.maps.context_map import ContextMap
 from driftcal.live import LiveCalibrator
-from driftcal.serve.limits import Refusal
+from driftcal.serve.errors import RequestError, StreamNotHeld
 from driftcal.serve.store.base import LeaseLost, Store, StoreError
 from driftcal.serve.store.maps import MapArchive
 from driftcal.serve.store.schema import Lease
-from driftcal.serve.stream import MapInForce, Reply, Stream, describe
-from driftcal.serve.writer import Held, NotHere, Writer
+from driftcal.serve.stream import MapInForce, Reply, Stream, describe_activation
+from driftcal.serve.writer import HeldStream, Writer
 
 KEEP_DAYS = 30.0
 
-# A young stream learns fastest, so the gap between maps starts short and grows with their number.
-_SHORTEST_GAP, _GAP_PER_MAP, _LONGEST_GAP = 1.0, 0.1, 60.0
-_LARGE_MAP_BYTES = 2**19  # Larger ones come less often, which bounds the room that they take.
-_REST_PER_WORK = 9  # With many streams, maps come less often and requests keep their speed.
-_MAPS_BETWEEN_SWEEPS = 16
+# A new stream learns fastest, so the interval between maps grows with their number.
+_MIN_INTERVAL, _INTERVAL_PER_MAP, _MAX_INTERVAL = 1.0, 0.1, 60.0
+_LARGE_MAP_BYTES = 2**19  # Larger maps are published less often, which bounds their storage.
+_SLEEP_PER_CPU_SECOND = 9  # Limits publishing to a tenth of a core.
+_MAPS_BETWEEN_PRUNING = 16
 
 _log = logging.getLogger(__name__)
 
 
-class _Latest(NamedTuple):
+class _Schedule(NamedTuple):
+    """The number of calls in a stream's latest map, and the earliest time for the next."""
+
     n_calls: int
     next_due: float
 
@@ -42,14 +44,14 @@ class Publisher:
     ) -> None:
         self._store, self._writer, self._wall_clock = store, writer, wall_clock
         self._keep_seconds = keep_days * 86_400
-        self._latest: WeakKeyDictionary[Stream, _Latest] = WeakKeyDictionary()
+        self._schedules: WeakKeyDictionary[Stream, _Schedule] = WeakKeyDictionary()
         self._archives: WeakKeyDictionary[Stream, MapArchive] = WeakKeyDictionary()
-        self._changing = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def attach(self, stream: Stream, lease: Lease, is_new: bool = False) -> None:
-        """Give a stream its map in force, which is a first one if it has none. This blocks."""
+        """Set a stream's map in force, publishing a first one if it has none. This blocks."""
         archive = self._archives[stream] = MapArchive(self._store, stream.name, is_new)
-        if archive.term_at() is None:
+        if archive.activation_at() is None:
             self._publish(stream, lease, stream.live.freeze(context=True), stream.n_calls)
         self._refresh(stream)
 
@@ -58,68 +60,73 @@ class Publisher:
         for held in list(self._writer.held.values()):
             if (stream := held.stream) is None:
                 continue
-            latest = self._latest.get(stream, _Latest(-1, 0.0))
-            if latest.n_calls != stream.n_calls and self._wall_clock() >= latest.next_due:
-                await asyncio.sleep(_REST_PER_WORK * await self._try_to_publish(held, stream))
+            schedule = self._schedules.get(stream, _Schedule(-1, 0.0))
+            if schedule.n_calls != stream.n_calls and self._wall_clock() >= schedule.next_due:
+                await asyncio.sleep(
+                    _SLEEP_PER_CPU_SECOND * await self._try_to_publish(held, stream)
+                )
 
-    async def _try_to_publish(self, held: Held, stream: Stream) -> float:
-        """Returns the processor time that it took."""
+    async def _try_to_publish(self, held: HeldStream, stream: Stream) -> float:
+        """Publish, logging any failure. Returns the CPU time used."""
         try:
             return await self.publish_now(held)
-        except (NotHere, LeaseLost, Refusal):
+        except (StreamNotHeld, RequestError):
             return 0.0
         except Exception as error:
-            is_foreseen = isinstance(error, StoreError)
-            _log.warning("no new map of %r: %s", stream.name, error, exc_info=not is_foreseen)
-            self._latest[stream] = _Latest(-1, self._wall_clock() + 5 * _SHORTEST_GAP)
+            is_expected = isinstance(error, StoreError)
+            _log.warning("no new map of %r: %s", stream.name, error, exc_info=not is_expected)
+            self._schedules[stream] = _Schedule(-1, self._wall_clock() + 5 * _MIN_INTERVAL)
             return 0.0
 
-    async def publish_now(self, held: Held) -> float:
-        """Publish a stream's map, if it has changed. Returns the processor time that it took."""
+    async def publish_now(self, held: HeldStream) -> float:
+        """Publish a stream's map, if it has changed. Returns the CPU time used."""
         async with self._writer.borrow(held) as stream:
             n_calls = stream.n_calls
             frozen, freezing = await asyncio.to_thread(_timed_freeze, stream.live)
-        async with self._changing:  # It is fair, so no map overtakes one that was frozen earlier.
-            saving = await asyncio.to_thread(self._publish, stream, held.lease, frozen, n_calls)
-        return freezing + saving
+        async with self._lock:  # The lock is FIFO, so maps are stored in the order of freezing.
+            storing = await asyncio.to_thread(self._publish, stream, held.lease, frozen, n_calls)
+        return freezing + storing
 
-    async def pin(self, held: Held, map_id: int | None, reason: str | None) -> Reply:
+    async def pin(self, held: HeldStream, map_id: int | None, reason: str | None) -> Reply:
         """Keep a map in force, or with None follow the latest again."""
 
         def pin() -> Reply:
             archive, now = self._archives[stream], self._wall_clock()
             if map_id and (content := archive.content(map_id)):
-                _require_goals(stream, map_id, _read(content))
+                _require_goals(stream, map_id, _parse(content))
             with self._store.transaction():
-                before = archive.term_at()
+                before = archive.activation_at()
                 if not archive.pin(held.lease, map_id, now):
-                    raise Refusal(404, f"stream {stream.name!r} has no map {map_id}")
-                if (term := archive.term_at()) and term != before:
-                    entry = {"map": term.map, "reason": reason}
-                    stream.act("pin" if map_id else "unpin", entry, now)
+                    raise RequestError(404, f"stream {stream.name!r} has no map {map_id}")
+                if (activation := archive.activation_at()) and activation != before:
+                    entry = {"map": activation.map, "reason": reason}
+                    stream.apply_action("pin" if map_id else "unpin", entry, now)
                     self._writer.save(held, stream)
             self._refresh(stream)
-            conflict = conflict_of(stream)
-            return {**describe(stream.in_force.term), **({"warning": conflict} if conflict else {})}
+            conflict = pin_conflict(stream)
+            return {
+                **describe_activation(stream.in_force.activation),
+                **({"warning": conflict} if conflict else {}),
+            }
 
-        async with self._writer.borrow(held) as stream, self._changing:
+        async with self._writer.borrow(held) as stream, self._lock:
             return await self._writer.commit(held, stream, pin)
 
-    async def erase(self, held: Held, stream: Stream, pairs: list[tuple[str, str]]) -> None:
+    async def erase(self, held: HeldStream, stream: Stream, pairs: list[tuple[str, str]]) -> None:
         """Remove each column's value from every map that is kept."""
         quoted = [json.dumps(value).encode() for _, value in pairs]
 
         def without(content: bytes) -> bytes:
             if not any(each in content for each in quoted):
                 return content
-            frozen = _read(content)
+            frozen = _parse(content)
             for column, value in pairs:
                 frozen = frozen.without(column, value)
             return frozen.to_json().encode()
 
-        await self.publish_now(held)  # After this, no map with those values is on its way.
+        await self.publish_now(held)  # Any map that is published later lacks those values.
         await asyncio.to_thread(self._archives[stream].rewrite, held.lease, without)
-        async with self._changing:
+        async with self._lock:
             await asyncio.to_thread(self._refresh, stream)
 
     def _publish(self, stream: Stream, lease: Lease, frozen: ContextMap, n_calls: int) -> float:
@@ -127,49 +134,54 @@ class Publisher:
         content, now = frozen.to_json().encode(), self._wall_clock()
         map_id = archive.publish(lease, content, now)
         self._refresh(stream, {map_id: frozen})
-        if map_id % _MAPS_BETWEEN_SWEEPS == 0:
-            archive.forget_before(now - self._keep_seconds)
-        # With few maps kept, the number of terms still shows the stream's age.
-        n_maps = max(archive.count(), stream.in_force.term.number)
-        gap = min(max(n_maps * _GAP_PER_MAP, _SHORTEST_GAP), _LONGEST_GAP)
-        gap *= max(len(content) / _LARGE_MAP_BYTES, 1)
-        self._latest[stream] = _Latest(n_calls, now + gap)
+        if map_id % _MAPS_BETWEEN_PRUNING == 0:
+            archive.prune(now - self._keep_seconds)
+        # Old maps may have been pruned, but activations are numbered from the stream's start.
+        n_maps = max(archive.count(), stream.in_force.activation.number)
+        interval = min(max(n_maps * _INTERVAL_PER_MAP, _MIN_INTERVAL), _MAX_INTERVAL)
+        interval *= max(len(content) / _LARGE_MAP_BYTES, 1)
+        self._schedules[stream] = _Schedule(n_calls, now + interval)
         return time.thread_time() - start
 
-    def _refresh(self, stream: Stream, at_hand: dict[int, ContextMap] | None = None) -> None:
+    def _refresh(self, stream: Stream, parsed: dict[int, ContextMap] | None = None) -> None:
+        """Set `stream.in_force` from the store, parsing the map only if it is new."""
         archive, old = self._archives[stream], getattr(stream, "in_force", None)
-        if (term := archive.term_at()) is None:
+        if (activation := archive.activation_at()) is None:
             raise LeaseLost(stream.name)
-        is_same = old and old.term.digest == term.digest
-        frozen = old.frozen if old and is_same else (at_hand or {}).get(term.map)
-        stream.in_force = MapInForce(term, frozen or _read(archive.content(term.map) or b""))
+        is_same = old and old.activation.digest == activation.digest
+        frozen = old.frozen if old and is_same else (parsed or {}).get(activation.map)
+        stream.in_force = MapInForce(
+            activation, frozen or _parse(archive.content(activation.map) or b"")
+        )
 
 
-def conflict_of(stream: Stream) -> str | None:
-    """In what way a pinned map goes against the stream's settings, if it does."""
-    (term, frozen), settings = stream.in_force, stream.live._stream.settings
-    if not term.pinned:
+def pin_conflict(stream: Stream) -> str | None:
+    """A description of how a pinned map conflicts with the stream's settings, if it does."""
+    (activation, frozen), settings = stream.in_force, stream.live._stream.settings
+    if not activation.pinned:
         return None
     used = {column for each in frozen.terms for column in each.columns} - {MODEL}
     stale = sorted(used - (stream.live.columns.keys() - settings.hidden))
-    faults = [f"uses the column {each!r}, which is renamed, dropped or watched" for each in stale]
+    conflicts = [
+        f"uses the column {each!r}, which is renamed, dropped or watched" for each in stale
+    ]
     if settings.limits and frozen.limits != settings.limits:
-        faults.append("was not made with the present odds_within")
+        conflicts.append("was not made with the present odds_within")
     if missing := settings.goals.keys() - frozen.thresholds.keys():
-        faults.append(f"has no cut-off for the goal {min(missing)!r}")
-    return f"the pinned map {term.map} {', and '.join(faults)}" if faults else None
+        conflicts.append(f"has no cut-off for the goal {min(missing)!r}")
+    return f"the pinned map {activation.map} {', and '.join(conflicts)}" if conflicts else None
 
 
 def _require_goals(stream: Stream, map_id: int, frozen: ContextMap) -> None:
     if missing := stream.settings.get("goals", {}).keys() - frozen.thresholds.keys():
-        raise Refusal(
+        raise RequestError(
             422,
             f"map {map_id} has no cut-off for the goal {min(missing)!r}, so clients could not "
             "decide by it: pin a later map, or first remove the goal with PATCH",
         )
 
 
-def _read(content: bytes) -> ContextMap:
+def _parse(content: bytes) -> ContextMap:
     return cast(ContextMap, ContextMap.from_json(content))
 
 

@@ -1,4 +1,4 @@
-"""One stream: a live calibrator, and the log of calls from which it can be rebuilt."""
+"""One stream: a live calibrator, and the write-ahead log of calls that can rebuild it."""
 
 import json
 from collections.abc import Iterable
@@ -12,49 +12,50 @@ from driftcal.core.types import Floats
 from driftcal.live import LiveCalibrator
 from driftcal.live.status import VERDICTS
 from driftcal.serve import actions
+from driftcal.serve.clock import Clock, Outage
+from driftcal.serve.errors import RequestError
 from driftcal.serve.events import Events, read_events
-from driftcal.serve.limits import MAX_SENDERS, Refusal
-from driftcal.serve.outages import Clock, Outage
-from driftcal.serve.schemas import InForce, PresentSettings, Status
-from driftcal.serve.store.schema import Action, Call, Term, Verb
+from driftcal.serve.limits import MAX_SENDERS
+from driftcal.serve.responses import InForce, PresentSettings, Status
+from driftcal.serve.store.schema import Action, Activation, Call, Verb
 
 Reply = dict[str, Any]
 
 _DOUBLES = np.dtype("<f8")
-_NOTE = "service"
+_METADATA = "service"
 _ACTIONS = frozenset(get_args(Action))
 
-# A snapshot is due when the log weighs twice as much as the last one. That bounds the disk and
-# the replay by the size of the state, and the cost of snapshots by a share of the log's.
+# A snapshot is due when the log is twice the size of the last snapshot. That bounds disk use and
+# recovery time by the size of the state, and the cost of snapshots by a share of the log's.
 _LOG_PER_SNAPSHOT = 2
-# A takeover replays the log, which is far slower than loading a snapshot. So it is kept shorter
-# still while snapshots come seldom enough to take about a hundredth of the time.
-_LOG_PER_SNAPSHOT_AT_LEISURE = 0.25
-_LEISURELY_BYTES_A_SECOND = 500_000
-_LIGHTEST_LOG = 2 * 2**20
-_WEIGHT_OF_A_CALL = 1024  # Bytes of events that take about as long to replay as an empty call.
+# A takeover replays the log, which is far slower than loading a snapshot. So the log is kept
+# shorter still, as long as snapshots take only about 1% of the time.
+_IDLE_LOG_PER_SNAPSHOT = 0.25
+_IDLE_SNAPSHOT_BYTES_PER_SECOND = 500_000
+_MIN_LOG_BYTES = 2 * 2**20
+_CALL_OVERHEAD_BYTES = 1024  # Bytes of events that take about as long to replay as an empty call.
 
 _TICKS_PER_WINDOW = 128
-_LONGEST_OVERDUE = 1.0
-_LONGEST_QUIET = 60.0
+_MAX_OVERDUE_SECONDS = 1.0
+_MAX_TICK_SECONDS = 60.0
 
 
 class MapInForce(NamedTuple):
-    """The numbered map that clients are given."""
+    """The numbered map that is served to clients."""
 
-    term: Term
+    activation: Activation
     frozen: ContextMap
 
 
 class Stream:
-    """Each change to `live` leaves a call in `unsaved`, for the writer to commit.
+    """A live calibrator. Each change appends a call to `unsaved`, which the writer commits.
 
     Attributes:
-        seed: The digest of the state it started from, if any.
+        seed: The digest of the saved state that it was created from, if any.
         n_calls: The number of its latest call.
-        last_call: When the latest was made that was no `Action`, or 0.
-        erasing: The columns and values that are erased from `live`, but not yet from the store.
-        log_weight: Roughly the bytes logged since the last snapshot.
+        last_call: The time of its latest call other than an `Action`, or 0.
+        pending_erasures: (column, value) pairs erased from `live`, but not yet from the store.
+        replay_cost: The cost of replaying the log since the last snapshot, in bytes of events.
         snapshot_time: The `last_call` of that snapshot.
     """
 
@@ -63,24 +64,24 @@ class Stream:
     def __init__(self, name: str, live: LiveCalibrator, seed: str | None = None) -> None:
         self.name, self.live, self.seed = name, live, seed
         self.inputs, self._window = live.inputs, live.window.total_seconds()
-        # Since a seed's last event nothing has been heard, which is an outage like any other.
+        # The time since a saved state's last event counts as an outage.
         self.last_call = (live.status().clock or 0.0) if seed else 0.0
         self.clock = Clock(self.last_call or None, Outage())
         self.unsaved: list[Call] = []
-        self.erasing: list[tuple[str, str]] = []
-        self.n_calls = self.log_weight = self.snapshot_size = 0
+        self.pending_erasures: list[tuple[str, str]] = []
+        self.n_calls = self.replay_cost = self.snapshot_size = 0
         self.snapshot_time = 0.0
-        self._last_of_sender: dict[str, tuple[int, Reply]] = {}
+        self._last_by_sender: dict[str, tuple[int, Reply]] = {}
 
     @classmethod
-    def rebuilt(cls, name: str, state: State, calls: Iterable[Call], outage: Outage) -> "Stream":
-        """The stream that had this state and then took these calls."""
-        note = state.parts[_NOTE].settings
-        stream = cls(name, restore(state), note["seed"])
-        stream.n_calls, stream.last_call = note["n_calls"], note["last_call"]
+    def recover(cls, name: str, state: State, calls: Iterable[Call], outage: Outage) -> "Stream":
+        """Restore a snapshot, and replay the calls that were logged after it."""
+        metadata = state.parts[_METADATA].settings
+        stream = cls(name, restore(state), metadata["seed"])
+        stream.n_calls, stream.last_call = metadata["n_calls"], metadata["last_call"]
         stream.snapshot_time = stream.last_call
-        for sender, sequence, reply in note.get("senders", []):
-            stream._last_of_sender[sender] = sequence, reply
+        for sender, sequence, reply in metadata.get("senders", []):
+            stream._last_by_sender[sender] = sequence, reply
         for call in calls:
             stream._replay(call)
         stream.clock = Clock(stream.last_call or None, outage)
@@ -89,21 +90,21 @@ class Stream:
     def state(self) -> State:
         """A snapshot, which `driftcal.load` reads like any live calibrator's."""
         state = state_of(self.live)
-        note = {"seed": self.seed, "n_calls": self.n_calls, "last_call": self.last_call}
-        senders = [[sender, *last] for sender, last in self._last_of_sender.items()]
-        state.parts[_NOTE] = State(_NOTE, {**note, "senders": senders})
+        metadata = {"seed": self.seed, "n_calls": self.n_calls, "last_call": self.last_call}
+        senders = [[sender, *last] for sender, last in self._last_by_sender.items()]
+        state.parts[_METADATA] = State(_METADATA, {**metadata, "senders": senders})
         return state
 
     def status(self) -> Status:
         """The calibrator's status, with the stream's name, settings and map."""
-        in_force = describe(self.in_force.term)
+        in_force = describe_activation(self.in_force.activation)
         return Status(
             **self.live.status(), name=self.name, settings=self.settings, in_force=in_force
         )
 
     @property
     def settings(self) -> PresentSettings:
-        """The calibrator's settings, as replies give them."""
+        """The calibrator's settings, in the form that responses give them."""
         own = self.live._stream.settings
         settings: Any = {"window": self._window, "unreported": own.unreported}
         settings |= {"keep_rate": own.keep_rate, "inputs": self.inputs}
@@ -113,135 +114,141 @@ class Stream:
         return cast(PresentSettings, settings)
 
     @property
-    def wants_snapshot(self) -> bool:
-        """Whether the log has grown enough to be worth replacing, or holds an erased value."""
-        affordable = (self.last_call - self.snapshot_time) * _LEISURELY_BYTES_A_SECOND
-        is_leisurely = self.snapshot_size < affordable
-        share = _LOG_PER_SNAPSHOT_AT_LEISURE if is_leisurely else _LOG_PER_SNAPSHOT
-        return bool(self.erasing) or self.log_weight > max(
-            share * self.snapshot_size, _LIGHTEST_LOG
+    def needs_snapshot(self) -> bool:
+        """Whether the log is long enough to be compacted, or contains an erased value."""
+        affordable = (self.last_call - self.snapshot_time) * _IDLE_SNAPSHOT_BYTES_PER_SECOND
+        has_time_to_spare = self.snapshot_size < affordable
+        share = _IDLE_LOG_PER_SNAPSHOT if has_time_to_spare else _LOG_PER_SNAPSHOT
+        return bool(self.pending_erasures) or self.replay_cost > max(
+            share * self.snapshot_size, _MIN_LOG_BYTES
         )
 
-    def take(self, events: Events) -> Reply:
-        """Apply a request and return its reply, or refuse it and apply none of it."""
+    def apply_events(self, events: Events) -> Reply:
+        """Apply all of a request's events and return the response, or raise and apply none."""
         now = self.clock.now
-        if (earlier := self._earlier_reply(events)) is not None:
+        if (earlier := self._reply_if_duplicate(events)) is not None:
             return earlier
-        self._skip_unheard()
-        self._require_timely(events)
+        self._skip_outage()
+        self._check_times(events)
         if events.kind in ("forecasts", "served"):
-            self._require_room(len(events.ids))
-            self._end_any_break()
+            self._check_capacity(len(events.ids))
+            self._advance_after_idle()
         try:
             if events.kind == "forecasts":
                 return self._forecast(events)
-            reply = self._report(events, now)
+            reply = self._apply_report(events, now)
         except (ValueError, TypeError) as error:
-            raise events.refusal_for(error) from None
+            raise events.as_request_error(error) from None
         self._log(events.kind, now, events.body)
         return reply
 
-    def act(self, action: Action, arguments: dict[str, Any], now: float) -> Reply:
-        """Apply an operator's call and return its reply, or refuse it and apply none of it."""
+    def apply_action(self, action: Action, arguments: dict[str, Any], now: float) -> Reply:
+        """Apply an operator's action and return the response, or raise and change nothing."""
         try:
-            reply = self._act(action, arguments, now)
+            reply = self._run_action(action, arguments, now)
         except (ValueError, TypeError) as error:
-            raise Refusal(422, str(error)) from None
+            raise RequestError(422, str(error)) from None
         self._log(action, now, json.dumps(arguments).encode())
         return reply
 
-    def _act(self, action: Action, arguments: dict[str, Any], now: float) -> Reply:
+    def _run_action(self, action: Action, arguments: dict[str, Any], now: float) -> Reply:
         reply = actions.apply(self.live, action, arguments, now)
         self._window = self.live.window.total_seconds()
         if action == "erase":
-            self.erasing += actions.under_all_names(self.live, arguments["values"])
+            self.pending_erasures += actions.with_former_names(self.live, arguments["values"])
         return reply
 
     def tick(self) -> None:
-        """Advance the calibrator if traffic has not. With no window open, this logs nothing."""
-        self._skip_unheard()
+        """Advance the calibrator's clock if no request has lately, and a window is open."""
+        self._skip_outage()
         now, next_close = self.clock.now, self.live.next_close
         if next_close is None:
             return
-        # Even before a window closes, silence is evidence that grows with each forecast's age.
+        # A missing outcome is evidence even before its window closes, and more so as it ages.
         step = self._window / _TICKS_PER_WINDOW
-        is_overdue = now - next_close > min(step, _LONGEST_OVERDUE)
-        if is_overdue or now - self.last_call > min(step, _LONGEST_QUIET):
+        is_overdue = now - next_close > min(step, _MAX_OVERDUE_SECONDS)
+        if is_overdue or now - self.last_call > min(step, _MAX_TICK_SECONDS):
             self.live.advance(now)
             self._log("advance", now)
 
-    def _earlier_reply(self, events: Events) -> Reply | None:
-        """What a numbered request was told the first time, if this is not the first."""
-        if (last := self._last_of_sender.get(events.options.get("sender", ""))) is None:
+    def _reply_if_duplicate(self, events: Events) -> Reply | None:
+        """The original response, if this repeats its sender's latest sequence number."""
+        if (last := self._last_by_sender.get(events.options.get("sender", ""))) is None:
             return None
         sequence, reply = last
         if events.options["sequence"] < sequence:
-            raise Refusal(409, f"this sender has reached sequence {sequence}", sequence=sequence)
+            raise RequestError(
+                409, f"this sender has reached sequence {sequence}", sequence=sequence
+            )
         return reply if events.options["sequence"] == sequence else None
 
-    def _skip_unheard(self) -> None:
-        """Close, unlearned, the windows whose outcomes an outage may have kept from us."""
-        until = min(self.clock.now, self.clock.outage.deaf_until(self._window))
+    def _skip_outage(self) -> None:
+        """Close, without learning, the windows that may have lost outcomes to an outage."""
+        until = min(self.clock.now, self.clock.outage.affected_until(self._window))
         next_close = self.live.next_close
         if next_close is not None and next_close < until:
             self.live.advance(until, learn=False)
             self._log("skip", until)
 
-    def _end_any_break(self) -> None:
-        """With no window open nothing ticks, and a calibrator distrusts an event's leap in time."""
+    def _advance_after_idle(self) -> None:
+        """An idle stream does not tick, and the calibrator ignores one event's jump in time."""
         is_long = self.clock.now - self.last_call > self._window / _TICKS_PER_WINDOW
         if self.last_call and is_long and self.live.next_close is None:
             self.live.advance(self.clock.now)
             self._log("advance", self.clock.now)
 
-    def _require_timely(self, events: Events) -> None:
-        """A sender's backlog is never refused, since it cannot be corrected and sent again."""
+    def _check_times(self, events: Events) -> None:
+        """Reject times outside the window, except in a backlog, which cannot be corrected."""
         if events.kind == "served" or "sender" in events.options:
             return
         now, outage = self.clock.now, self.clock.outage
-        is_backlog = events.kind == "outcomes" and now <= outage.deaf_until(self._window)
-        events.require_between((outage.began if is_backlog else now) - self._window, now)
+        is_backlog = events.kind == "outcomes" and now <= outage.affected_until(self._window)
+        events.check_times((outage.began if is_backlog else now) - self._window, now)
 
-    def _require_room(self, n_events: int) -> None:
+    def _check_capacity(self, n_events: int) -> None:
         if self.live.remembered + n_events > self.live.max_pending:
             limit = f"{self.live.max_pending:,} open windows"
             detail = f"a stream holds at most {limit}: retry when some have closed"
-            raise Refusal(429, detail, full=True)
+            raise RequestError(429, detail, full=True)
 
     def _forecast(self, events: Events) -> Reply:
-        now, (term, frozen) = self.clock.now, self.in_force
+        now, (activation, frozen) = self.clock.now, self.in_force
         mapped = None
-        if events.ids and (term.pinned or events.options.get("with_map")):
-            mapped = frozen.calibrate(events.columns["p"], **events.setting(self.live.columns))
+        if events.ids and (activation.pinned or events.options.get("with_map")):
+            mapped = frozen.calibrate(events.columns["p"], **events.features(self.live.columns))
         forecasts = self._issue(events, now, mapped)
         self._log("forecasts", now, events.body, forecasts.astype(_DOUBLES).tobytes())
         reply = {"calibrated": forecasts.tolist()}
         if mapped is not None:
             is_same = (forecasts == mapped).reshape(len(mapped), -1).all(axis=1)
-            reply["maps"] = [term.map if same else None for same in is_same]
+            reply["maps"] = [activation.map if same else None for same in is_same]
         return reply
 
-    def _report(self, events: Events, now: float) -> Reply:
-        record = {"served": self._record, "decisions": self._decide, "outcomes": self._resolve}
+    def _apply_report(self, events: Events, now: float) -> Reply:
+        record = {
+            "served": self._record_served,
+            "decisions": self._decide,
+            "outcomes": self._resolve,
+        }
         reply = record[events.kind](events, now)
         if sender := events.options.get("sender"):
-            self._last_of_sender.pop(sender, None)  # So that the longest silent comes first.
-            self._last_of_sender[sender] = events.options["sequence"], reply
-            if len(self._last_of_sender) > MAX_SENDERS:
-                del self._last_of_sender[next(iter(self._last_of_sender))]
+            self._last_by_sender.pop(sender, None)  # Keeps the least recent sender first.
+            self._last_by_sender[sender] = events.options["sequence"], reply
+            if len(self._last_by_sender) > MAX_SENDERS:
+                del self._last_by_sender[next(iter(self._last_by_sender))]
         return reply
 
-    def _record(self, events: Events, now: float) -> Reply:
-        timely = events.still_open(self._window, now)
+    def _record_served(self, events: Events, now: float) -> Reply:
+        open_events = events.still_open(self._window, now)
         try:
-            self._issue(timely, now, timely.columns["q"])
+            self._issue(open_events, now, open_events.columns["q"])
         except (ValueError, TypeError) as error:
-            raise timely.refusal_for(error) from None
-        return {"recorded": len(timely.ids), "expired": len(events.ids) - len(timely.ids)}
+            raise open_events.as_request_error(error) from None
+        return {"recorded": len(open_events.ids), "expired": len(events.ids) - len(open_events.ids)}
 
     def _decide(self, events: Events, now: float) -> Reply:
-        observed, chance = events.columns["observed"], events.columns.get("propensity", 1.0)
-        counts = self.live.decide(events.ids, observed=observed, propensity=chance)
+        observed, propensity = events.columns["observed"], events.columns.get("propensity", 1.0)
+        counts = self.live.decide(events.ids, observed=observed, propensity=propensity)
         return {verdict: counts[verdict] for verdict in ("accepted", "unknown", "expired")}
 
     def _resolve(self, events: Events, now: float) -> Reply:
@@ -261,24 +268,24 @@ class Stream:
             sample_weight=columns.get("sample_weight"),
             sampling_weight=columns.get("sampling_weight"),
             served=served,
-            **events.setting(self.live.columns),
+            **events.features(self.live.columns),
         )
         return forecasts
 
     def _replay(self, call: Call) -> None:
         if call.number != self.n_calls + 1:
             raise ValueError(f"call {self.n_calls + 1} is missing")
-        if call.verb == "advance" or call.verb == "skip":
+        if call.verb in ("advance", "skip"):
             self.live.advance(call.time, learn=call.verb == "advance")
         elif call.verb == "forecasts":
-            # A pinned map, another release or another processor may have made these forecasts.
+            # Use the logged forecasts: a pinned map, another release or another CPU made them.
             events = read_events(call.verb, call.body, self.live)
             served = np.frombuffer(call.forecasts, _DOUBLES).reshape(events.columns["p"].shape)
             self._issue(events, call.time, served)
-        elif call.verb == "served" or call.verb == "decisions" or call.verb == "outcomes":
-            self._report(read_events(call.verb, call.body, self.live), call.time)
+        elif call.verb in ("served", "decisions", "outcomes"):
+            self._apply_report(read_events(call.verb, call.body, self.live), call.time)
         else:
-            self._act(call.verb, json.loads(call.body), call.time)
+            self._run_action(call.verb, json.loads(call.body), call.time)
         self._count(call)
 
     def _log(self, verb: Verb, time: float, body: bytes = b"", forecasts: bytes = b"") -> None:
@@ -288,13 +295,13 @@ class Stream:
 
     def _count(self, call: Call) -> None:
         self.n_calls = call.number
-        if call.verb not in _ACTIONS:  # Those do not move the calibrator's clock.
+        if call.verb not in _ACTIONS:  # Actions do not advance the calibrator's clock.
             self.last_call = call.time
-        elif call.verb in actions.RELEARNING:  # Slow to replay, so a snapshot should follow.
-            self.log_weight += _LIGHTEST_LOG + _LOG_PER_SNAPSHOT * self.snapshot_size
-        self.log_weight += _WEIGHT_OF_A_CALL + len(call.body) + len(call.forecasts)
+        elif call.verb in actions.REFITTING:  # Triggers a snapshot.
+            self.replay_cost += _MIN_LOG_BYTES + _LOG_PER_SNAPSHOT * self.snapshot_size
+        self.replay_cost += _CALL_OVERHEAD_BYTES + len(call.body) + len(call.forecasts)
 
 
-def describe(term: Term) -> InForce:
-    """A term as replies give it."""
-    return {"map": term.map, "since": term.since, "pinned": term.pinned}
+def describe_activation(activation: Activation) -> InForce:
+    """The `in_force` field of a response."""
+    return {"map": activation.map, "since": activation.since, "pinned": activation.pinned}

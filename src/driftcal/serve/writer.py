@@ -1,12 +1,11 @@
-"""The one writer: it applies requests in order, commits them in groups, and only then replies.
+"""The single writer, which applies requests in order, commits them in groups, and then replies.
 
 Calibrators are called on the event loop, and the store on a thread. Between applying a group and
-committing it, memory is ahead of the store. So a reader queues like any request, and is lent the
-stream between two groups. Nobody sees what might yet be lost, and however long the reader takes,
-only that stream waits.
+committing it, memory is ahead of the store. So a reader queues like any request, and borrows the
+stream between two groups: it never sees uncommitted data, and blocks only that stream.
 
-Any call on a large stream may take seconds, as when its ledger grows or many windows close. So
-each of its turns is taken apart from the others', on a thread, and again only that stream waits.
+A call on a large stream may take seconds, as when its ledger grows or many windows close. Its
+requests are therefore applied on a thread, in groups of their own.
 """
 
 import asyncio
@@ -18,24 +17,20 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from driftcal.serve import outages
+from driftcal.serve import clock
+from driftcal.serve.clock import Outage
+from driftcal.serve.errors import RequestError, StreamNotHeld
 from driftcal.serve.events import Events
-from driftcal.serve.limits import Refusal
-from driftcal.serve.outages import Outage
 from driftcal.serve.store.base import LeaseLost, Store, StoreError
 from driftcal.serve.store.schema import Lease
 from driftcal.serve.stream import Reply, Stream
 
-_GROUP_BYTES = 2**19  # Applying a group holds up the event loop.
+_GROUP_BYTES = 2**19  # Applying a group blocks the event loop.
 _GROUP_REQUESTS = 1000
-_LEAST_ROOM = 2**16
+_MIN_FREE_BYTES = 2**16
 _LARGE_STREAM = 200_000  # Open windows. The slowest call on fewer takes about a tenth of a second.
 
 _log = logging.getLogger(__name__)
-
-
-class NotHere(Exception):
-    """This server does not hold the stream that is named. Another may."""
 
 
 class _Request(NamedTuple):
@@ -44,115 +39,116 @@ class _Request(NamedTuple):
 
 
 @dataclass(eq=False)
-class Held:
-    """A stream whose lease this server has, and the requests that wait for it.
+class HeldStream:
+    """A stream whose lease this server has, and its queue of requests.
 
     Attributes:
-        stream: None until it is loaded, and again if a failed commit leaves it ahead of the store.
-        fault: Why it could not be loaded, if it could not.
-        apart: Its turn on a thread, while that lasts.
-        saving: Held while a snapshot is made, since each drops the drafts of any other.
+        stream: None until it is loaded, and while it is reloaded after a failed commit.
+        load_error: Why it is unavailable, if it is.
+        task: The task that is processing its requests on a thread, if any.
+        saved_outage: Its latest outage as the store has it.
+        snapshot_lock: Serializes snapshots, since each deletes any other that is incomplete.
     """
 
     lease: Lease
     stream: Stream | None = None
-    fault: Exception | None = None
-    is_lent: bool = False
+    load_error: Exception | None = None
+    is_borrowed: bool = False
     is_tick_due: bool = False
-    apart: asyncio.Task[None] | None = None
-    noted: Outage | None = None
-    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
-    waiting: deque[_Request] = field(default_factory=deque)
+    task: asyncio.Task[None] | None = None
+    saved_outage: Outage | None = None
+    snapshot_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    queue: deque[_Request] = field(default_factory=deque)
 
     @property
     def is_free(self) -> bool:
-        """Whether it is loaded, and nobody is using it."""
-        return self.stream is not None and not self.is_lent and not self.apart
+        """Whether it is loaded and not in use."""
+        return self.stream is not None and not self.is_borrowed and not self.task
 
-    def refuse_all(self, fault: Exception) -> None:
-        """Fail the waiting requests, and all later ones until `fault` is cleared."""
-        self.fault = fault
-        while self.waiting:
-            _settle(self.waiting.popleft().reply, fault)
+    def fail_requests(self, error: Exception) -> None:
+        """Fail the queued requests, and all later ones until `load_error` is cleared."""
+        self.load_error = error
+        while self.queue:
+            _resolve(self.queue.popleft().reply, error)
 
 
-_Group = list[tuple[Held, _Request]]
-_Changed = dict[Held, Stream]  # A stream may be dropped meanwhile. Its calls must then fail.
+_Group = list[tuple[HeldStream, _Request]]
+_Changed = dict[HeldStream, Stream]  # If one is dropped meanwhile, its commit must still fail.
 
 
 class Writer:
-    """Takes the requests of all the streams that this server holds.
+    """Processes the requests of all the streams that this server holds.
 
     Attributes:
-        trouble: Why writes are being refused, if they are.
+        write_error: Why writes are being rejected, if they are.
     """
 
     def __init__(
-        self, store: Store, wall_clock: Callable[[], float], reload: Callable[[Held], None]
+        self, store: Store, wall_clock: Callable[[], float], reload: Callable[[HeldStream], None]
     ) -> None:
         self._store, self._wall_clock, self._reload = store, wall_clock, reload
-        self._disk = ThreadPoolExecutor(1, "writer")
+        self._store_thread = ThreadPoolExecutor(1, "writer")
         self._threads = ThreadPoolExecutor(thread_name_prefix="large stream")
-        self._n_apart = 0
-        self.held: dict[str, Held] = {}
-        self.trouble: str | None = None
-        self._room_needed = 0
-        self._ready: dict[Held, None] = {}  # Those with requests, in the order of their turns.
+        self._n_tasks = 0
+        self.held: dict[str, HeldStream] = {}
+        self.write_error: str | None = None
+        self._bytes_needed = 0
+        self._ready: dict[HeldStream, None] = {}  # An ordered set, served round robin.
         self._wake = asyncio.Event()
         self._is_tick_due = self._is_stopping = False
-        self._behind_until = 0.0
+        self._clock_warned_until = 0.0
 
-    def submit(self, held: Held, events: Events | None) -> asyncio.Future[Any]:
-        """Queue events. Their reply comes once they are committed."""
-        if held.fault:
-            raise held.fault.with_traceback(None)
-        held.waiting.append(_Request(events, asyncio.get_running_loop().create_future()))
-        self.resume(held)
-        return held.waiting[-1].reply
+    def submit(self, held: HeldStream, events: Events | None) -> asyncio.Future[Any]:
+        """Queue events, or with None a reader. The future resolves after the commit."""
+        if held.load_error:
+            raise held.load_error.with_traceback(None)
+        held.queue.append(_Request(events, asyncio.get_running_loop().create_future()))
+        self.schedule(held)
+        return held.queue[-1].reply
 
     @asynccontextmanager
-    async def borrow(self, held: Held) -> AsyncIterator[Stream]:
-        """The stream, just as the store has it. It takes no request until it is given back."""
-        loan = self.submit(held, None)
+    async def borrow(self, held: HeldStream) -> AsyncIterator[Stream]:
+        """Exclusive access to a stream with no uncommitted changes. Its requests wait meanwhile."""
+        borrowing = self.submit(held, None)
         try:
-            yield await loan
+            yield await borrowing
         finally:
-            if loan.done() and not loan.cancelled() and not loan.exception():
-                held.is_lent = False
-                self.resume(held)
+            if borrowing.done() and not borrowing.cancelled() and not borrowing.exception():
+                held.is_borrowed = False
+                self.schedule(held)
 
-    async def commit(self, held: Held, stream: Stream, work: Callable[[], Reply]) -> Reply:
-        """Change a borrowed stream on a thread, and commit the calls that this leaves."""
+    async def commit(self, held: HeldStream, stream: Stream, work: Callable[[], Reply]) -> Reply:
+        """Run `work`, which changes a borrowed stream, on a thread, and commit the change."""
 
         def work_and_save() -> Reply:
             reply = work()
             self.save(held, stream)
             return reply
 
-        if self.trouble:
-            raise Refusal(503, self.trouble)
+        if self.write_error:
+            raise RequestError(503, self.write_error)
         try:
             return await asyncio.to_thread(work_and_save)
-        except Refusal:
+        except RequestError:
             raise
         except BaseException as error:
             self._reload(held)
             if isinstance(error, LeaseLost):
-                raise NotHere(held.lease.name) from None
+                raise StreamNotHeld(held.lease.name) from None
             raise
 
-    def save(self, held: Held, stream: Stream) -> None:
+    def save(self, held: HeldStream, stream: Stream) -> None:
         """Commit a borrowed stream's calls, in this thread's transaction if it has one."""
         self._save({held: stream})
 
-    def resume(self, held: Held) -> None:
-        """Give a stream its turn, if it has requests and can take them."""
-        if held.waiting and held.is_free:
+    def schedule(self, held: HeldStream) -> None:
+        """Mark a stream as ready, if it has queued requests and is free."""
+        if held.queue and held.is_free:
             self._ready[held] = None
             self._wake.set()
 
-    def beat(self) -> None:
-        """Have the clocks move, with or without traffic."""
+    def request_tick(self) -> None:
+        """Advance every stream's clock in the next group, even if it has no requests."""
         self._is_tick_due = True
         self._wake.set()
 
@@ -162,8 +158,8 @@ class Writer:
         self._wake.set()
 
     async def run(self) -> None:
-        """Take requests until stopped."""
-        while self._ready or self._n_apart or not self._is_stopping:
+        """Process requests until stopped."""
+        while self._ready or self._n_tasks or not self._is_stopping:
             if not self._ready:
                 await self._wake.wait()
             self._wake.clear()
@@ -173,68 +169,71 @@ class Writer:
                 held.is_tick_due = True
             for held in [*self._ready, *ticking]:
                 if held.is_free and held.stream and held.stream.live.remembered >= _LARGE_STREAM:
-                    self._set_apart(held)
-            turns, group = _next_group(self._ready)
+                    self._start_on_thread(held)
+            scheduled, group = _next_group(self._ready)
             if group or is_tick_due:
-                await self._take(group, [held for held in ticking if not held.apart])
-            for held in turns:
-                self._lend(held)
-        self._disk.shutdown()
+                await self._process(group, [held for held in ticking if not held.task])
+            for held in scheduled:
+                self._serve_borrowers(held)
+        self._store_thread.shutdown()
         self._threads.shutdown()
 
-    def _set_apart(self, held: Held) -> None:
+    def _start_on_thread(self, held: HeldStream) -> None:
         self._ready.pop(held, None)
         _, group = _next_group({held: None})
 
-        async def take_turn() -> None:
-            await self._take(group, [held] if held.is_tick_due else [], is_apart=True)
-            held.apart = None
-            self._n_apart -= 1
-            self._lend(held)
+        async def process_and_resume() -> None:
+            await self._process(group, [held] if held.is_tick_due else [], on_thread=True)
+            held.task = None
+            self._n_tasks -= 1
+            self._serve_borrowers(held)
             self._wake.set()
 
-        self._n_apart += 1
-        held.apart = asyncio.create_task(take_turn())
+        self._n_tasks += 1
+        held.task = asyncio.create_task(process_and_resume())
 
-    async def _take(self, group: _Group, ticking: list[Held], is_apart: bool = False) -> None:
+    async def _process(
+        self, group: _Group, ticking: list[HeldStream], on_thread: bool = False
+    ) -> None:
+        """Apply, commit and answer a group. On failure, reload the streams that it changed."""
         changed: _Changed = {}
         replies: list[Reply | Exception]
         try:
             await self._prepare(group, ticking)
-            if is_apart:
+            if on_thread:
                 work = self._threads.submit(self._apply_and_save, group, ticking, changed)
                 replies = await asyncio.wrap_future(work)
             else:
                 replies = _apply(group, ticking, changed)
                 if changed:
-                    await self._on_disk(self._save, changed)
+                    await self._on_store_thread(self._save, changed)
         except Exception as error:
-            replies = [self._failure(error, group)] * len(group)
+            replies = [self._record_failure(error, group)] * len(group)
             for held in changed:
                 self._reload(held)
             if isinstance(error, LeaseLost):
-                replies = [NotHere(held.lease.name) for held, _ in group]
+                replies = [StreamNotHeld(held.lease.name) for held, _ in group]
         for (_, request), reply in zip(group, replies, strict=True):
-            _settle(request.reply, reply)
+            _resolve(request.reply, reply)
 
-    def _lend(self, held: Held) -> None:
-        while held.is_free and held.waiting and not held.waiting[0].events:
-            if not (loan := held.waiting.popleft().reply).done():
-                held.is_lent = True
-                loan.set_result(held.stream)
-        self.resume(held)
+    def _serve_borrowers(self, held: HeldStream) -> None:
+        while held.is_free and held.queue and not held.queue[0].events:
+            if not (borrowing := held.queue.popleft().reply).done():
+                held.is_borrowed = True
+                borrowing.set_result(held.stream)
+        self.schedule(held)
 
-    async def _prepare(self, group: _Group, ticking: list[Held]) -> None:
-        if self.trouble:  # Undoing a group is slow, so first make sure that it has a chance.
-            await self._on_disk(self._store.prove_room, self._room_needed)
-            self.trouble = None
+    async def _prepare(self, group: _Group, ticking: list[HeldStream]) -> None:
+        if self.write_error:  # Rolling back is slow, so first check that a commit can succeed.
+            await self._on_store_thread(self._store.check_free_space, self._bytes_needed)
+            self.write_error = None
             _log.info("the store takes writes again")
-        # A stream that keeps a request waiting is not listening, so its clock must show the gap.
-        quiet = (held for held in ticking if not (held.is_lent and held.waiting))
-        await self._read_clocks(dict.fromkeys([*(held for held, _ in group), *quiet]))
+        # A borrowed stream with queued requests is unavailable, so its clock must show a gap.
+        idle = (held for held in ticking if not (held.is_borrowed and held.queue))
+        await self._read_clocks(dict.fromkeys([*(held for held, _ in group), *idle]))
 
     def _apply_and_save(
-        self, group: _Group, ticking: list[Held], changed: _Changed
+        self, group: _Group, ticking: list[HeldStream], changed: _Changed
     ) -> list[Reply | Exception]:
         replies = _apply(group, ticking, changed)
         self._save(changed)
@@ -242,84 +241,86 @@ class Writer:
 
     def _save(self, changed: _Changed) -> None:
         for held, stream in changed.items():
-            if not stream.unsaved:  # A retry is answered from memory, which a failover outdates.
+            if not stream.unsaved:  # A duplicate was answered from memory, which may be stale.
                 self._store.require(held.lease)
         if calls := [(held.lease, call) for held, each in changed.items() for call in each.unsaved]:
             self._store.append(calls)
         for stream in changed.values():
             stream.unsaved.clear()
 
-    async def _read_clocks(self, listening: Iterable[Held]) -> None:
-        wall, gap, lead = self._wall_clock(), 0.0, 0.0
-        news: dict[Held, Outage] = {}
-        for held in listening:
+    async def _read_clocks(self, available: Iterable[HeldStream]) -> None:
+        """Advance these streams' clocks, and save any outage that this reveals."""
+        wall, gap, ahead = self._wall_clock(), 0.0, 0.0
+        outages: dict[HeldStream, Outage] = {}
+        for held in available:
             if held.stream:
-                clock = held.stream.clock
-                last, lead = clock.now, max(lead, clock.read(wall) - wall)
-                if clock.outage != held.noted:
-                    news[held], gap = clock.outage, max(gap, clock.now - last)
-        if min(lead, wall + lead - self._behind_until) > outages.LONGEST_PAUSE:
-            self._behind_until = wall + lead
-            _log.warning("the clock went back %.0f s: no window closes meanwhile", lead)
-        if news:
-            await self._on_disk(self._store.note, {h.lease: each for h, each in news.items()})
-            for held, outage in news.items():
-                held.noted = outage
-            which = repr(held.lease.name) if len(news) == 1 else f"{len(news):,} streams"
-            _log.warning("resuming %s after %.1f s without a sign of life", which, gap)
+                own = held.stream.clock
+                last, ahead = own.now, max(ahead, own.read(wall) - wall)
+                if own.outage != held.saved_outage:
+                    outages[held], gap = own.outage, max(gap, own.now - last)
+        if min(ahead, wall + ahead - self._clock_warned_until) > clock.MAX_PAUSE_SECONDS:
+            self._clock_warned_until = wall + ahead
+            _log.warning("the clock went back %.0f s: no window closes meanwhile", ahead)
+        if outages:
+            by_lease = {held.lease: outage for held, outage in outages.items()}
+            await self._on_store_thread(self._store.save_outages, by_lease)
+            for held, outage in outages.items():
+                held.saved_outage = outage
+            which = repr(held.lease.name) if len(outages) == 1 else f"{len(outages):,} streams"
+            _log.warning("resuming %s after %.1f s of outage", which, gap)
 
-    def _failure(self, error: Exception, group: _Group) -> Exception:
+    def _record_failure(self, error: Exception, group: _Group) -> Exception:
         if isinstance(error, LeaseLost):
             return error
-        is_foreseen = isinstance(error, StoreError)
-        if not self.trouble:
-            _log.error("refusing writes: %s", error, exc_info=not is_foreseen)
+        is_expected = isinstance(error, StoreError)
+        if not self.write_error:
+            _log.error("refusing writes: %s", error, exc_info=not is_expected)
             sizes = (len(request.events.body) for _, request in group if request.events)
-            self._room_needed = _LEAST_ROOM + 2 * sum(sizes)
+            self._bytes_needed = _MIN_FREE_BYTES + 2 * sum(sizes)
             for held in self.held.values():
                 if held.stream:
                     held.stream.clock.interrupt()
-        self.trouble = (
-            f"the store failed: {error}" if is_foreseen else "an internal error undid the request"
+        self.write_error = (
+            f"the store failed: {error}" if is_expected else "an internal error undid the request"
         )
-        return Refusal(503, self.trouble)
+        return RequestError(503, self.write_error)
 
-    def _on_disk(self, work: Callable[[Any], None], argument: Any) -> asyncio.Future[None]:
-        return asyncio.get_running_loop().run_in_executor(self._disk, work, argument)
+    def _on_store_thread(self, work: Callable[[Any], None], argument: Any) -> asyncio.Future[None]:
+        return asyncio.get_running_loop().run_in_executor(self._store_thread, work, argument)
 
 
-def _next_group(ready: dict[Held, None]) -> tuple[list[Held], _Group]:
-    """Take out the streams whose turn it is, and their requests up to any reader's."""
-    turns: list[Held] = []
+def _next_group(ready: dict[HeldStream, None]) -> tuple[list[HeldStream], _Group]:
+    """Dequeue ready streams, and the requests of each up to its first reader."""
+    scheduled: list[HeldStream] = []
     group: _Group = []
-    room = _GROUP_BYTES
-    while ready and room > 0:
-        turns.append(held := next(iter(ready)))
+    bytes_left = _GROUP_BYTES
+    while ready and bytes_left > 0:
+        scheduled.append(held := next(iter(ready)))
         del ready[held]
-        while held.is_free and held.waiting and room > 0:
-            if (events := held.waiting[0].events) is None:
+        while held.is_free and held.queue and bytes_left > 0:
+            if (events := held.queue[0].events) is None:
                 break
-            group.append((held, held.waiting.popleft()))
-            room -= len(events.body) + _GROUP_BYTES // _GROUP_REQUESTS
-    return turns, group
+            group.append((held, held.queue.popleft()))
+            bytes_left -= len(events.body) + _GROUP_BYTES // _GROUP_REQUESTS
+    return scheduled, group
 
 
-def _apply(group: _Group, ticking: list[Held], changed: _Changed) -> list[Reply | Exception]:
-    """Each request's reply. A stream joins `changed` first, in case it fails part way."""
+def _apply(group: _Group, ticking: list[HeldStream], changed: _Changed) -> list[Reply | Exception]:
+    """Each request's response. A stream is added to `changed` first, in case it fails part way."""
     replies: list[Reply | Exception] = []
     for held, (events, _) in group:
         if (stream := held.stream) is None or events is None:
-            replies.append(NotHere(held.lease.name))
+            replies.append(StreamNotHeld(held.lease.name))
             continue
         changed[held] = stream
         try:
-            replies.append(stream.take(events))
-        except Refusal as refusal:
+            replies.append(stream.apply_events(events))
+        except RequestError as refusal:
             replies.append(refusal)
     for held in ticking:
         held.is_tick_due = False
-        # An outcome that is waiting beats the clock.
-        if (stream := held.stream) and not held.is_lent and not held.waiting:
+        # A queued outcome must be applied before its window is closed.
+        if (stream := held.stream) and not held.is_borrowed and not held.queue:
             had_request, changed[held] = held in changed, stream
             stream.tick()
             if not stream.unsaved and not had_request:
@@ -327,8 +328,8 @@ def _apply(group: _Group, ticking: list[Held], changed: _Changed) -> list[Reply 
     return replies
 
 
-def _settle(reply: asyncio.Future[Any], result: Reply | Exception) -> None:
-    if reply.done():  # Nobody is waiting any more.
+def _resolve(reply: asyncio.Future[Any], result: Reply | Exception) -> None:
+    if reply.done():  # The caller has cancelled.
         return
     if isinstance(result, Exception):
         reply.set_exception(result)

@@ -1,7 +1,20 @@
-"""The routes under `/v1`. Their docstrings are their OpenAPI descriptions."""
+"""The HTTP routes.
 
-from driftcal.serve.routes import events, maps, monitoring, steering, streams
+A route's docstring is its OpenAPI description. Its function's name is both its operation id and
+its label in the metrics, so renaming one changes the interface.
+"""
 
-_PARTS = events, streams, maps, monitoring, steering
+from driftcal.serve.routes import (
+    changes,
+    events,
+    health,
+    internal,
+    maps,
+    monitoring,
+    pages,
+    streams,
+)
 
-ROUTES = [route for part in _PARTS for route in part.router.routes]
+_MODULES = events, streams, maps, monitoring, changes, pages, internal, health
+
+ROUTES = [route for module in _MODULES for route in module.router.routes]

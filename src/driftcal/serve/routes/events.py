@@ -1,80 +1,72 @@
-"""The routes that take events."""
+"""The routes that receive events."""
 
 from fastapi import Request, Response
-from pydantic import TypeAdapter
 
-from driftcal.serve import schemas
+from driftcal.serve import responses, schemas
 from driftcal.serve.events import Kind
-from driftcal.serve.openapi import json_body, refusals, streams_router
-from driftcal.serve.parsing import parse
-from driftcal.serve.requests import Name, body_of, json_reply, service_of
+from driftcal.serve.routes.common import Name, json_response, read_body, read_json, service_of
+from driftcal.serve.routes.openapi import streams_router, takes_json
 
-_SELECT = TypeAdapter(schemas.Select)
+_FORECAST = {"id": "a", "p": 0.3, "context": {"country": "FR"}}
+_SERVED = {"id": "b", "p": 0.3, "q": 0.3}
+_Score = schemas.Probability | schemas.Vector
 
 router = streams_router()
 
 
 @router.post(
     "/{name}/forecasts",
-    response_model=schemas.Calibrated,
-    responses=refusals(413, 429),
-    openapi_extra=json_body(
-        schemas.Forecasts[schemas.Probability | schemas.Vector],
-        {"events": [{"id": "a", "p": 0.3, "context": {"country": "FR"}}]},
-    ),
+    response_model=responses.Calibrated,
+    **takes_json(schemas.Forecasts[_Score], {"events": [_FORECAST]}, 429),
 )
 async def post_forecasts(name: Name, request: Request) -> Response:
-    """Calibrate scores and remember them. An open id gets its first forecast again."""
+    """Calibrate raw scores, and record the forecasts until their outcomes arrive.
+
+    Repeating an id while its window is open returns its first forecast, so a retry is safe.
+    """
     return await _submit(request, name, "forecasts")
 
 
 @router.post(
     "/{name}/outcomes",
-    response_model=schemas.Counts,
-    responses=refusals(409, 413),
-    openapi_extra=json_body(schemas.Outcomes, {"events": [{"id": "a", "y": 1}]}),
+    response_model=responses.Counts,
+    **takes_json(schemas.Outcomes, {"events": [{"id": "a", "y": 1}]}, 409),
 )
 async def post_outcomes(name: Name, request: Request) -> Response:
-    """Report what happened. An outcome counts once, however often it is sent."""
+    """Report the outcomes of forecasts. An outcome counts once, however often it is sent."""
     return await _submit(request, name, "outcomes")
 
 
 @router.post(
     "/{name}/served",
-    response_model=schemas.Recorded,
-    responses=refusals(409, 413, 429),
-    openapi_extra=json_body(
-        schemas.ServedForecasts[schemas.Probability | schemas.Vector],
-        {"events": [{"id": "b", "p": 0.3, "q": 0.3}]},
-    ),
+    response_model=responses.Recorded,
+    **takes_json(schemas.ServedForecasts[_Score], {"events": [_SERVED]}, 409, 429),
 )
 async def post_served(name: Name, request: Request) -> Response:
-    """Remember forecasts that were made elsewhere, from the stream's map."""
+    """Record forecasts that a client made from the stream's map, to learn from their outcomes."""
     return await _submit(request, name, "served")
 
 
 @router.post(
     "/{name}/decisions",
-    response_model=schemas.Decided,
-    responses=refusals(409, 413),
-    openapi_extra=json_body(schemas.Decisions, {"events": [{"id": "b", "observed": False}]}),
+    response_model=responses.Decided,
+    **takes_json(schemas.Decisions, {"events": [{"id": "b", "observed": False}]}, 409),
 )
 async def post_decisions(name: Name, request: Request) -> Response:
-    """Say whether outcomes can be seen, so that a blocked order never becomes a negative."""
+    """Report whether outcomes can be observed, so that a blocked order is not a negative."""
     return await _submit(request, name, "decisions")
 
 
 @router.post(
     "/{name}/select",
-    response_model=schemas.Selected,
-    responses=refusals(413),
-    openapi_extra=json_body(schemas.Select, {"ids": ["a", "b"], "budget": 1}),
+    response_model=responses.Selected,
+    **takes_json(schemas.Select, {"ids": ["a", "b"], "budget": 1}),
 )
 async def post_select(name: Name, request: Request) -> Response:
-    """Draw the forecasts to have labelled, and record their chances so that rates stay unbiased."""
-    draw = parse(_SELECT, await body_of(request))
-    return json_reply(await service_of(request).act(name, "select", {**draw}))
+    """Sample open forecasts for labelling, and record their propensities to keep rates unbiased."""
+    arguments = await read_json(request, schemas.Select)
+    return json_response(await service_of(request).apply_action(name, "select", arguments))
 
 
 async def _submit(request: Request, name: str, kind: Kind) -> Response:
-    return json_reply(await service_of(request).submit(name, kind, await body_of(request)))
+    return json_response(await service_of(request).submit(name, kind, await read_body(request)))

@@ -1,4 +1,4 @@
-"""Where streams are kept: a folder with SQLite in it, or a PostgreSQL database."""
+"""Persistent storage of streams: a SQLite file in a folder, or a PostgreSQL database."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _NOT_A_FOLDER = re.compile(
 
 
 def open_store(address: str | os.PathLike[str], must_exist: bool = False) -> Store:
-    """The store at a `postgresql://` URL or in a folder. It is set up if it is new."""
+    """Open the store at a `postgresql://` URL or in a folder, creating it if it is new."""
     address = os.fspath(address)
     if not _NOT_A_FOLDER.search(address):
         if must_exist and not Path(address, FILE_NAME).exists():

@@ -1,4 +1,4 @@
-"""The store's interface, in SQL that both databases take."""
+"""The store's interface, and the queries that SQLite and PostgreSQL share."""
 
 import os
 import secrets
@@ -9,15 +9,16 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import accumulate
 from typing import IO, Any, NamedTuple, Protocol
 
-from driftcal.serve.outages import Outage
+from driftcal.serve.clock import Outage
+from driftcal.serve.errors import StreamNotHeld
 from driftcal.serve.store.schema import Call, Lease
 
 Row = tuple[Any, ...]
 Receiver = Callable[[float, dict[str, Any], bytes], None]
 
-PIECE_BYTES = 2**20
+CHUNK_BYTES = 2**20
 _PAGE_BYTES = 2**22
-_STEP_ROWS = 256
+_BATCH_ROWS = 256
 _KEYS = {"calls": "number", "terms": "number", "maps": "id", "pieces": "snapshot, start"}
 _SIZES = {
     "calls": "length(body)",
@@ -38,18 +39,18 @@ class StoreError(OSError):
     """The database failed. A write may have been committed all the same, but never in part."""
 
 
-class LeaseLost(Exception):
-    """The stream has another holder, is deleted, or has lost commits. Nothing was written."""
+class LeaseLost(StreamNotHeld):
+    """A write was rejected: the stream has another holder, is deleted, or has lost commits."""
 
 
-class Holding(NamedTuple):
-    """Who holds a stream."""
+class Ownership(NamedTuple):
+    """A stream's lease, and the server that holds it."""
 
     lease: Lease
     holder: int | None  # None once that server has stopped renewing.
 
 
-class Mailbox(Protocol):
+class MessageQueue(Protocol):
     """Carries messages between servers, each at most once."""
 
     def send(self, server: int, head: dict[str, Any], body: bytes) -> None:
@@ -60,30 +61,30 @@ class Mailbox(Protocol):
 
 
 class Store(ABC):
-    """For each stream a snapshot, the calls made since, and its maps. Any thread may call it.
+    """Stores a snapshot, a write-ahead log and numbered maps for each stream. It is thread-safe.
 
     Each write is durable when it returns. A write that takes a lease is fenced: it checks the
     lease in its own transaction, so a holder that has been replaced can change nothing.
 
     Attributes:
-        place: Its address, fit to print.
-        server: This opening's identity, among all that share the database.
+        location: Its address, without credentials.
+        server: The id of this process, among all that share the database.
         lease_seconds: How long its leases last after `renew`.
     """
 
     lease_seconds: float
-    _ROW_LOCK: str  # Keeps a row that was read as it is, until the transaction ends.
+    _ROW_LOCK: str  # The clause that locks a selected row until the transaction ends.
 
-    def __init__(self, place: str) -> None:
-        self.place, self.server = place, unique()
+    def __init__(self, location: str) -> None:
+        self.location, self.server = location, random_id()
 
     @abstractmethod
     def run(self, statement: str, **values: Any) -> list[Row]:
         """The rows of one statement, whose parameters are written as `:name`."""
 
     @abstractmethod
-    def change(self, statement: str, **values: Any) -> int:
-        """How many rows a statement changes."""
+    def count_changes(self, statement: str, **values: Any) -> int:
+        """Run a statement, and return how many rows it changed."""
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
@@ -99,7 +100,7 @@ class Store(ABC):
 
     @abstractmethod
     def servers(self) -> set[int]:
-        """The servers whose leases are good."""
+        """The ids of the servers whose leases are valid."""
 
     @abstractmethod
     def close(self) -> None:
@@ -107,31 +108,31 @@ class Store(ABC):
 
     @contextmanager
     def fenced(self, lease: Lease) -> Iterator[None]:
-        """A transaction during which the lease is good."""
+        """A transaction during which the lease is guaranteed to be valid."""
         with self.transaction():
             self.require(lease)
             yield
 
     def require(self, lease: Lease) -> None:
-        """Raise `LeaseLost` unless the lease is good."""
+        """Raise `LeaseLost` unless the lease is valid."""
         held = f"SELECT 1 FROM streams WHERE name = :name AND fence = :fence {self._ROW_LOCK}"
         if not self.run(held, **lease._asdict()):
             raise LeaseLost(lease.name)
 
-    def mailbox(self, receive: Receiver, on_loss: Callable[[], None]) -> Mailbox | None:
-        """The way to the other servers, if there can be any.
+    def message_queue(self, receive: Receiver, on_loss: Callable[[], None]) -> MessageQueue | None:
+        """The channel to the other servers, or None if the store cannot be shared.
 
         Args:
-            receive: Takes each message's age in seconds, its head and its body.
+            receive: Called with each message's age in seconds, its head and its body.
             on_loss: Called when messages may have been lost.
         """
         return None
 
-    def holdings(self) -> dict[str, Holding]:
-        """Every stream, by name."""
+    def ownerships(self) -> dict[str, Ownership]:
+        """The ownership of every stream, by name."""
         rows, alive = self.run("SELECT name, fence, holder FROM streams"), self.servers()
         return {
-            name: Holding(Lease(name, fence), holder if holder in alive else None)
+            name: Ownership(Lease(name, fence), holder if holder in alive else None)
             for name, fence, holder in rows
         }
 
@@ -144,12 +145,12 @@ class Store(ABC):
         return bool(self.run("SELECT 1 FROM streams WHERE name = :name", name=name))
 
     def take_over(self, leases: Iterable[Lease]) -> list[Lease]:
-        """Void these leases, and return new ones. Of servers that race for one, one gets it."""
+        """Replace these leases by new ones. If servers race for a lease, only one gets it."""
         taken = []
         with self.transaction():
             for name, old in sorted(leases):
-                new = Lease(name, unique())
-                if self.change(
+                new = Lease(name, random_id())
+                if self.count_changes(
                     "UPDATE streams SET holder = :server, fence = :fence "
                     "WHERE name = :name AND fence = :old",
                     server=self.server,
@@ -161,8 +162,8 @@ class Store(ABC):
 
     def create(self, name: str, snapshot: int = 0, outage: Outage | None = None) -> Lease | None:
         """Add a stream, unless it exists. Write its snapshot in the same transaction."""
-        lease = Lease(name, unique())
-        if not self.change(
+        lease = Lease(name, random_id())
+        if not self.count_changes(
             "INSERT INTO streams "
             "VALUES (:name, :snapshot, :server, :fence, :began, :ended, :catch_up) "
             "ON CONFLICT DO NOTHING",
@@ -172,12 +173,12 @@ class Store(ABC):
             **(outage or Outage())._asdict(),
         ):
             return None
-        for table in _KEYS:  # A deleted stream of this name may not have been swept yet.
+        for table in _KEYS:  # A deleted stream of this name may not have been purged yet.
             self.run(f"DELETE FROM {table} WHERE stream = :name", name=name)
         return lease
 
     def delete(self, lease: Lease) -> None:
-        """Drop a stream. `sweep` then frees its room."""
+        """Delete a stream. Call `purge` to free its space."""
         with self.fenced(lease):
             for statement in _DELETION:
                 self.run(statement, name=lease.name)
@@ -189,8 +190,8 @@ class Store(ABC):
             return snapshot, Outage(*outage)
         raise LeaseLost(name)
 
-    def note(self, outages: Mapping[Lease, Outage]) -> None:
-        """Replace each stream's latest outage, if its lease is still good."""
+    def save_outages(self, outages: Mapping[Lease, Outage]) -> None:
+        """Replace each stream's latest outage, if its lease is still valid."""
         with self.transaction():
             for lease, outage in sorted(outages.items()):
                 self.run(
@@ -205,7 +206,7 @@ class Store(ABC):
         return map(Call._make, self.rows("calls", name, after))
 
     def rows(self, table: str, name: str, after: int = 0) -> Iterator[Row]:
-        """A stream's numbered rows, less its name. They are read a few megabytes at a time."""
+        """A stream's rows in a table, without the name column, read a few megabytes at a time."""
         key = _KEYS[table]
         wanted = f"FROM {table} WHERE stream = :name AND {key} > :after"
         sizes = f"SELECT {key}, {_SIZES[table]} {wanted} ORDER BY {key} LIMIT 1000"
@@ -224,8 +225,8 @@ class Store(ABC):
         values = {f"column{index}": value for index, value in enumerate(row)}
         self.run(f"INSERT INTO {table} VALUES (:{', :'.join(values)})", **values)
 
-    def pieces(self, name: str, snapshot: int) -> Iterator[bytes]:
-        """A snapshot's bytes. They stop short if a newer one replaces it meanwhile."""
+    def snapshot_chunks(self, name: str, snapshot: int) -> Iterator[bytes]:
+        """A snapshot's bytes. They end early if a newer snapshot replaces it meanwhile."""
         query = (
             "SELECT content FROM pieces "
             "WHERE stream = :name AND snapshot = :snapshot AND start = :start"
@@ -236,61 +237,61 @@ class Store(ABC):
             start += len(found[0][0])
 
     def write_snapshot(self, lease: Lease, number: int, file: IO[bytes]) -> None:
-        """Make a file the stream's snapshot, a piece at a time so that calls get in between."""
-        self._drop_drafts(lease)
+        """Make a file the stream's snapshot. Each chunk is its own short transaction."""
+        self._delete_incomplete_snapshots(lease)
         try:
             start = 0
-            while piece := file.read(PIECE_BYTES):
+            while chunk := file.read(CHUNK_BYTES):
                 with self.fenced(lease):
-                    self.insert("pieces", lease.name, number, start, piece)
-                start += len(piece)
+                    self.insert("pieces", lease.name, number, start, chunk)
+                start += len(chunk)
             with self.fenced(lease):
                 adopt = "UPDATE streams SET snapshot = :number WHERE name = :name"
                 self.run(adopt, number=number, name=lease.name)
         except StoreError:
-            self._drop_drafts(lease)  # Leave what room there is to requests.
+            self._delete_incomplete_snapshots(lease)  # Free the space for requests.
             raise
 
-    def _drop_drafts(self, lease: Lease) -> None:
+    def _delete_incomplete_snapshots(self, lease: Lease) -> None:
         held = "(SELECT snapshot FROM streams WHERE name = :name AND fence = :fence)"
-        self.delete_in_steps("pieces", f"snapshot > {held}", **lease._asdict())
+        self.delete_in_batches("pieces", f"snapshot > {held}", **lease._asdict())
 
-    def sweep(self, name: str) -> None:
-        """Drop what a stream's snapshot has replaced, or all that a deleted stream has left."""
+    def purge(self, name: str) -> None:
+        """Delete the rows that a snapshot has superseded, or all rows of a deleted stream."""
         if self.has(name):
-            self.delete_in_steps("calls", f"number <= {_CURRENT}", name=name)
-            self.delete_in_steps("pieces", f"snapshot < {_CURRENT}", name=name)
+            self.delete_in_batches("calls", f"number <= {_CURRENT}", name=name)
+            self.delete_in_batches("pieces", f"snapshot < {_CURRENT}", name=name)
         else:
-            for table in _KEYS:  # Pieces go last, since `unswept` looks for them.
-                self.delete_in_steps(table, f"{_CURRENT} IS NULL", name=name)
+            for table in _KEYS:  # `pieces` is last, since `unpurged` looks there.
+                self.delete_in_batches(table, f"{_CURRENT} IS NULL", name=name)
 
-    def unswept(self) -> list[str]:
-        """The streams whose sweep was cut short."""
+    def unpurged(self) -> list[str]:
+        """The streams whose purge was interrupted."""
         rows = self.run(
             "SELECT DISTINCT stream FROM pieces LEFT JOIN streams ON name = stream "
             "WHERE name IS NULL OR pieces.snapshot < streams.snapshot"
         )
         return [name for (name,) in rows]
 
-    def delete_in_steps(self, table: str, condition: str, **values: Any) -> None:
-        """Delete rows of the stream `name`, in steps too short to hold up other writes."""
+    def delete_in_batches(self, table: str, condition: str, **values: Any) -> None:
+        """Delete rows of the stream `name`, in batches too small to delay other writes."""
         key = _KEYS[table]
         wanted = f"FROM {table} WHERE stream = :name AND {condition} ORDER BY {key} LIMIT :limit"
         step = f"DELETE FROM {table} WHERE stream = :name AND ({key}) IN (SELECT {key} {wanted})"
-        while ahead := self.run(f"SELECT {_SIZES[table]} {wanted}", limit=_STEP_ROWS, **values):
+        while ahead := self.run(f"SELECT {_SIZES[table]} {wanted}", limit=_BATCH_ROWS, **values):
             totals = list(accumulate(size for (size,) in ahead))
             self.run(step, limit=max(bisect_right(totals, _PAGE_BYTES), 1), **values)
 
-    def scrub(self) -> None:
-        """Leave no trace of deleted rows in the files, where that is ours to do."""
+    def vacuum(self) -> None:
+        """Remove deleted rows from the database's files, unless that is its administrator's job."""
         return
 
-    def prove_room(self, size: int) -> None:
+    def check_free_space(self, size: int) -> None:
         """Raise unless this many bytes can be written."""
         self.insert("probe", os.urandom(size))
         self.run("DELETE FROM probe")
 
 
-def unique() -> int:
-    """Random, so that not even a stream that is deleted and made again repeats a fence."""
+def random_id() -> int:
+    """A server id or a fencing token. It is random, so a recreated stream never repeats one."""
     return 1 + secrets.randbits(62)

@@ -1,27 +1,28 @@
-"""A stream's numbered maps, and the record of which was in force when."""
+"""The stored maps of a stream, and the history of which was in force."""
 
 import hashlib
 import math
 import zlib
 from collections.abc import Callable
 
+from driftcal.serve.limits import MAX_MAP_ID
 from driftcal.serve.store.base import Store
-from driftcal.serve.store.schema import Lease, Term
+from driftcal.serve.store.schema import Activation, Lease
 
-_TERMS = (
+_ACTIVATIONS = (
     "SELECT number, since, map, pinned, digest FROM terms "
     "JOIN maps ON maps.stream = terms.stream AND id = map WHERE terms.stream = :name"
 )
-_EXISTS = "EXISTS (SELECT 1 FROM streams WHERE name = :name)"  # Maps outlast it until the sweep.
+_EXISTS = "EXISTS (SELECT 1 FROM streams WHERE name = :name)"  # Maps remain until the purge.
 
 
 def digest_of(content: bytes) -> str:
-    """What tells one map's JSON from another's."""
+    """A hash of a map's JSON."""
     return hashlib.sha256(content).hexdigest()[:32]
 
 
 class MapArchive:
-    """The maps of one stream. Only an erasure changes a map, and its id is never used again.
+    """The numbered maps of one stream. Ids are never reused, and only an erasure changes a map.
 
     Attributes:
         last_published: The id of the last map added through this object, or 0 for a new stream.
@@ -37,14 +38,14 @@ class MapArchive:
         rows = self._store.run(query, name=self._name, id=map_id)
         return zlib.decompress(rows[0][0]) if rows else None
 
-    def term_at(self, time: float = math.inf) -> Term | None:
-        """What was in force at a time, or is now."""
-        query = f"{_TERMS} AND {_EXISTS} AND since <= :time ORDER BY number DESC LIMIT 1"
+    def activation_at(self, time: float = math.inf) -> Activation | None:
+        """The activation that was in force at a time, by default the latest."""
+        query = f"{_ACTIVATIONS} AND {_EXISTS} AND since <= :time ORDER BY number DESC LIMIT 1"
         rows = self._store.run(query, name=self._name, time=time)
-        return _as_term(*rows[0]) if rows else None
+        return _as_activation(*rows[0]) if rows else None
 
-    def listing(self, before: int, limit: int) -> list[tuple[int, float, str]]:
-        """Each map's id, time of making and digest, newest first."""
+    def listing(self, limit: int, before: int = MAX_MAP_ID) -> list[tuple[int, float, str]]:
+        """The id, creation time and digest of each map, newest first."""
         return self._store.run(
             "SELECT id, made, digest FROM maps WHERE stream = :name AND id < :before "
             "ORDER BY id DESC LIMIT :limit",
@@ -55,7 +56,7 @@ class MapArchive:
 
     def latest(self) -> tuple[int, float, str]:
         """The newest map as in `listing`, or one with the id 0."""
-        return next(iter(self.listing(2**62, 1)), (0, 0.0, ""))
+        return next(iter(self.listing(1)), (0, 0.0, ""))
 
     def count(self) -> int:
         """How many maps are kept."""
@@ -63,30 +64,30 @@ class MapArchive:
         return int(self._store.run(query, name=self._name)[0][0])
 
     def publish(self, lease: Lease, content: bytes, now: float) -> int:
-        """Add a map, unless it is the latest again, and return its id. A pin keeps it waiting."""
-        digest, packed = digest_of(content), zlib.compress(content, 1)
+        """Add a map unless it equals the latest, activate it unless pinned, and return its id."""
+        digest, compressed = digest_of(content), zlib.compress(content, 1)
         with self._store.fenced(lease):
             latest, _, latest_digest = self.latest()
             if digest == latest_digest:
                 return latest
             map_id = self._next_id(latest, digest, now)
-            self._store.insert("maps", self._name, map_id, now, digest, packed)
-            term = self.term_at()
-            if not (term and term.pinned):
-                self._begin_term(map_id, False, now)
+            self._store.insert("maps", self._name, map_id, now, digest, compressed)
+            activation = self.activation_at()
+            if not (activation and activation.pinned):
+                self._activate(map_id, False, now)
         self.last_published = map_id
         return map_id
 
     def _next_id(self, latest: int, digest: str, now: float) -> int:
-        """One more than the latest, if that is surely unused, or else the time in milliseconds.
+        """The latest id plus one, if that is certainly unused, or else the time in milliseconds.
 
-        A store cannot tell that it is a backup or a replica, and has forgotten ids that clients
-        have logged. But maps come at most once a second, so the clock is past all of those.
+        A restored backup or a promoted replica may lack ids that clients have logged, and cannot
+        detect that. Maps are published at most once a second, so the clock is past all such ids.
         """
         query = "SELECT first_map FROM deleted WHERE stream = :name"
-        namesake = self._store.run(query, name=self._name) if latest <= 1 else []
-        is_same_start = latest == 0 and namesake == [(digest,)]
-        if latest == self.last_published and (is_same_start or not namesake):
+        predecessor = self._store.run(query, name=self._name) if latest <= 1 else []
+        is_same_start = latest == 0 and predecessor == [(digest,)]
+        if latest == self.last_published and (is_same_start or not predecessor):
             return latest + 1
         return max(latest + 1, int(1000 * now))
 
@@ -95,36 +96,38 @@ class MapArchive:
         with self._store.fenced(lease):
             if map_id is not None and self.content(map_id) is None:
                 return False
-            self._begin_term(map_id or self.latest()[0], map_id is not None, now)
+            self._activate(map_id or self.latest()[0], map_id is not None, now)
             return True
 
-    def _begin_term(self, map_id: int, pinned: bool, now: float) -> None:
-        last = self.term_at() or Term(0, now, 0, False, "")
+    def _activate(self, map_id: int, pinned: bool, now: float) -> None:
+        last = self.activation_at() or Activation(0, now, 0, False, "")
         if (last.map, last.pinned) != (map_id, pinned):
             since = max(now, last.since)  # The last holder's clock may have been ahead.
             self._store.insert("terms", self._name, last.number + 1, since, map_id, pinned)
 
     def rewrite(self, lease: Lease, revised: Callable[[bytes], bytes]) -> None:
-        """Replace the JSON of each map that is kept."""
+        """Apply a function to the JSON of every stored map."""
         update = (
             "UPDATE maps SET digest = :digest, content = :content WHERE stream = :name AND id = :id"
         )
-        for map_id, _, old_digest, packed in self._store.rows("maps", self._name):
-            content = revised(zlib.decompress(packed))
+        for map_id, _, old_digest, compressed in self._store.rows("maps", self._name):
+            content = revised(zlib.decompress(compressed))
             if (digest := digest_of(content)) != old_digest:
                 row = {"id": map_id, "digest": digest, "content": zlib.compress(content, 1)}
                 with self._store.fenced(lease):
                     self._store.run(update, name=self._name, **row)
 
-    def forget_before(self, time: float) -> None:
-        """Drop the maps that were neither made nor in force since then, except the latest."""
-        if oldest := self.term_at(time):
+    def prune(self, time: float) -> None:
+        """Delete the maps that were neither made nor in force since a time, except the latest."""
+        if oldest := self.activation_at(time):
             store, name = self._store, self._name
-            store.delete_in_steps("terms", "number < :oldest", name=name, oldest=oldest.number)
+            store.delete_in_batches("terms", "number < :oldest", name=name, oldest=oldest.number)
             unused = "id NOT IN (SELECT map FROM terms WHERE stream = :name)"
             condition = f"made < :time AND id < :latest AND {unused}"
-            store.delete_in_steps("maps", condition, name=name, time=time, latest=self.latest()[0])
+            store.delete_in_batches(
+                "maps", condition, name=name, time=time, latest=self.latest()[0]
+            )
 
 
-def _as_term(number: int, since: float, map_id: int, pinned: int, digest: str) -> Term:
-    return Term(number, since, map_id, bool(pinned), digest)  # SQLite has no booleans.
+def _as_activation(number: int, since: float, map_id: int, pinned: int, digest: str) -> Activation:
+    return Activation(number, since, map_id, bool(pinned), digest)  # SQLite has no booleans.

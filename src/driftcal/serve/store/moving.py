@@ -1,4 +1,4 @@
-"""Moving a stream whole from one store to another."""
+"""Moving a stream from one store to another."""
 
 import hashlib
 import threading
@@ -11,60 +11,62 @@ from driftcal.serve.store.schema import Lease
 
 
 def require_movable(names: Iterable[str], source: Store, target: Store, replace: bool) -> None:
-    """Refuse a list that could be moved only in part."""
+    """Check in advance that all of these streams can be moved."""
     here, there = set(source.names()), set(target.names())
     for name in names:
-        if name not in here and not _original_of(name, target):
-            raise ValueError(f"{source.place} has no stream {name!r}")
+        if name not in here and not _source_digest(name, target):
+            raise ValueError(f"{source.location} has no stream {name!r}")
         if name in here and name in there and not replace and not _is_copied(name, source, target):
             raise _name_taken(name, target)
         there.add(name)
     if len(there) > MAX_STREAMS:
-        raise ValueError(f"{target.place} would have over {MAX_STREAMS:,} streams")
+        raise ValueError(f"{target.location} would have over {MAX_STREAMS:,} streams")
 
 
 def move(
     name: str, source: Store, target: Store, keep: bool = False, replace: bool = False
 ) -> None:
-    """Copy a stream, check the copy, and unless told to `keep` it, delete the original.
+    """Copy a stream, verify the copy, and delete the original unless `keep` is true.
 
     The stream's lease is taken first, so no server can acknowledge an event that the copy lacks.
-    A move that was cut short goes on from where it stopped.
+    An interrupted move can be repeated.
     """
-    if not source.has(name) and _original_of(name, target):
+    if not source.has(name) and _source_digest(name, target):
         return
     with _renewing(source), _renewing(target):
-        lease = _take(name, source)
-        if any(each.lease == lease for each in target.holdings().values()):
+        lease = _take_lease(name, source)
+        if any(each.lease == lease for each in target.ownerships().values()):
             raise ValueError("--from and --to are the same store")
         if replace or not _is_copied(name, source, target):
             with target.transaction():
                 if replace and target.has(name):
-                    target.delete(_take(name, target))
+                    target.delete(_take_lease(name, target))
                 digest = _copy(name, source, target)
                 if not keep:
                     target.insert("arrivals", name, digest)
-                if lease not in (each.lease for each in source.holdings().values()):
+                if lease not in (each.lease for each in source.ownerships().values()):
                     raise OSError(f"a server took stream {name!r} back during the move: try again")
         if not keep:
             try:
                 source.delete(lease)
             except LeaseLost:
-                advice = f"the copy in {target.place} may lack events, so try again with --replace"
+                advice = (
+                    f"the copy in {target.location} may lack events, so try again with --replace"
+                )
                 raise OSError(f"a server took stream {name!r} back at the end: {advice}") from None
-            source.sweep(name)
+            source.purge(name)
 
 
-def _take(name: str, store: Store) -> Lease:
-    if (holding := store.holdings().get(name)) is None:
-        raise ValueError(f"{store.place} has no stream {name!r}")
-    if not (taken := store.take_over([holding.lease])):
+def _take_lease(name: str, store: Store) -> Lease:
+    if (ownership := store.ownerships().get(name)) is None:
+        raise ValueError(f"{store.location} has no stream {name!r}")
+    if not (taken := store.take_over([ownership.lease])):
         raise OSError(f"stream {name!r} is changing hands: try again")
     return taken[0]
 
 
 def _copy(name: str, source: Store, target: Store) -> str:
-    """Returns the digest of the original, which the copy has too."""
+    """Copy and verify a stream's rows, and return their digest."""
     if not target.create(name, *source.head(name)):
         raise _name_taken(name, target)
     for table, row in _rows(source, name):
@@ -74,34 +76,35 @@ def _copy(name: str, source: Store, target: Store) -> str:
     return digest
 
 
-def _original_of(name: str, target: Store) -> str | None:
+def _source_digest(name: str, target: Store) -> str | None:
+    """The digest that a stream had when it was moved to this store, if it was."""
     rows = target.run("SELECT original FROM arrivals WHERE stream = :name", name=name)
     return rows[0][0] if rows else None
 
 
 def _is_copied(name: str, source: Store, target: Store) -> bool:
     """Whether an earlier move copied all that the source has. The copy may have grown since."""
-    original = _original_of(name, target)
+    original = _source_digest(name, target)
     return original is not None and original == _digest(name, source)
 
 
 def _name_taken(name: str, target: Store) -> ValueError:
     return ValueError(
-        f"{target.place} already has a stream {name!r}, which may differ from this one. Add "
+        f"{target.location} already has a stream {name!r}, which may differ from this one. Add "
         "--replace to overwrite it, or keep it and delete the other with DELETE /v1/streams/NAME"
     )
 
 
 def _rows(store: Store, name: str) -> Iterator[tuple[str, Row]]:
     snapshot, start = store.head(name)[0], 0
-    for piece in store.pieces(name, snapshot):
-        yield "pieces", (snapshot, start, piece)
-        start += len(piece)
+    for chunk in store.snapshot_chunks(name, snapshot):
+        yield "pieces", (snapshot, start, chunk)
+        start += len(chunk)
     for table in ("calls", "maps"):
         for row in store.rows(table, name, after=snapshot if table == "calls" else 0):
             yield table, row
-    for *term, pinned in store.rows("terms", name):
-        yield "terms", (*term, bool(pinned))
+    for *activation, pinned in store.rows("terms", name):
+        yield "terms", (*activation, bool(pinned))
 
 
 def _digest(name: str, store: Store) -> str:
@@ -114,11 +117,12 @@ def _digest(name: str, store: Store) -> str:
 
 @contextmanager
 def _renewing(store: Store) -> Iterator[None]:
+    """Renew a store's leases on a background thread."""
     is_done = threading.Event()
 
     def renew() -> None:
         while not is_done.wait(min(store.lease_seconds / 5, 1)):
-            with suppress(StoreError):  # If the lease lapses, the move finds out.
+            with suppress(StoreError):  # An expired lease is detected by the move.
                 store.renew()
 
     store.renew()

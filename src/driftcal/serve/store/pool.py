@@ -1,4 +1,4 @@
-"""One server's connections to PostgreSQL, which all of its threads share."""
+"""A pool of PostgreSQL connections, shared by one server's threads."""
 
 import threading
 import time
@@ -12,26 +12,26 @@ from driftcal.serve.store.base import Row, StoreError
 
 Connection = psycopg.Connection[Row]
 
-_MOST_CONNECTIONS = 10
-_PATIENCE, _POLL = 3.0, 0.05
+_MAX_CONNECTIONS = 10
+_TIMEOUT, _POLL = 3.0, 0.05
 
 
 class Pool:
-    """Opens connections as they are needed. If the database allows no more, threads take turns."""
+    """Opens connections on demand. If the database allows no more, threads wait for an idle one."""
 
     def __init__(self, connect: Callable[[], Connection]) -> None:
         self._connect = connect
         self._idle: LifoQueue[Connection] = LifoQueue()
         self._open: set[Connection] = set()
-        self._room = threading.Semaphore(_MOST_CONNECTIONS)
+        self._slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._thread = threading.local()
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        """The one that this thread is using, or else an idle or a new one."""
+        """The connection that this thread is already using, or else an idle or a new one."""
         db = outer = getattr(self._thread, "db", None)
         try:
-            db = self._thread.db = outer or self._take()
+            db = self._thread.db = outer or self._acquire()
             yield db
         except psycopg.Error as error:
             if db and isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
@@ -50,32 +50,32 @@ class Pool:
             while True:
                 self._discard(self._idle.get_nowait())
 
-    def _take(self) -> Connection:
-        deadline, refusal = time.monotonic() + _PATIENCE, None
+    def _acquire(self) -> Connection:
+        deadline, connect_error = time.monotonic() + _TIMEOUT, None
         while time.monotonic() < deadline:
-            if not refusal and self._idle.empty() and self._room.acquire(blocking=False):
+            if not connect_error and self._idle.empty() and self._slots.acquire(blocking=False):
                 try:
                     self._open.add(db := self._connect())
                     return db
                 except psycopg.Error as error:
-                    self._room.release()
-                    refusal = error
-            if refusal and not self._open:
+                    self._slots.release()
+                    connect_error = error
+            if connect_error and not self._open:
                 break
             with suppress(Empty):
                 if _is_alive(db := self._idle.get(timeout=_POLL)):
                     return db
                 self._discard(db)
-        raise refusal or StoreError(f"all {_MOST_CONNECTIONS} connections are busy")
+        raise connect_error or StoreError(f"all {_MAX_CONNECTIONS} connections are busy")
 
     def _discard(self, db: Connection) -> None:
         db.close()
         self._open.remove(db)
-        self._room.release()
+        self._slots.release()
 
 
 def _is_alive(db: Connection) -> bool:
-    """Whether the other end has not hung up. Finding out takes no round trip."""
+    """Whether the database has not closed the connection. The check needs no round trip."""
     try:
         db.pgconn.consume_input()  # Its last message, if any,
         db.pgconn.consume_input()  # and then the end of the stream.

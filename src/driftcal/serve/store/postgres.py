@@ -9,10 +9,18 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from driftcal.serve.store.base import LeaseLost, Mailbox, Receiver, Row, Store, StoreError, unique
-from driftcal.serve.store.mail import PostgresMailbox
+from driftcal.serve.store.base import (
+    LeaseLost,
+    MessageQueue,
+    Receiver,
+    Row,
+    Store,
+    StoreError,
+    random_id,
+)
+from driftcal.serve.store.messages import PostgresMessageQueue
 from driftcal.serve.store.pool import Connection, Pool
-from driftcal.serve.store.schema import FORMAT, TABLES, Call, Lease, creation, require_readable
+from driftcal.serve.store.schema import FORMAT, TABLES, Call, Lease, create_table, require_readable
 
 # An @ may end the user and password, or be in the query. Anywhere else, libpq has taken part of a
 # password for a host or a database, and its errors would quote that.
@@ -36,7 +44,7 @@ SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_
 # A table with no key refuses updates and deletes once it is in a publication.
 _KEYLESS = [f"ALTER TABLE {table} REPLICA IDENTITY FULL" for table in ("probe", "format")]
 _NEW = [
-    *(creation(table, "BYTEA") for table in TABLES),
+    *(create_table(table, "BYTEA") for table in TABLES),
     # Compressing what is about to be deleted would cost more than all the rest of a request.
     "ALTER TABLE calls ALTER body SET STORAGE EXTERNAL, ALTER forecasts SET STORAGE EXTERNAL",
     *(f"ALTER TABLE {name} ALTER content SET STORAGE EXTERNAL" for name in ("pieces", "maps")),
@@ -48,19 +56,19 @@ _NEW = [
     *_KEYLESS,
 ]
 _FROM_FORMAT_2 = [
-    *(creation(table, "BYTEA") for table in ("deleted", "arrivals")),
+    *(create_table(table, "BYTEA") for table in ("deleted", "arrivals")),
     *_KEYLESS,
     "UPDATE format SET number = 3",
 ]
 # A server that was paused in a transaction would keep its row locks, and so its streams, for ever.
-_END_LAPSED_TRANSACTIONS = """
+_END_EXPIRED_TRANSACTIONS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
 AND application_name IN (SELECT 'driftcal ' || id FROM servers WHERE expires <= now())
 """
 _SETUP_LOCK = int.from_bytes(b"driftcal") >> 1
-# One statement, so that no lock outlasts it. A lost lease gives a NULL name, which is refused, and
-# so does a log that ends before the call that these follow.
+# A single statement, so that no lock is held between round trips. If the lease is lost, or the
+# preceding call is missing from the log, the name is NULL and violates its constraint.
 _APPEND = """
 INSERT INTO calls
 SELECT (
@@ -93,7 +101,7 @@ class PostgresStore(Store):
         except BaseException as error:
             self._pool.close_idle()
             if isinstance(error, StoreError):
-                raise OSError(f"cannot open {self.place}: {error}") from None
+                raise OSError(f"cannot open {self.location}: {error}") from None
             raise
 
     def _prepare(self) -> None:
@@ -107,9 +115,9 @@ class PostgresStore(Store):
                 for statement in _NEW:
                     self.run(statement)
             elif ("format",) not in tables:
-                raise ValueError(f"{self.place} has a schema named driftcal, but not driftcal's")
+                raise ValueError(f"{self.location} has a schema named driftcal, but not driftcal's")
             [(version,)] = self.run("SELECT number FROM format")
-            require_readable(version, self.place)
+            require_readable(version, self.location)
             for statement in _FROM_FORMAT_2 if version == 2 else ():
                 self.run(statement)
         with self._pool.connection() as db:
@@ -124,7 +132,7 @@ class PostgresStore(Store):
             cursor = db.execute(_in_psycopg_style(statement), values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
-    def change(self, statement: str, **values: Any) -> int:
+    def count_changes(self, statement: str, **values: Any) -> int:
         with self._pool.connection() as db:
             return db.execute(_in_psycopg_style(statement), values).rowcount
 
@@ -143,7 +151,7 @@ class PostgresStore(Store):
                 raise LeaseLost from None
 
     def take_over(self, leases: Iterable[Lease]) -> list[Lease]:
-        self.run(_END_LAPSED_TRANSACTIONS)
+        self.run(_END_EXPIRED_TRANSACTIONS)
         return super().take_over(leases)
 
     def renew(self) -> None:
@@ -157,11 +165,11 @@ class PostgresStore(Store):
     def servers(self) -> set[int]:
         return {server for (server,) in self.run("SELECT id FROM servers WHERE expires > now()")}
 
-    def mailbox(self, receive: Receiver, on_loss: Callable[[], None]) -> Mailbox:
-        return PostgresMailbox(self._pool, self.server, receive, on_loss)
+    def message_queue(self, receive: Receiver, on_loss: Callable[[], None]) -> MessageQueue:
+        return PostgresMessageQueue(self._pool, self.server, receive, on_loss)
 
     def close(self) -> None:
-        with suppress(StoreError):  # Then the leases lapse by themselves.
+        with suppress(StoreError):  # Then the leases expire by themselves.
             self.run("DELETE FROM servers WHERE id = :server", server=self.server)
         self._pool.close_idle()
 
@@ -169,22 +177,24 @@ class PostgresStore(Store):
         db = psycopg.connect(**self._parameters, autocommit=True)
         try:
             db.execute(_SESSION)
-            self._void_leases_after_failover(db)
+            self._invalidate_leases_after_failover(db)
         except psycopg.Error:
             db.close()
             raise
         return db
 
-    def _void_leases_after_failover(self, db: Connection) -> None:
+    def _invalidate_leases_after_failover(self, db: Connection) -> None:
         """A promoted replica or a restored copy may lack commits that this server has in memory.
 
-        Either shows as another start time. With new fences, nothing that follows from those
-        commits can be written, and each stream is loaded again as the database has it.
+        Both are detected by a change in the database's start time. New fencing tokens then reject
+        any write that builds on the lost commits, and make each stream reload from the database.
         """
         start = db.execute("SELECT pg_postmaster_start_time()", binary=True).fetchall()
         if self._database_start not in (None, start):
             self._pool.close_idle()
-            db.execute("UPDATE streams SET fence = %s WHERE holder = %s", [unique(), self.server])
+            db.execute(
+                "UPDATE streams SET fence = %s WHERE holder = %s", [random_id(), self.server]
+            )
         self._database_start = start
 
 

@@ -6,14 +6,14 @@ FORMAT = 3
 """Covers the tables and the bodies of logged calls. Snapshots and maps carry their own numbers."""
 
 TABLES = {
-    # `snapshot` is the number of the last call that the snapshot holds. `holder` is the server that
-    # learns the stream, and `fence` is new at each change of holder. The rest is the last outage.
+    # `snapshot` is the number of the last call in the snapshot. `holder` is the server that
+    # has the lease, and `fence` is its fencing token. The other columns are the latest outage.
     "streams": """
         name TEXT PRIMARY KEY, snapshot BIGINT NOT NULL,
         holder BIGINT NOT NULL, fence BIGINT NOT NULL,
         began FLOAT NOT NULL, ended FLOAT NOT NULL, catch_up FLOAT NOT NULL
     """,
-    # A snapshot is a state file, cut up. It counts once `streams` names it.
+    # The chunks of snapshots. A snapshot is incomplete until `streams` refers to it.
     "pieces": """
         stream TEXT, snapshot BIGINT, start BIGINT, content {bytes} NOT NULL,
         PRIMARY KEY (stream, snapshot, start)
@@ -28,16 +28,17 @@ TABLES = {
         stream TEXT, id BIGINT, made FLOAT NOT NULL, digest TEXT NOT NULL, content {bytes} NOT NULL,
         PRIMARY KEY (stream, id)
     """,
-    # A map is in force from the start of its term until the start of the next.
+    # Activations: each row's map is in force from `since` until the next row's.
     "terms": """
         stream TEXT, number BIGINT, since FLOAT NOT NULL, map BIGINT NOT NULL,
         pinned BOOLEAN NOT NULL,
         PRIMARY KEY (stream, number)
     """,
-    # The names that have been used before, and the digest of the map that had the id 1.
+    # The names of deleted streams, and the digest of each one's map 1.
     "deleted": "stream TEXT PRIMARY KEY, first_map TEXT",
     # The streams that were moved here, and the digest of each original when it was copied.
     "arrivals": "stream TEXT PRIMARY KEY, original TEXT NOT NULL",
+    # Written to test for free space after a failed commit.
     "probe": "padding {bytes}",
 }
 
@@ -48,14 +49,14 @@ Verb = Literal["forecasts", "served", "decisions", "outcomes", "advance", "skip"
 
 
 class Lease(NamedTuple):
-    """The right to write to one stream. It is void once the stream has another fence."""
+    """The right to write to one stream. `fence` is a fencing token, replaced at each takeover."""
 
     name: str
     fence: int
 
 
 class Call(NamedTuple):
-    """One call to a stream's calibrator, with all that is needed to make it again."""
+    """An entry in a stream's write-ahead log: one call to its calibrator, ready to replay."""
 
     number: int
     verb: Verb
@@ -64,8 +65,8 @@ class Call(NamedTuple):
     forecasts: bytes  # As acknowledged, in little-endian doubles.
 
 
-class Term(NamedTuple):
-    """A map coming into force."""
+class Activation(NamedTuple):
+    """A map coming into force, as recorded in the table `terms`."""
 
     number: int
     since: float
@@ -74,15 +75,15 @@ class Term(NamedTuple):
     digest: str
 
 
-def creation(table: str, bytes_type: str) -> str:
+def create_table(table: str, bytes_type: str) -> str:
     """The statement that creates a table."""
     return f"CREATE TABLE {table} ({TABLES[table].format(bytes=bytes_type)})"
 
 
-def require_readable(version: int, place: str) -> None:
-    """Refuse a store that a later release wrote."""
+def require_readable(version: int, location: str) -> None:
+    """Reject a store that was written by a later release."""
     if version > FORMAT:
         raise ValueError(
-            f"{place} has format {version}, which is newer than this release reads "
+            f"{location} has format {version}, which is newer than this release reads "
             f"({FORMAT}): upgrade driftcal"
         )

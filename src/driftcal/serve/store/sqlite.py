@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from driftcal.serve.store.base import LeaseLost, Row, Store, StoreError
-from driftcal.serve.store.schema import FORMAT, TABLES, Call, Lease, creation, require_readable
+from driftcal.serve.store.schema import FORMAT, TABLES, Call, Lease, create_table, require_readable
 
 FILE_NAME = "driftcal.db"
 
@@ -25,26 +25,26 @@ PRAGMA fullfsync = ON;  -- On macOS, a plain fsync stops at the drive's cache.
 PRAGMA secure_delete = OFF;  -- Some builds would overwrite every snapshot they drop.
 PRAGMA journal_size_limit = 16777216;
 """
-_NEW = [creation(table, "BLOB") for table in TABLES]
+_NEW = [create_table(table, "BLOB") for table in TABLES]
 _FROM_FORMAT_1 = [
     "ALTER TABLE streams RENAME TO old_streams",
-    *(creation(table, "BLOB") for table in ("streams", "maps", "terms", "probe")),
+    *(create_table(table, "BLOB") for table in ("streams", "maps", "terms", "probe")),
     "INSERT INTO streams SELECT name, snapshot, 0, 0, began, ended, catch_up "
     "FROM old_streams, outage",
     "DROP TABLE old_streams",
     "DROP TABLE outage",
 ]
-_FROM_FORMAT_2 = [creation(table, "BLOB") for table in ("deleted", "arrivals")]
+_FROM_FORMAT_2 = [create_table(table, "BLOB") for table in ("deleted", "arrivals")]
 _MIGRATIONS = [_FROM_FORMAT_1, _FROM_FORMAT_2]
-# A lost lease finds no stream, which makes the verb NULL, and that is refused.
+# If the lease is lost, the subquery makes the verb NULL, which violates its constraint.
 _FENCED_CALL = "(?, ?, (SELECT ? FROM streams WHERE name = ? AND fence = ?), ?, ?, ?)"
 
 
 class SqliteStore(Store):
-    """Holds the folder's lock until closed, so it is the only server and its leases never lapse."""
+    """Holds an exclusive lock on the folder, so it is the only server and leases never expire."""
 
     lease_seconds = math.inf
-    _ROW_LOCK = ""  # A transaction has the whole file to itself.
+    _ROW_LOCK = ""  # A transaction locks the whole file.
 
     def __init__(self, folder: Path) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -52,15 +52,15 @@ class SqliteStore(Store):
             raise OSError(f"Python here has SQLite {sqlite3.sqlite_version}: {oldest} is needed")
         folder.mkdir(parents=True, exist_ok=True)
         super().__init__(str(folder / FILE_NAME))
-        self._next_in_line, self._in_use = threading.Lock(), threading.Lock()
-        self._user: int | None = None
+        self._turnstile, self._in_use = threading.Lock(), threading.Lock()
+        self._owner: int | None = None
         with ExitStack() as opened:
             try:
                 _lock(opened.enter_context(_connect(folder / "lock", timeout=0)), folder)
                 self._db = opened.enter_context(_connect(folder / FILE_NAME, timeout=5))
                 self._prepare()
             except (sqlite3.Error, StoreError) as error:
-                raise OSError(f"cannot open {self.place}: {error}") from None
+                raise OSError(f"cannot open {self.location}: {error}") from None
             self._opened = opened.pop_all()
 
     def _prepare(self) -> None:
@@ -69,8 +69,8 @@ class SqliteStore(Store):
             "FROM pragma_application_id, pragma_user_version"
         )
         if n_tables and application != _APPLICATION_ID:
-            raise ValueError(f"{self.place} is a database, but not driftcal's")
-        require_readable(version, self.place)
+            raise ValueError(f"{self.location} is a database, but not driftcal's")
+        require_readable(version, self.location)
         self._db.executescript(_SETTINGS)
         if version < FORMAT:
             with self.transaction():
@@ -80,16 +80,16 @@ class SqliteStore(Store):
                 self.run(f"PRAGMA user_version = {FORMAT}")
 
     def run(self, statement: str, **values: Any) -> list[Row]:
-        with self._turn():
+        with self._locked():
             return self._db.execute(statement, values).fetchall()
 
-    def change(self, statement: str, **values: Any) -> int:
-        with self._turn():
+    def count_changes(self, statement: str, **values: Any) -> int:
+        with self._locked():
             return self._db.execute(statement, values).rowcount
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._turn():
+        with self._locked():
             if self._db.in_transaction:
                 yield
                 return
@@ -98,50 +98,52 @@ class SqliteStore(Store):
                 yield
 
     def append(self, calls: Sequence[tuple[Lease, Call]]) -> None:
-        """Each statement waits for the GIL, so it uses as few as SQLite allows."""
+        """Uses as few statements as SQLite allows, since each must reacquire the GIL."""
         rows = [(lease.name, *call[:2], *lease, *call[2:]) for lease, call in calls]
-        most = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // _FENCED_CALL.count("?")
-        with self._turn() if len(rows) <= most else self.transaction():
-            for start in range(0, len(rows), most):
-                some = rows[start : start + most]
-                statement = f"INSERT INTO calls VALUES {', '.join([_FENCED_CALL] * len(some))}"
+        max_rows = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // _FENCED_CALL.count(
+            "?"
+        )
+        with self._locked() if len(rows) <= max_rows else self.transaction():
+            for start in range(0, len(rows), max_rows):
+                batch = rows[start : start + max_rows]
+                statement = f"INSERT INTO calls VALUES {', '.join([_FENCED_CALL] * len(batch))}"
                 try:
-                    self._db.execute(statement, list(chain.from_iterable(some)))
+                    self._db.execute(statement, list(chain.from_iterable(batch)))
                 except sqlite3.IntegrityError as error:
                     if error.sqlite_errorcode != sqlite3.SQLITE_CONSTRAINT_NOTNULL:
                         raise
                     raise LeaseLost from None
 
     def renew(self) -> None:
-        """The folder's lock stands for all leases."""
+        """Nothing to do: the folder's lock covers all leases."""
 
     def servers(self) -> set[int]:
         return {self.server}
 
-    def scrub(self) -> None:
+    def vacuum(self) -> None:
         """`secure_delete` would miss the copies that a row leaves when it moves between pages."""
-        with self._turn():
+        with self._locked():
             self.run("VACUUM")
             if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
                 raise StoreError("another program is reading the file, so old pages remain")
 
-    def prove_room(self, size: int) -> None:
+    def check_free_space(self, size: int) -> None:
         self.run("PRAGMA wal_checkpoint")  # So that the log's own space can be used again.
-        super().prove_room(size)
+        super().check_free_space(size)
 
     def close(self) -> None:
-        with self._turn():
+        with self._locked():
             self._opened.close()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """The connection. With one lock, a thread in a loop could keep it from the others."""
-        with ExitStack() as turn:
-            if self._user != threading.get_ident():
-                with self._next_in_line:
-                    turn.enter_context(self._in_use)
-                self._user = threading.get_ident()
-                turn.callback(setattr, self, "_user", None)
+    def _locked(self) -> Iterator[None]:
+        """A reentrant lock on the connection. The turnstile prevents starvation."""
+        with ExitStack() as stack:
+            if self._owner != threading.get_ident():
+                with self._turnstile:
+                    stack.enter_context(self._in_use)
+                self._owner = threading.get_ident()
+                stack.callback(setattr, self, "_owner", None)
             try:
                 yield
             except sqlite3.Error as error:

@@ -1,7 +1,7 @@
-"""Messages between the servers that share a PostgreSQL database, which need no other address.
+"""A message queue between servers, through the PostgreSQL database that they share.
 
-A message is a row of an unlogged table, announced by NOTIFY. Threads do the waiting, since
-psycopg's asynchronous connections refuse the event loop that Windows has by default.
+A message is a row of the unlogged table `mail`, announced by NOTIFY. It uses threads, since
+psycopg's asynchronous connections do not work with the default event loop on Windows.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from driftcal.serve.store.base import Receiver, StoreError
 from driftcal.serve.store.pool import Pool
 
 _RECONNECT_SECONDS = 0.25
-_MOST_AT_ONCE = 64
+_MAX_BATCH = 64
 _SEND = """
 WITH sent AS (
     INSERT INTO driftcal.mail SELECT recipient, now(), head, body
@@ -35,8 +35,8 @@ RETURNING extract(epoch FROM now() - sent)::float, head, body
 _log = logging.getLogger(__name__)
 
 
-class PostgresMailbox:
-    """One server's `Mailbox`. It keeps one of the pool's connections, to listen on."""
+class PostgresMessageQueue:
+    """One server's end of the queue. It keeps one of the pool's connections for LISTEN."""
 
     def __init__(
         self, pool: Pool, server: int, receive: Receiver, on_loss: Callable[[], None]
@@ -45,54 +45,54 @@ class PostgresMailbox:
         self._receive, self._on_loss = receive, on_loss
         self._outgoing: asyncio.Queue[tuple[int, str, bytes]] = asyncio.Queue()
         self._failing: set[str] = set()
-        self._is_over = threading.Event()
+        self._is_stopped = threading.Event()
 
     def send(self, server: int, head: dict[str, Any], body: bytes) -> None:
         self._outgoing.put_nowait((server, json.dumps(head), body))
 
     async def run(self) -> None:
-        loop, poster = asyncio.get_running_loop(), ThreadPoolExecutor(1, "mail")
-        threading.Thread(target=self._listen, args=[loop], name="mailbox", daemon=True).start()
+        loop, sender = asyncio.get_running_loop(), ThreadPoolExecutor(1, "message sender")
+        threading.Thread(target=self._listen, args=[loop], name="listener", daemon=True).start()
         try:
             while True:
                 messages = [await self._outgoing.get()]
-                while len(messages) < _MOST_AT_ONCE and not self._outgoing.empty():
+                while len(messages) < _MAX_BATCH and not self._outgoing.empty():
                     messages.append(self._outgoing.get_nowait())
                 try:
-                    await loop.run_in_executor(poster, self._post, messages)
+                    await loop.run_in_executor(sender, self._insert, messages)
                 except StoreError as error:
                     while not self._outgoing.empty():
                         self._outgoing.get_nowait()
-                    self._report("send to", error)
+                    self._log_failure("send to", error)
         finally:
-            self._is_over.set()
-            poster.shutdown(wait=False)
+            self._is_stopped.set()
+            sender.shutdown(wait=False)
 
-    def _post(self, messages: list[tuple[int, str, bytes]]) -> None:
+    def _insert(self, messages: list[tuple[int, str, bytes]]) -> None:
         with self._pool.connection() as db:
             db.execute(_SEND, list(map(list, zip(*messages, strict=True))))
         self._failing.discard("send to")
 
     def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            while not self._is_over.is_set():
+            while not self._is_stopped.is_set():
                 try:
                     self._deliver(loop)
                 except StoreError as error:
-                    loop.call_soon_threadsafe(self._report, "hear from", error)
-                    self._is_over.wait(_RECONNECT_SECONDS)
+                    loop.call_soon_threadsafe(self._log_failure, "hear from", error)
+                    self._is_stopped.wait(_RECONNECT_SECONDS)
 
     def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self._pool.connection() as db, closing(db):  # Its settings suit no other use.
+        with self._pool.connection() as db, closing(db):  # So that its settings are not reused.
             db.execute(f"SET synchronous_commit = off; LISTEN driftcal_{self._server}")
-            while not self._is_over.is_set():
+            while not self._is_stopped.is_set():
                 for age, head, body in db.execute(_RECEIVE, [self._server], binary=True):
                     loop.call_soon_threadsafe(self._receive, age, json.loads(head), body)
                 self._failing.discard("hear from")
                 for _ in db.notifies(timeout=1, stop_after=1):
                     pass
 
-    def _report(self, action: str, error: StoreError) -> None:
+    def _log_failure(self, action: str, error: StoreError) -> None:
         if action not in self._failing:
             _log.error("cannot %s other servers: %s", action, error)
         self._failing.add(action)

@@ -1,8 +1,8 @@
-"""The calibrator that a new stream starts with."""
+"""Building the calibrator of a new stream, from settings or from a saved state."""
 
 import functools
 import logging
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,32 +20,25 @@ from driftcal.serve.schemas import Settings
 _log = logging.getLogger(__name__)
 
 
-def untrained(settings: Settings) -> LiveCalibrator:
-    """A self-tuning calibrator that has seen nothing."""
-    inputs = settings.get("inputs", "binary")
-    return LiveCalibrator(
-        settings["window"],
-        calibrator=None if inputs == "binary" else AutoMulticlassCalibrator(inputs=inputs),
-        unreported=settings.get("unreported", "ignore"),
-        keep_rate=settings.get("keep_rate", 1.0),
-        expect_late=settings.get("expect_late", False),
-        watch=settings.get("watch", ()),
-        odds_within=settings.get("odds_within"),  # type: ignore[arg-type]
-        goals=settings.get("goals"),
-    )
+def from_settings(settings: Settings) -> LiveCalibrator:
+    """An untrained calibrator."""
+    options: dict[str, Any] = {**settings}
+    if (inputs := options.pop("inputs", "binary")) != "binary":
+        options["calibrator"] = AutoMulticlassCalibrator(inputs=inputs)
+    return LiveCalibrator(**options)
 
 
-def seeded(
+def from_state(
     file: IO[bytes], window: float | str | None, unreported: Unreported | None, now: float
 ) -> LiveCalibrator:
-    """A saved state. Unless it has forecasts that may yet get outcomes, only what it learned."""
+    """A saved calibrator. Its forecasts are kept only if they may still receive outcomes."""
     try:
         saved = restore(state := read_state(file))
     except StateError as error:
         raise ValueError(f"cannot read the state: {error}") from None
     if isinstance(saved, LiveCalibrator):
-        columns = state.parts.get("columns")  # A replay with no id column has made ids up.
-        if (not columns or columns.settings.get("id")) and _can_go_on(saved, window, now):
+        columns = state.parts.get("columns")  # A replay with no id column generates its own ids.
+        if (not columns or columns.settings.get("id")) and _has_open_windows(saved, window, now):
             saved.configure(window=window, unreported=unreported, reason="going live", time=now)
         else:
             saved.restart(window, unreported)
@@ -57,7 +50,7 @@ def seeded(
     return LiveCalibrator(window, calibrator=saved, unreported=unreported or "ignore")
 
 
-def _can_go_on(live: LiveCalibrator, window: float | str | None, now: float) -> bool:
+def _has_open_windows(live: LiveCalibrator, window: float | str | None, now: float) -> bool:
     if not live.remembered or (clock := live.status().clock) is None:
         return False
     if clock > now + MAX_SECONDS_AHEAD:
@@ -69,9 +62,9 @@ def _can_go_on(live: LiveCalibrator, window: float | str | None, now: float) -> 
 
 
 @functools.cache
-def rehearse(inputs: Inputs) -> None:
-    """Take a scratch stream through its life, so that no event waits for a kernel to compile."""
-    live, rows = untrained(Settings(window=10, inputs=inputs)), np.arange(64)
+def warm_up(inputs: Inputs) -> None:
+    """Exercise a throwaway calibrator, so that no request waits for a kernel to compile."""
+    live, rows = from_settings(Settings(window=10, inputs=inputs)), np.arange(64)
     scores = np.linspace(0.1, 0.9, rows.size)
     table = scores if inputs == "binary" else np.column_stack([scores, 1 - scores])
     for step in range(8):

@@ -107,7 +107,7 @@ def test_changes_survive_a_crash_a_restart_and_a_move(
     api, start, new_address, monkeypatch, has_snapshots
 ):
     if not has_snapshots:
-        monkeypatch.setattr(actions, "RELEARNING", ())
+        monkeypatch.setattr(actions, "REFITTING", ())
     teach(api, "a", {"x": 0.5, "y": 0.1})
     api.wait(10)
     api.issue(forecasts(range(50)))
@@ -254,7 +254,7 @@ def test_an_erasure_that_a_crash_cuts_short_is_finished(api, start, tmp_path, mo
         assert api.http.post(f"{S}/erase", json={"values": {"email": SECRET}}).status_code == 503
         copy = api.back_up(tmp_path / "copy")
     restarted = start(copy, now=api.now)
-    eventually(lambda: not restarted.service._writer.held["s"].stream.erasing)
+    eventually(lambda: not restarted.service._writer.held["s"].stream.pending_erasures)
     assert files_with_the_secret(restarted) == []
     assert_erased(restarted)
 

@@ -1,8 +1,7 @@
-"""What all pages share: templates, links that survive a path prefix, and refusals for browsers."""
+"""Rendering templates, with links that work under a path prefix, and error responses."""
 
 import base64
 import hashlib
-from collections.abc import Mapping
 from http import HTTPStatus
 from importlib.resources import files
 from typing import Any
@@ -14,13 +13,14 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from driftcal.evaluate.replaying.plan import format_duration
 from driftcal.report import words
 from driftcal.report.markup import TEMPLATES
+from driftcal.serve.errors import RequestError
 
 RELOAD_SECONDS = 15
 REFUSAL_HEADER = "Driftcal-Refusal"
-"""Tells a client that a refusal is the service's own, and not a proxy's."""
+"""Marks an error response as the service's own, and not a proxy's."""
 
-_SCRIPT = (files("driftcal.serve") / "templates/page.js").read_text("utf-8")
-_SHARED = {
+_SCRIPT = (files("driftcal.serve.pages") / "templates/page.js").read_text("utf-8")
+_GLOBALS = {
     "count": words.count,
     "number": words.number,
     "percent": words.percent,
@@ -32,20 +32,20 @@ _SHARED = {
 }
 _TEMPLATES = TEMPLATES.overlay(
     loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader("driftcal.serve"), jinja2.PackageLoader("driftcal.report")]
+        [jinja2.PackageLoader("driftcal.serve.pages"), jinja2.PackageLoader("driftcal.report")]
     )
 )
 
 
 def render(request: Request, template: str, **values: Any) -> str:
-    """A page. Its links start with `root`, which is relative, since a proxy may hide a prefix."""
+    """Render a page. Its links start with the relative `root`, since a proxy may hide a prefix."""
     path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
     root = "../" * (path.count("/") - 1) or "./"
-    return _TEMPLATES.get_template(template).render(_SHARED, root=root, **values)
+    return _TEMPLATES.get_template(template).render(_GLOBALS, root=root, **values)
 
 
 def public_url(request: Request) -> str:
-    """Where the caller reaches this service, as far as a proxy has said. No slash ends it."""
+    """The service's URL as the caller sees it, by any X-Forwarded headers, with no final slash."""
 
     def forwarded(name: str, default: str) -> str:
         return request.headers.get(f"x-forwarded-{name}", default).partition(",")[0].strip()
@@ -55,16 +55,12 @@ def public_url(request: Request) -> str:
     return f"{forwarded('proto', url.scheme)}://{forwarded('host', url.netloc)}{prefix}"
 
 
-def refusal_reply(
-    request: Request,
-    status: int,
-    reply: Mapping[str, Any],
-    headers: Mapping[str, str] | None = None,
-) -> Response:
-    """A page for a browser, and JSON for a program."""
+def error_response(request: Request, error: RequestError) -> Response:
+    """An error as a page for a browser, or as JSON for a program."""
+    status, headers = error.status, error.headers
     if not _is_browser(request):
-        return JSONResponse(reply, status, {REFUSAL_HEADER: str(status), **(headers or {})})
-    page = render(request, "refusal.html", status=HTTPStatus(status), detail=reply["detail"])
+        return JSONResponse(error.body, status, {REFUSAL_HEADER: str(status), **headers})
+    page = render(request, "error.html", status=HTTPStatus(status), detail=str(error))
     return HTMLResponse(page, status, headers)
 
 

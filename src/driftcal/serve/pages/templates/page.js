@@ -11,7 +11,7 @@ function showAddress() {
   }
 }
 
-// What is open or being typed survives, so that the page never has to hold still.
+// Open sections, and the input that has the focus, are preserved across the swap.
 function swap(main) {
   const old = document.activeElement;
   const open = [...document.querySelectorAll("details[open]")].map((each) => each.id);

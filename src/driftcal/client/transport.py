@@ -1,4 +1,4 @@
-"""One stream's HTTP requests: to whichever server answers, and no sooner than each has asked."""
+"""One stream's HTTP requests, with failover between servers and exponential backoff."""
 
 import base64
 import http.client
@@ -7,7 +7,7 @@ import json
 import random
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -16,55 +16,55 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 _ERRORS = {401: PermissionError, 403: PermissionError, 404: LookupError}
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 2.0
-_LONGEST_RETRY_AFTER = 600.0
+_MIN_BACKOFF, _MAX_BACKOFF = 0.05, 2.0
+_MAX_RETRY_AFTER = 600.0
 _JITTER = random.SystemRandom()  # Workers that seed the global generator alike must still differ.
 
 
 class Reply(NamedTuple):
-    """A server's reply."""
+    """An HTTP response, from the service or from a proxy."""
 
     status: int
     headers: http.client.HTTPMessage
     body: bytes
 
     def json(self) -> dict[str, Any]:
-        """The body's fields. One from a proxy may have none."""
+        """The body's fields, or none if it is not a JSON object."""
         with suppress(ValueError, TypeError):
             return dict(json.loads(self.body))
         return {}
 
-    @property
-    def is_verdict(self) -> bool:
-        """Whether the service itself has settled a batch. A proxy may answer with any status."""
+    def settles_batch(self) -> bool:
+        """Whether the service has accepted or rejected a batch. A proxy may send any status."""
         fields = self.json()
         match self.status:
             case 200:
                 counts = fields.get("recorded", fields.get("accepted")), fields.get("expired")
                 return all(type(count) is int for count in counts)
-            case 409:  # A later batch is in, so this one is.
+            case 409:  # A later batch was applied, so this one was too.
                 return type(fields.get("sequence")) is int
             case 413 | 422:
-                return self.is_own_refusal or type(fields.get("event")) is int
+                return self.is_service_error or type(fields.get("event")) is int
             case 429:  # A stream may stay full for days, and the outcomes behind cannot wait.
                 return fields.get("full") is True
         return False
 
-    @property
     def settles_change(self) -> bool:
-        """Whether the service itself has made a change, or refused it for good."""
+        """Whether the service has made a change, or rejected it for good."""
         is_made = self.status == 200 and "in_force" in self.json()
-        return is_made or (self.is_own_refusal and self.status < 500)
+        return is_made or (self.is_service_error and self.status < 500)
 
     @property
-    def is_own_refusal(self) -> bool:
-        """Whether the service made this refusal, and not something in front of it."""
+    def is_service_error(self) -> bool:
+        """Whether this is an error from the service, and not from a proxy."""
         return self.headers.get("Driftcal-Refusal") == str(self.status)
 
-    def failure(self, place: str) -> "Unanswered":
-        """What to tell the caller about a reply that settles nothing."""
-        if self.is_own_refusal:
-            return Unanswered(f"{place}: {self.status} {self.json().get('detail')}", self.status)
+    def failure(self, location: str) -> "Unavailable":
+        """The exception that describes a response which is not final."""
+        if self.is_service_error:
+            return Unavailable(
+                f"{location}: {self.status} {self.json().get('detail')}", self.status
+            )
         if target := self.headers.get("Location"):
             cause = f"redirects to {target.partition('?')[0]}: give the final address"
         else:
@@ -74,11 +74,11 @@ class Reply(NamedTuple):
             cause = f"is not driftcal's reply, but perhaps a proxy's: {text[:200]}"
         # A proxy's 404 does not mean that there is no such stream.
         status = self.status if self.status in (401, 403) else None
-        return Unanswered(f"{place}: {self.status} {cause}", status)
+        return Unavailable(f"{location}: {self.status} {cause}", status)
 
 
-class Unanswered(ConnectionError):
-    """No server has given a final reply. `status` is the last other one, if there was any."""
+class Unavailable(ConnectionError):
+    """No server gave a final response. `status` is that of the last response, if it is relevant."""
 
     def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(cause)
@@ -119,22 +119,30 @@ class _Server:
         is_secure, proxy = address.scheme == "https", _proxy_for(address)
         kind = http.client.HTTPSConnection if is_secure else http.client.HTTPConnection
         self.connection = kind(proxy[0] if proxy else address.netloc, timeout=timeout)
-        self.place = address.geturl() + (f" by way of {proxy[0]}" if proxy else "")
+        self.location = address.geturl() + (f" by way of {proxy[0]}" if proxy else "")
         self.prefix, self.headers = address.path, {}
         if proxy and is_secure:
             self.connection.set_tunnel(address.netloc, headers=proxy[1])
         elif proxy:
             self.prefix, self.headers = address.geturl(), proxy[1]
-        self.not_before, self.wait = 0.0, _SHORTEST_WAIT
+        self.not_before, self.backoff = 0.0, _MIN_BACKOFF
 
-    def rest(self, asked: float) -> None:
+    def request(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> Reply:
+        self.connection.request(method, self.prefix + path, body, headers | self.headers)
+        with self.connection.getresponse() as response:
+            return Reply(response.status, response.headers, response.read())
+
+    def back_off(self, retry_after: float) -> None:
         self.connection.close()
-        self.not_before = time.monotonic() + asked + self.wait * _JITTER.uniform(0.5, 1)
-        self.wait = min(2 * self.wait, _LONGEST_WAIT)
+        self.not_before = time.monotonic() + retry_after + self.backoff * _JITTER.uniform(0.5, 1)
+        self.backoff = min(2 * self.backoff, _MAX_BACKOFF)
 
 
-class Servers:
-    """Stays with one server until it fails, then takes the next. For one thread at a time."""
+class Transport:
+    """Uses one server until it fails, and then the next. It is not thread-safe.
+
+    A request raises `Unavailable` if no server gives a final response. Retry after `wait`.
+    """
 
     def __init__(
         self, addresses: Sequence[SplitResult], stream: str, token: str | None, timeout: float
@@ -144,70 +152,70 @@ class Servers:
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
-        self._failure = Unanswered("no server has been tried")
+        self._failure = Unavailable("no server has been tried")
 
     @property
     def wait(self) -> float:
         """Seconds until some server may be tried."""
         return max(min(server.not_before for server in self._servers) - time.monotonic(), 0.0)
 
+    def get_map(self, etag: str) -> Reply:
+        """Get the map in force, or 304 if it has this ETag."""
+
+        def is_map(reply: Reply) -> bool:
+            is_new = reply.status == 200 and "Driftcal-Map" in reply.headers
+            return is_new or (bool(etag) and reply.status == 304)
+
+        return self._request("GET", "maps/current", None, is_map, etag)
+
+    def post_batch(self, route: str, body: bytes) -> Reply:
+        """Send a batch of events, which the service either accepts or rejects for good."""
+        return self._request("POST", route, body, Reply.settles_batch)
+
     def change(self, method: str, route: str, arguments: dict[str, Any] | None) -> dict[str, Any]:
-        """Have a server change the stream, and return its reply or raise its refusal."""
+        """Change the stream, and return the response. A rejection is raised."""
         body = b"" if arguments is None else json.dumps(arguments).encode()
-        reply = self.request(route, body, method=method)
+        reply = self._request(method, route, body, Reply.settles_change)
         if reply.status != 200:
             raise _ERRORS.get(reply.status, ValueError)(reply.json().get("detail"))
         return reply.json()
-
-    def request(
-        self, route: str, body: bytes | None = None, tag: str = "", method: str | None = None
-    ) -> Reply:
-        """POST a batch, or GET a map unless this entity tag matches. No server is tried twice.
-
-        With a `method`, the request is a change.
-
-        Raises:
-            Unanswered: Try again after `wait`.
-        """
-        failures = []
-        for server in list(self._servers):
-            if time.monotonic() < server.not_before:
-                continue
-            place, asked = server.place, 0.0
-            try:
-                reply = self._exchange(
-                    server, method or ("POST" if body else "GET"), route, body, tag
-                )
-            except (OSError, http.client.HTTPException) as error:
-                failures.append(Unanswered(f"{place}: {str(error) or type(error).__name__}"))
-            else:
-                is_map = reply.status == 200 and "Driftcal-Map" in reply.headers
-                is_final = reply.is_verdict if body else is_map or (tag and reply.status == 304)
-                if reply.settles_change if method else is_final:
-                    server.wait = _SHORTEST_WAIT
-                    return reply
-                failures.append(reply.failure(place))
-                asked = _retry_after(reply.headers.get("Retry-After", "0"))
-            server.rest(asked)
-            self._servers.remove(server)
-            self._servers.append(server)
-        # A wrong token or name is the news, even if another server is down.
-        self._failure = max(failures or [self._failure], key=lambda each: each.status in _ERRORS)
-        raise self._failure.with_traceback(None)
 
     def close(self) -> None:
         """Close the connections."""
         for server in self._servers:
             server.connection.close()
 
-    def _exchange(
-        self, server: _Server, method: str, route: str, body: bytes | None, tag: str
+    def _request(
+        self,
+        method: str,
+        route: str,
+        body: bytes | None,
+        is_final: Callable[[Reply], bool],
+        etag: str = "",
     ) -> Reply:
-        headers = self._headers | server.headers | ({"If-None-Match": tag} if tag else {})
-        path = f"{server.prefix}{self._path}/{route}".removesuffix("/")
-        server.connection.request(method, path, body, headers)
-        with server.connection.getresponse() as response:
-            return Reply(response.status, response.headers, response.read())
+        """Try each server that is not backing off, until one gives a final response."""
+        path = f"{self._path}/{route}".removesuffix("/")
+        headers, failures = self._headers | ({"If-None-Match": etag} if etag else {}), []
+        for server in list(self._servers):
+            if time.monotonic() < server.not_before:
+                continue
+            try:
+                reply = server.request(method, path, body, headers)
+            except (OSError, http.client.HTTPException) as error:
+                cause = str(error) or type(error).__name__
+                failures.append(Unavailable(f"{server.location}: {cause}"))
+                server.back_off(0.0)
+            else:
+                if is_final(reply):
+                    server.backoff = _MIN_BACKOFF
+                    return reply
+                failures.append(reply.failure(server.location))
+                server.back_off(_retry_after(reply.headers.get("Retry-After", "0")))
+            self._servers.remove(server)
+            self._servers.append(server)
+        # Report a wrong token or name in preference to a server that is down.
+        self._failure = max(failures or [self._failure], key=lambda each: each.status in _ERRORS)
+        raise self._failure.with_traceback(None)
 
 
 def _retry_after(header: str) -> float:
@@ -219,4 +227,4 @@ def _retry_after(header: str) -> float:
         with suppress(ValueError):
             date = parsedate_to_datetime(header)  # The asctime form names no zone, but is in UTC.
             seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-    return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER)
+    return min(max(seconds, 0.0), _MAX_RETRY_AFTER)

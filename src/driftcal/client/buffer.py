@@ -1,4 +1,4 @@
-"""The events of one stream that no server has acknowledged yet."""
+"""The buffer of one stream's events that no server has acknowledged yet."""
 
 import json
 import logging
@@ -24,57 +24,57 @@ _SECONDS_BETWEEN_WARNINGS = 10.0
 _log = logging.getLogger("driftcal.client")
 
 
-class Outbox:
-    """Events come in loose from any thread, are packed into numbered batches, and leave in order.
+class EventBuffer:
+    """Takes events from any thread, packs them into numbered batches, and yields those in order.
 
     Attributes:
-        size: How many events it holds.
-        dropped: How many it has lost, for any reason.
+        size: How many events it holds, in memory or in the spool.
+        dropped: How many have been lost, for any reason.
     """
 
     def __init__(self, name: str, capacity: int, spool: Spool | None) -> None:
         self._name, self._spool = name, spool
         self._capacities = dict.fromkeys(get_args(Kind), capacity)
         self._capacities["served"] = capacity - int((1 - _SHARE_FOR_FORECASTS) * capacity + 0.5)
-        # Two flat lists, since each object that a call leaves brings a garbage collection nearer.
-        self._loose: list[Event] = []
+        # Two flat lists, since allocating an object for each call triggers more collections.
+        self._unbatched: list[Event] = []
         self._kinds: list[Kind] = []
         self._batches = deque(spool.backlog() if spool else [])
-        self._n_packed, self._n_gone = len(self._batches), 0
+        self._n_packed, self._n_removed = len(self._batches), 0
         self.size, self.dropped = sum(each.size for each in self._batches), 0
-        self._is_sealed = self._is_abandoned = False
+        self._is_closed = self._is_released = False
         self._lock, self._packing = threading.Lock(), threading.Lock()
         self._progress = threading.Condition()
         self._sender = _new_sender()
         self._n_logged, self._cause, self._next_warning = 0, "", 0.0
 
     def add(self, kind: Kind, events: list[Event]) -> None:
-        """Take events, as many as there is room for."""
+        """Add as many events as there is room for, and count the rest as dropped."""
         with self._lock:
-            if self._is_sealed:
+            if self._is_closed:
                 raise RuntimeError(f"the client of stream {self._name!r} is closed")
             room = self._capacities[kind] - self.size
             kept = events if len(events) <= room else events[: max(room, 0)]
-            self._loose += kept
+            self._unbatched += kept
             self._kinds += [kind] * len(kept)
             self.size += len(kept)
         if len(kept) < len(events):
             self.count_dropped(len(events) - len(kept), "the buffer is full")
 
     @property
-    def n_loose(self) -> int:
+    def n_unbatched(self) -> int:
         """How many events are not yet in a batch."""
-        return len(self._loose)
+        return len(self._unbatched)
 
-    def seal(self) -> None:
-        """Refuse further events, even from a call that is already under way."""
+    def close(self) -> None:
+        """Reject further events, even from a call that is in progress."""
         with self._lock:
-            self._is_sealed = True
+            self._is_closed = True
 
-    def abandon(self) -> None:
-        """Keep nobody waiting for batches that will not leave."""
+    def release_waiters(self) -> None:
+        """End all calls to `wait_for`, since no more batches will be sent."""
         with self._progress:
-            self._is_abandoned = True
+            self._is_released = True
             self._progress.notify_all()
 
     def count_dropped(self, count: int, cause: str) -> None:
@@ -85,7 +85,7 @@ class Outbox:
         self.log_dropped()
 
     def log_dropped(self) -> None:
-        """Log the losses since the last warning, unless that was just now."""
+        """Log the events dropped since the last warning, at a limited rate."""
         with self._lock:
             if self.dropped == self._n_logged or time.monotonic() < self._next_warning:
                 return
@@ -95,11 +95,11 @@ class Outbox:
         _log.warning("stream %r dropped %d events (%d so far): %s", self._name, count, total, cause)
 
     def pack(self) -> int:
-        """Batch the loose events. Returns the mark that `wait_for` takes."""
+        """Batch the unbatched events. Returns the number of batches so far, for `wait_for`."""
         with self._packing:
             with self._lock:
-                kinds, loose, self._kinds, self._loose = self._kinds, self._loose, [], []
-            for kind, events in _by_kind(kinds, loose):
+                kinds, added, self._kinds, self._unbatched = self._kinds, self._unbatched, [], []
+            for kind, events in _batches_by_kind(kinds, added):
                 self._pack(kind, events)
             return self._n_packed
 
@@ -115,7 +115,7 @@ class Outbox:
         return None
 
     def remove_first(self) -> None:
-        """Let go of the batch that `first` gave."""
+        """Remove the batch that `first` returned."""
         batch = self._batches.popleft()
         if self._spool:
             with suppress(OSError):  # Sending it again does no harm.
@@ -123,18 +123,20 @@ class Outbox:
         with self._lock:
             self.size -= batch.size
         with self._progress:
-            self._n_gone += 1
+            self._n_removed += 1
             self._progress.notify_all()
 
-    def wait_for(self, mark: int, timeout: float | None) -> bool:
-        """Whether all batches up to a mark have left in time."""
+    def wait_for(self, n_batches: int, timeout: float | None) -> bool:
+        """Wait until this many batches have been removed. Returns False on timeout."""
         with self._progress:
-            self._progress.wait_for(lambda: self._n_gone >= mark or self._is_abandoned, timeout)
-            return self._n_gone >= mark
+            self._progress.wait_for(
+                lambda: self._n_removed >= n_batches or self._is_released, timeout
+            )
+            return self._n_removed >= n_batches
 
     def n_only_in_memory(self) -> int:
         """How many events would be lost with the process."""
-        return self.n_loose + sum(batch.size for batch in list(self._batches) if batch.body)
+        return self.n_unbatched + sum(batch.size for batch in list(self._batches) if batch.body)
 
     def _pack(self, kind: Kind, events: list[Event]) -> None:
         batch = Batch(self._sender, self._n_packed, kind, len(events))
@@ -150,26 +152,26 @@ class Outbox:
                 self._spool.write(batch, body)
             except OSError as error:
                 _log.warning("stream %r keeps a batch in memory only: %s", self._name, error)
-                # Another process must not find this sender's later batches, and pass this one by.
+                # Change sender, or another process could send its later batches and skip this one.
                 batch, self._sender = batch._replace(body=body), _new_sender()
         self._batches.append(batch)
         self._n_packed += 1
 
 
 def _new_sender() -> str:
-    """Unique, and in order of time."""
+    """A unique sender name. Names sort by their time of creation."""
     return f"{time.time_ns():016x}-{secrets.token_hex(8)}"
 
 
-def _by_kind(kinds: list[Kind], events: list[Event]) -> Iterator[tuple[Kind, list[Event]]]:
-    """A stretch at a time, so that in a backlog the outcomes keep up with their forecasts."""
+def _batches_by_kind(kinds: list[Kind], events: list[Event]) -> Iterator[tuple[Kind, list[Event]]]:
+    """Group events within chunks, so that in a backlog outcomes keep up with their forecasts."""
     for start in range(0, len(events), BATCH_EVENTS):
-        stretch: dict[Kind, dict[bool, list[Event]]] = {kind: {} for kind in get_args(Kind)}
-        own = slice(start, start + BATCH_EVENTS)
-        for kind, event in zip(kinds[own], events[own], strict=True):
-            # No model means the one used last, which a server can only tell between requests.
-            stretch[kind].setdefault("model" in event, []).append(event)
-        yield from ((kind, each) for kind, groups in stretch.items() for each in groups.values())
+        chunk: dict[Kind, dict[bool, list[Event]]] = {kind: {} for kind in get_args(Kind)}
+        rows = slice(start, start + BATCH_EVENTS)
+        for kind, event in zip(kinds[rows], events[rows], strict=True):
+            # No model means the latest version, which a server resolves once for each request.
+            chunk[kind].setdefault("model" in event, []).append(event)
+        yield from ((kind, each) for kind, groups in chunk.items() for each in groups.values())
 
 
 def _body(batch: Batch, events: list[Event]) -> bytes:
