@@ -51,7 +51,7 @@ def contents(store):
 @on_both_databases
 def test_what_is_written_is_read_back_after_reopening(connect, monkeypatch):
     monkeypatch.setattr(base, "CHUNK_BYTES", 7)
-    monkeypatch.setattr(base, "_PAGE_BYTES", 10)
+    monkeypatch.setattr(base, "_BATCH_BYTES", 10)
     store = connect()
     lease, calls = store.create("s"), [call(n, bytes(range(n))) for n in range(1, 30)]
     store.append([(lease, each) for each in calls])

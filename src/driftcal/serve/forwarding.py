@@ -126,18 +126,9 @@ class Forwarder:
     async def _call_app(self, request: Message) -> Message:
         """Handle a request in this process, through the ASGI interface."""
         head, sent = request.head, []
-        scope = {
-            "type": "http",
-            "method": head["method"],
-            "scheme": head.get("scheme", "http"),
-            "path": head["path"],
-            "root_path": head.get("root_path", ""),
-            "query_string": head.get("query", "").encode("latin-1"),
-            "headers": [
-                tuple(text.encode("latin-1") for text in h) for h in head.get("headers", [])
-            ],
-            FORWARDED: True,
-        }
+        query = head.get("query", "").encode("latin-1")
+        raw = [tuple(text.encode("latin-1") for text in h) for h in head.get("headers", [])]
+        scope = {**head, "type": "http", "query_string": query, "headers": raw, FORWARDED: True}
 
         async def receive() -> dict[str, Any]:
             return {"type": "http.request", "body": request.body}

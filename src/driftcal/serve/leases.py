@@ -46,7 +46,7 @@ class Leases:
         """Load all streams now, if the store is exclusive to this server. This blocks."""
         if self._store.lease_seconds == math.inf:
             for ownership in self._renew_and_claim().values():
-                self.add(ownership.lease, self._load(ownership.lease))
+                self.add(ownership.lease).set_loaded(self._load(ownership.lease))
             self._valid_until = math.inf
 
     def held(self, name: str) -> HeldStream:
@@ -55,11 +55,10 @@ class Leases:
             raise StreamNotHeld(name)
         return held
 
-    def add(self, lease: Lease, stream: Stream | None) -> HeldStream:
-        """Start holding a stream."""
+    def add(self, lease: Lease) -> HeldStream:
+        """Start holding a stream, which is not loaded yet."""
         self.drop(lease.name)
-        held = self.writer.held[lease.name] = HeldStream(lease, stream)
-        held.saved_outage = stream.clock.outage if stream else None
+        held = self.writer.held[lease.name] = HeldStream(lease)
         self.holders[lease.name] = self._store.server
         return held
 
@@ -77,40 +76,38 @@ class Leases:
         async with self.lock:
             started = time.monotonic()
             try:
-                ownerships = await asyncio.wrap_future(self._thread.submit(self._renew_and_claim))
+                owners = await asyncio.wrap_future(self._thread.submit(self._renew_and_claim))
             except StoreError as error:
                 if not self.write_error:
                     _log.error("cannot renew leases: %s", error)
                 self.write_error = f"the store failed: {error}"
                 return
-            owned = {
-                each.lease for each in ownerships.values() if each.holder == self._store.server
-            }
-            loaded = {held.lease for held in self.writer.held.values()}
-            for lease in loaded - owned:
+            owned = {each.lease for each in owners.values() if each.holder == self._store.server}
+            known = {held.lease for held in self.writer.held.values()}
+            for lease in known - owned:
                 _log.warning("stream %r is no longer held here", lease.name)
                 self.drop(lease.name)
-            for lease in owned - loaded:
+            for lease in owned - known:
                 _log.info("taking over stream %r", lease.name)
-                self._reload(self.add(lease, None))
-            self.holders = {name: each.holder for name, each in ownerships.items()}
+                self._reload(self.add(lease))
+            self.holders = {name: each.holder for name, each in owners.items()}
             self._valid_until, self.write_error = started + self._store.lease_seconds, None
 
     def _renew_and_claim(self) -> dict[str, Ownership]:
         """Renew, take over a fair share of the expired leases, and return every stream's owner."""
         store = self._store
         store.renew()
-        ownerships = store.ownerships()
-        expired = [each.lease for each in ownerships.values() if each.holder is None]
+        owners = store.ownerships()
+        expired = [each.lease for each in owners.values() if each.holder is None]
         if expired and not self.is_stopping:
-            share = math.ceil(len(ownerships) / max(len(store.servers()), 1))
-            n_wanted = share - sum(each.holder == store.server for each in ownerships.values())
+            share = math.ceil(len(owners) / max(len(store.servers()), 1))
+            n_wanted = share - sum(each.holder == store.server for each in owners.values())
             # Another server may not take its share, so take any that is still expired.
             wanted = [lease for lease in expired if lease in self._expired_last_time]
             for lease in store.take_over({*wanted, *expired[: max(n_wanted, 0)]}):
-                ownerships[lease.name] = Ownership(lease, store.server)
+                owners[lease.name] = Ownership(lease, store.server)
         self._expired_last_time = set(expired)
-        return ownerships
+        return owners
 
     def _reload(self, held: HeldStream) -> None:
         held.stream = None
@@ -134,11 +131,7 @@ class Leases:
                 await asyncio.sleep(_RETRY_STORE if is_transient else _RETRY_CORRUPT)
             else:
                 if self.writer.held.get(name) is held:
-                    held.stream, held.load_error, held.saved_outage = (
-                        stream,
-                        None,
-                        stream.clock.outage,
-                    )
+                    held.set_loaded(stream)
                     self.writer.schedule(held)
         del self._loaders[held]
 

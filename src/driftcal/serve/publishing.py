@@ -5,7 +5,8 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from dataclasses import dataclass
+from typing import cast
 from weakref import WeakKeyDictionary
 
 from driftcal.core.context import MODEL
@@ -15,7 +16,7 @@ from driftcal.serve.errors import RequestError, StreamNotHeld
 from driftcal.serve.store.base import LeaseLost, Store, StoreError
 from driftcal.serve.store.maps import MapArchive
 from driftcal.serve.store.schema import Lease
-from driftcal.serve.stream import MapInForce, Reply, Stream, describe_activation
+from driftcal.serve.stream import MapInForce, Reply, Stream
 from driftcal.serve.writer import HeldStream, Writer
 
 KEEP_DAYS = 30.0
@@ -29,11 +30,13 @@ _MAPS_BETWEEN_PRUNING = 16
 _log = logging.getLogger(__name__)
 
 
-class _Schedule(NamedTuple):
-    """The number of calls in a stream's latest map, and the earliest time for the next."""
+@dataclass
+class _Publication:
+    """A stream's maps, the number of calls in the latest, and the earliest time for the next."""
 
-    n_calls: int
-    next_due: float
+    archive: MapArchive
+    n_calls: int = -1
+    next_due: float = 0.0
 
 
 class Publisher:
@@ -44,13 +47,13 @@ class Publisher:
     ) -> None:
         self._store, self._writer, self._wall_clock = store, writer, wall_clock
         self._keep_seconds = keep_days * 86_400
-        self._schedules: WeakKeyDictionary[Stream, _Schedule] = WeakKeyDictionary()
-        self._archives: WeakKeyDictionary[Stream, MapArchive] = WeakKeyDictionary()
+        self._streams: WeakKeyDictionary[Stream, _Publication] = WeakKeyDictionary()
         self._lock = asyncio.Lock()
 
     def attach(self, stream: Stream, lease: Lease, is_new: bool = False) -> None:
         """Set a stream's map in force, publishing a first one if it has none. This blocks."""
-        archive = self._archives[stream] = MapArchive(self._store, stream.name, is_new)
+        archive = MapArchive(self._store, stream.name, is_new)
+        self._streams[stream] = _Publication(archive)
         if archive.activation_at() is None:
             self._publish(stream, lease, stream.live.freeze(context=True), stream.n_calls)
         self._refresh(stream)
@@ -60,23 +63,17 @@ class Publisher:
         for held in list(self._writer.held.values()):
             if (stream := held.stream) is None:
                 continue
-            schedule = self._schedules.get(stream, _Schedule(-1, 0.0))
-            if schedule.n_calls != stream.n_calls and self._wall_clock() >= schedule.next_due:
-                await asyncio.sleep(
-                    _SLEEP_PER_CPU_SECOND * await self._try_to_publish(held, stream)
-                )
-
-    async def _try_to_publish(self, held: HeldStream, stream: Stream) -> float:
-        """Publish, logging any failure. Returns the CPU time used."""
-        try:
-            return await self.publish_now(held)
-        except (StreamNotHeld, RequestError):
-            return 0.0
-        except Exception as error:
-            is_expected = isinstance(error, StoreError)
-            _log.warning("no new map of %r: %s", stream.name, error, exc_info=not is_expected)
-            self._schedules[stream] = _Schedule(-1, self._wall_clock() + 5 * _MIN_INTERVAL)
-            return 0.0
+            latest = self._streams[stream]
+            if latest.n_calls == stream.n_calls or self._wall_clock() < latest.next_due:
+                continue
+            try:
+                await asyncio.sleep(_SLEEP_PER_CPU_SECOND * await self.publish_now(held))
+            except (StreamNotHeld, RequestError):
+                continue
+            except Exception as error:
+                is_expected = isinstance(error, StoreError)
+                _log.warning("no new map of %r: %s", stream.name, error, exc_info=not is_expected)
+                latest.next_due = self._wall_clock() + 5 * _MIN_INTERVAL
 
     async def publish_now(self, held: HeldStream) -> float:
         """Publish a stream's map, if it has changed. Returns the CPU time used."""
@@ -91,7 +88,7 @@ class Publisher:
         """Keep a map in force, or with None follow the latest again."""
 
         def pin() -> Reply:
-            archive, now = self._archives[stream], self._wall_clock()
+            archive, now = self._streams[stream].archive, self._wall_clock()
             if map_id and (content := archive.content(map_id)):
                 _require_goals(stream, map_id, _parse(content))
             with self._store.transaction():
@@ -103,11 +100,10 @@ class Publisher:
                     stream.apply_action("pin" if map_id else "unpin", entry, now)
                     self._writer.save(held, stream)
             self._refresh(stream)
-            conflict = pin_conflict(stream)
-            return {
-                **describe_activation(stream.in_force.activation),
-                **({"warning": conflict} if conflict else {}),
-            }
+            reply: Reply = stream.in_force.activation.to_dict()
+            if conflict := pin_conflict(stream):
+                reply["warning"] = conflict
+            return reply
 
         async with self._writer.borrow(held) as stream, self._lock:
             return await self._writer.commit(held, stream, pin)
@@ -117,7 +113,7 @@ class Publisher:
         quoted = [json.dumps(value).encode() for _, value in pairs]
 
         def without(content: bytes) -> bytes:
-            if not any(each in content for each in quoted):
+            if not any(text in content for text in quoted):
                 return content
             frozen = _parse(content)
             for column, value in pairs:
@@ -125,34 +121,33 @@ class Publisher:
             return frozen.to_json().encode()
 
         await self.publish_now(held)  # Any map that is published later lacks those values.
-        await asyncio.to_thread(self._archives[stream].rewrite, held.lease, without)
+        await asyncio.to_thread(self._streams[stream].archive.rewrite, held.lease, without)
         async with self._lock:
             await asyncio.to_thread(self._refresh, stream)
 
     def _publish(self, stream: Stream, lease: Lease, frozen: ContextMap, n_calls: int) -> float:
-        start, archive = time.thread_time(), self._archives[stream]
+        start, latest = time.thread_time(), self._streams[stream]
         content, now = frozen.to_json().encode(), self._wall_clock()
-        map_id = archive.publish(lease, content, now)
+        map_id = latest.archive.publish(lease, content, now)
         self._refresh(stream, {map_id: frozen})
         if map_id % _MAPS_BETWEEN_PRUNING == 0:
-            archive.prune(now - self._keep_seconds)
+            latest.archive.prune(now - self._keep_seconds)
         # Old maps may have been pruned, but activations are numbered from the stream's start.
-        n_maps = max(archive.count(), stream.in_force.activation.number)
+        n_maps = max(latest.archive.count(), stream.in_force.activation.number)
         interval = min(max(n_maps * _INTERVAL_PER_MAP, _MIN_INTERVAL), _MAX_INTERVAL)
         interval *= max(len(content) / _LARGE_MAP_BYTES, 1)
-        self._schedules[stream] = _Schedule(n_calls, now + interval)
+        latest.n_calls, latest.next_due = n_calls, now + interval
         return time.thread_time() - start
 
     def _refresh(self, stream: Stream, parsed: dict[int, ContextMap] | None = None) -> None:
         """Set `stream.in_force` from the store, parsing the map only if it is new."""
-        archive, old = self._archives[stream], getattr(stream, "in_force", None)
+        archive, old = self._streams[stream].archive, getattr(stream, "in_force", None)
         if (activation := archive.activation_at()) is None:
             raise LeaseLost(stream.name)
         is_same = old and old.activation.digest == activation.digest
         frozen = old.frozen if old and is_same else (parsed or {}).get(activation.map)
-        stream.in_force = MapInForce(
-            activation, frozen or _parse(archive.content(activation.map) or b"")
-        )
+        frozen = frozen or _parse(archive.content(activation.map) or b"")
+        stream.in_force = MapInForce(activation, frozen)
 
 
 def pin_conflict(stream: Stream) -> str | None:
@@ -160,16 +155,14 @@ def pin_conflict(stream: Stream) -> str | None:
     (activation, frozen), settings = stream.in_force, stream.live._stream.settings
     if not activation.pinned:
         return None
-    used = {column for each in frozen.terms for column in each.columns} - {MODEL}
+    used = {column for term in frozen.terms for column in term.columns} - {MODEL}
     stale = sorted(used - (stream.live.columns.keys() - settings.hidden))
-    conflicts = [
-        f"uses the column {each!r}, which is renamed, dropped or watched" for each in stale
-    ]
+    causes = [f"uses the column {name!r}, which is renamed, dropped or watched" for name in stale]
     if settings.limits and frozen.limits != settings.limits:
-        conflicts.append("was not made with the present odds_within")
+        causes.append("was not made with the present odds_within")
     if missing := settings.goals.keys() - frozen.thresholds.keys():
-        conflicts.append(f"has no cut-off for the goal {min(missing)!r}")
-    return f"the pinned map {activation.map} {', and '.join(conflicts)}" if conflicts else None
+        causes.append(f"has no cut-off for the goal {min(missing)!r}")
+    return f"the pinned map {activation.map} {', and '.join(causes)}" if causes else None
 
 
 def _require_goals(stream: Stream, map_id: int, frozen: ContextMap) -> None:

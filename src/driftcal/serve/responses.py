@@ -5,7 +5,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
 
-from driftcal.live import LiveStatus
+from driftcal import live
 from driftcal.live.ledger.exclusions import Exclusion
 from driftcal.live.status import Change
 from driftcal.serve.schemas import Settings
@@ -119,7 +119,7 @@ class Decided(TypedDict):
 
 
 @dataclass(frozen=True, eq=False)
-class Status(LiveStatus):
+class Status(live.LiveStatus):
     """A stream's counts, scores and alarms. Times are seconds since 1970."""
 
     name: str
@@ -152,22 +152,12 @@ class Threshold(Performance):
     note: str
 
 
-class Finding(TypedDict):
+@dataclass(frozen=True, eq=False)
+class Finding(live.Finding):
     """A detected problem, with advice. `ratio` is observed over expected."""
 
-    about: Literal["scores", "forecasts", "feed"]
-    kind: str
-    where: dict[str, str]
-    ratio: Interval
-    since: float
-    until: float | None
-    loss: float | None
-    text: str
-    advice: str
-    observed: float | None
-    expected: float | None
-    cost: float | None
-    from_start: bool
+    ratio: Interval  # type: ignore[assignment]
+    loss: float | None  # type: ignore[assignment]
 
 
 class Findings(TypedDict):

@@ -16,7 +16,7 @@ from driftcal.serve.limits import MAX_STREAMS
 from driftcal.serve.publishing import KEEP_DAYS, Publisher, pin_conflict
 from driftcal.serve.store.base import Store, StoreError
 from driftcal.serve.store.schema import Action, Lease
-from driftcal.serve.stream import Reply, Stream, describe_activation
+from driftcal.serve.stream import Reply, Stream
 from driftcal.serve.writer import HeldStream
 
 _HEARTBEAT = 0.25
@@ -40,8 +40,7 @@ class Service:
         self.leases = Leases(store, wall_clock, self._load)
         self._writer = self.leases.writer
         self._publisher = Publisher(store, self._writer, wall_clock, keep_maps)
-        self._creation_lock = asyncio.Lock()
-        self._snapshot_retries: dict[HeldStream, float] = {}
+        self._creation_lock = asyncio.Lock()  # So that a lease renewal waits for one at most.
         try:
             self.leases.start()
             self._unpurged = store.unpurged()
@@ -101,7 +100,7 @@ class Service:
         """Apply a request's events, and return the response once they are committed."""
         held = self.leases.held(name)
         if (stream := held.stream) is None:
-            async with self._writer.borrow(held) as stream:
+            async with self._writer.borrow(held) as stream:  # Waits until it is loaded.
                 pass
         reply: Reply = await self._writer.submit(held, read_events(kind, body, stream.live))
         return reply
@@ -110,7 +109,7 @@ class Service:
         """Add a stream, and hold it. Returns False if its name is taken."""
         async with self._creation_lock, self.leases.lock:
             if lease := await asyncio.to_thread(self._create, stream):
-                self.leases.add(lease, stream)
+                self.leases.add(lease).set_loaded(stream)
             return lease is not None
 
     async def delete(self, name: str) -> None:
@@ -125,7 +124,7 @@ class Service:
         """Keep a map in force, or with None follow the latest again."""
         return await self._publisher.pin(self.leases.held(name), map_id, reason)
 
-    async def apply_action(self, name: str, action: Action, arguments: dict[str, Any]) -> Reply:
+    async def apply_action(self, name: str, action: Action, arguments: Any) -> Reply:
         """Apply and commit an operator's action. It blocks only that stream."""
         held = self.leases.held(name)
         async with self._writer.borrow(held) as stream:
@@ -133,19 +132,15 @@ class Service:
                 held, stream, lambda: stream.apply_action(action, arguments, self.wall_clock())
             )
 
-    async def apply_and_publish(
-        self, name: str, action: Action, arguments: dict[str, Any]
-    ) -> Reply:
+    async def apply_and_publish(self, name: str, action: Action, arguments: Any) -> Reply:
         """Commit an action that changes the map, and publish the new map at once."""
         reply, held = await self.apply_action(name, action, arguments), self.leases.held(name)
         await (self._snapshot(held) if action == "erase" else self._publisher.publish_now(held))
         async with self._writer.borrow(held) as stream:
             if warnings := list(filter(None, [reply.get("warning"), pin_conflict(stream)])):
                 reply["warning"] = "; ".join(warnings)
-            return reply | {
-                "settings": stream.settings,
-                "in_force": describe_activation(stream.in_force.activation),
-            }
+            in_force = stream.in_force.activation.to_dict()
+            return reply | {"settings": stream.settings, "in_force": in_force}
 
     async def state(self, name: str) -> State:
         """A copy of any stream. One that is held elsewhere is rebuilt from the store."""
@@ -159,9 +154,8 @@ class Service:
         with file, self.store.transaction():
             if lease := self.store.create(stream.name):
                 if len(self.store.names()) > MAX_STREAMS:
-                    raise RequestError(
-                        429, f"there are already {MAX_STREAMS:,} streams: delete one"
-                    )
+                    detail = f"there are already {MAX_STREAMS:,} streams: delete one"
+                    raise RequestError(429, detail)
                 self.store.write_snapshot(lease, 0, file)
                 self._publisher.attach(stream, lease, is_new=True)
         return lease
@@ -177,15 +171,9 @@ class Service:
         self._writer.request_tick()
 
     async def _compact_logs(self) -> None:
-        now = time.monotonic()
-        self._snapshot_retries = {
-            held: due for held, due in self._snapshot_retries.items() if due > now
-        }
         for held in list(self._writer.held.values()):
-            is_due = (
-                held.stream and held.stream.needs_snapshot and held not in self._snapshot_retries
-            )
-            if is_due and not self.leases.is_stopping:
+            is_due = held.stream and held.stream.needs_snapshot
+            if is_due and time.monotonic() >= held.next_snapshot and not self.leases.is_stopping:
                 await self._try_snapshot(held)
         with suppress(StoreError):  # The next round tries again.
             while self._unpurged and not self.leases.is_stopping:
@@ -200,7 +188,7 @@ class Service:
             return
         except Exception as error:
             _log.warning("cannot snapshot stream %r: %r", held.lease.name, error)
-            self._snapshot_retries[held] = time.monotonic() + _SNAPSHOT_RETRY
+            held.next_snapshot = time.monotonic() + _SNAPSHOT_RETRY
 
     async def _snapshot(self, held: HeldStream) -> None:
         """Replace a stream's log by a snapshot. Its requests wait only while it is copied.
@@ -210,19 +198,17 @@ class Service:
         async with held.snapshot_lock:
             async with self._writer.borrow(held) as stream:
                 number, cost, last_call = stream.n_calls, stream.replay_cost, stream.last_call
-                state, pending_erasures = (
-                    [await asyncio.to_thread(stream.state)],
-                    list(stream.pending_erasures),
-                )
-            if pending_erasures:
-                await self._publisher.erase(held, stream, pending_erasures)
+                erasures = list(stream.pending_erasures)
+                state = [await asyncio.to_thread(stream.state)]
+            if erasures:
+                await self._publisher.erase(held, stream, erasures)
             # The thread has the only reference, so that the copy is freed off the loop too.
             size = await asyncio.to_thread(lambda: self._save(held.lease, number, state.pop()))
             stream.snapshot_size, stream.snapshot_time = size, last_call
             stream.replay_cost -= cost
-            if pending_erasures:
+            if erasures:
                 await asyncio.to_thread(self.store.vacuum)
-                del stream.pending_erasures[: len(pending_erasures)]
+                del stream.pending_erasures[: len(erasures)]
 
     def _save(self, lease: Lease, number: int, state: State) -> int:
         file, size = snapshots.as_file(state)

@@ -16,7 +16,7 @@ from driftcal.serve.clock import Clock, Outage
 from driftcal.serve.errors import RequestError
 from driftcal.serve.events import Events, read_events
 from driftcal.serve.limits import MAX_SENDERS
-from driftcal.serve.responses import InForce, PresentSettings, Status
+from driftcal.serve.responses import PresentSettings, Status
 from driftcal.serve.store.schema import Action, Activation, Call, Verb
 
 Reply = dict[str, Any]
@@ -97,7 +97,7 @@ class Stream:
 
     def status(self) -> Status:
         """The calibrator's status, with the stream's name, settings and map."""
-        in_force = describe_activation(self.in_force.activation)
+        in_force = self.in_force.activation.to_dict()
         return Status(
             **self.live.status(), name=self.name, settings=self.settings, in_force=in_force
         )
@@ -119,9 +119,8 @@ class Stream:
         affordable = (self.last_call - self.snapshot_time) * _IDLE_SNAPSHOT_BYTES_PER_SECOND
         has_time_to_spare = self.snapshot_size < affordable
         share = _IDLE_LOG_PER_SNAPSHOT if has_time_to_spare else _LOG_PER_SNAPSHOT
-        return bool(self.pending_erasures) or self.replay_cost > max(
-            share * self.snapshot_size, _MIN_LOG_BYTES
-        )
+        max_cost = max(share * self.snapshot_size, _MIN_LOG_BYTES)
+        return bool(self.pending_erasures) or self.replay_cost > max_cost
 
     def apply_events(self, events: Events) -> Reply:
         """Apply all of a request's events and return the response, or raise and apply none."""
@@ -177,9 +176,8 @@ class Stream:
             return None
         sequence, reply = last
         if events.options["sequence"] < sequence:
-            raise RequestError(
-                409, f"this sender has reached sequence {sequence}", sequence=sequence
-            )
+            detail = f"this sender has reached sequence {sequence}"
+            raise RequestError(409, detail, sequence=sequence)
         return reply if events.options["sequence"] == sequence else None
 
     def _skip_outage(self) -> None:
@@ -225,12 +223,9 @@ class Stream:
         return reply
 
     def _apply_report(self, events: Events, now: float) -> Reply:
-        record = {
-            "served": self._record_served,
-            "decisions": self._decide,
-            "outcomes": self._resolve,
-        }
-        reply = record[events.kind](events, now)
+        """Apply events other than forecasts, and keep the response in case the sender retries."""
+        apply = {"served": self._record, "decisions": self._decide, "outcomes": self._resolve}
+        reply = apply[events.kind](events, now)
         if sender := events.options.get("sender"):
             self._last_by_sender.pop(sender, None)  # Keeps the least recent sender first.
             self._last_by_sender[sender] = events.options["sequence"], reply
@@ -238,7 +233,7 @@ class Stream:
                 del self._last_by_sender[next(iter(self._last_by_sender))]
         return reply
 
-    def _record_served(self, events: Events, now: float) -> Reply:
+    def _record(self, events: Events, now: float) -> Reply:
         open_events = events.still_open(self._window, now)
         try:
             self._issue(open_events, now, open_events.columns["q"])
@@ -300,8 +295,3 @@ class Stream:
         elif call.verb in actions.REFITTING:  # Triggers a snapshot.
             self.replay_cost += _MIN_LOG_BYTES + _LOG_PER_SNAPSHOT * self.snapshot_size
         self.replay_cost += _CALL_OVERHEAD_BYTES + len(call.body) + len(call.forecasts)
-
-
-def describe_activation(activation: Activation) -> InForce:
-    """The `in_force` field of a response."""
-    return {"map": activation.map, "since": activation.since, "pinned": activation.pinned}

@@ -47,6 +47,7 @@ class HeldStream:
         load_error: Why it is unavailable, if it is.
         task: The task that is processing its requests on a thread, if any.
         saved_outage: Its latest outage as the store has it.
+        next_snapshot: After a failed snapshot, the monotonic time before which none is due.
         snapshot_lock: Serializes snapshots, since each deletes any other that is incomplete.
     """
 
@@ -57,6 +58,7 @@ class HeldStream:
     is_tick_due: bool = False
     task: asyncio.Task[None] | None = None
     saved_outage: Outage | None = None
+    next_snapshot: float = 0.0
     snapshot_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     queue: deque[_Request] = field(default_factory=deque)
 
@@ -64,6 +66,10 @@ class HeldStream:
     def is_free(self) -> bool:
         """Whether it is loaded and not in use."""
         return self.stream is not None and not self.is_borrowed and not self.task
+
+    def set_loaded(self, stream: Stream) -> None:
+        """Start using a stream that has been created or loaded."""
+        self.stream, self.load_error, self.saved_outage = stream, None, stream.clock.outage
 
     def fail_requests(self, error: Exception) -> None:
         """Fail the queued requests, and all later ones until `load_error` is cleared."""
@@ -208,11 +214,12 @@ class Writer:
                 if changed:
                     await self._on_store_thread(self._save, changed)
         except Exception as error:
-            replies = [self._record_failure(error, group)] * len(group)
-            for held in changed:
-                self._reload(held)
             if isinstance(error, LeaseLost):
                 replies = [StreamNotHeld(held.lease.name) for held, _ in group]
+            else:
+                replies = [self._record_failure(error, group)] * len(group)
+            for held in changed:
+                self._reload(held)
         for (_, request), reply in zip(group, replies, strict=True):
             _resolve(request.reply, reply)
 
@@ -269,9 +276,8 @@ class Writer:
             which = repr(held.lease.name) if len(outages) == 1 else f"{len(outages):,} streams"
             _log.warning("resuming %s after %.1f s of outage", which, gap)
 
-    def _record_failure(self, error: Exception, group: _Group) -> Exception:
-        if isinstance(error, LeaseLost):
-            return error
+    def _record_failure(self, error: Exception, group: _Group) -> RequestError:
+        """Reject writes until the store recovers, and count that time as an outage."""
         is_expected = isinstance(error, StoreError)
         if not self.write_error:
             _log.error("refusing writes: %s", error, exc_info=not is_expected)
@@ -315,8 +321,8 @@ def _apply(group: _Group, ticking: list[HeldStream], changed: _Changed) -> list[
         changed[held] = stream
         try:
             replies.append(stream.apply_events(events))
-        except RequestError as refusal:
-            replies.append(refusal)
+        except RequestError as error:
+            replies.append(error)
     for held in ticking:
         held.is_tick_due = False
         # A queued outcome must be applied before its window is closed.

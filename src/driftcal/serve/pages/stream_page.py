@@ -1,23 +1,21 @@
-"""The page of one stream. Its requests wait for `read_view`, but not while plots are drawn."""
+"""The page of one stream. Its requests wait while it is read, but not while plots are drawn."""
 
 import heapq
 import json
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from driftcal.core.context import MODEL, SEGMENT
-from driftcal.core.maps.frozen import FrozenMap
 from driftcal.evaluate.record import map_curve
 from driftcal.evaluate.replaying.plan import format_duration
 from driftcal.live import Finding
-from driftcal.live.ledger.exclusions import Exclusion
 from driftcal.live.monitor.finding import CLASS
-from driftcal.live.status import Change, SegmentStatus
-from driftcal.metrics import Estimate, RunningSummary, observed_over_expected
+from driftcal.live.status import SegmentStatus
+from driftcal.metrics import Estimate, observed_over_expected
 from driftcal.report import plot_reliability
 from driftcal.report.axes import as_dates
 from driftcal.report.findings import entry_of, place_of
@@ -28,7 +26,6 @@ from driftcal.report.plots import draw_maps
 from driftcal.report.words import Cell, count, number, percent, points, span
 from driftcal.serve.overview import state_of
 from driftcal.serve.publishing import pin_conflict
-from driftcal.serve.responses import Status
 from driftcal.serve.stream import Stream
 
 _MAX_ROWS = 20
@@ -40,76 +37,49 @@ _LARGE_RELOAD = 120
 _RECENT = {"Last hour": 3600, "Last day": 86_400, "Last week": 604_800, "Last 30 days": 2_592_000}
 
 
-class StreamView(NamedTuple):
-    """A copy of everything that the page shows."""
-
-    now: float
-    status: Status
-    n_classes: int | None
-    columns: Mapping[str, str]
-    findings: list[Finding]
-    where: dict[str, str]
-    history: History | None
-    no_history_reason: str
-    recent: dict[str, Estimate]
-    versions: dict[str, History | None]
-    maps: dict[str, FrozenMap]
-    segments: dict[str, SegmentStatus]
-    summaries: dict[str, RunningSummary]
-    changes: list[Change]
-    exclusions: list[Exclusion]
-    settled: float | None
-    conflict: str | None
-
-
 def query_parameters(stream: Stream) -> set[str]:
     """The columns by which the history can be filtered."""
     return {*stream.live.columns, MODEL, *([CLASS] if stream.live.n_classes else [])}
 
 
-def read_view(stream: Stream, where: dict[str, str]) -> StreamView:
-    """Read a stream. The history and the nowcasts are of the subgroup `where`."""
-    live, status, now = stream.live, stream.status(), stream.clock.now
-    findings = live.findings(ended=True, time=now)
-    if live.n_classes:
-        named = (each.where[CLASS] for each in findings if CLASS in each.where)
-        where.setdefault(CLASS, next(named, "0"))
-    is_large = status.remembered > _LARGE
-    history, no_history_reason, recent = None, "No forecasts are on record for this", {}
-    try:
-        history = _history(stream, where)
-        for name, seconds in ({"Last day": _RECENT["Last day"]} if is_large else _RECENT).items():
-            if history is None or now - seconds > history["end"][-1]:
-                continue
-            recent[name] = live.nowcast(now - seconds, where=where)
-            if now - seconds <= history["start"][0]:
-                break
-    except ValueError as error:  # An unknown value, or one whose older forecasts are not kept.
-        no_history_reason = str(error)
-    latest, (activation, pinned) = list(status.models)[-_MAX_VERSIONS:], stream.in_force
-    has_means = not (live.n_classes or is_large)
-    return StreamView(
-        now,
-        status,
-        live.n_classes,
-        live.columns,
-        findings,
-        where,
-        history,
-        no_history_reason,
-        recent,
-        {name: _history(stream, {MODEL: name}) if has_means else None for name in latest},
-        {
-            name: pinned.select(model=name) if activation.pinned else live.freeze(model=name)
-            for name in latest[-_MAX_MAPS:]
-        },
-        live.segments(),
-        live.summaries(),
-        live.changes(),
-        live.exclusions(),
-        live.settled,
-        pin_conflict(stream),
-    )
+class StreamView:
+    """A copy of all that the page shows. The history and nowcasts are of the subgroup `where`."""
+
+    def __init__(self, stream: Stream, where: dict[str, str]) -> None:
+        live, (activation, pinned) = stream.live, stream.in_force
+        self.now, self.status, self.where = stream.clock.now, stream.status(), where
+        self.n_classes, self.columns = live.n_classes, live.columns
+        self.is_large = self.status.remembered > _LARGE
+        self.findings = live.findings(ended=True, time=self.now)
+        self.segments, self.summaries = live.segments(), live.summaries()
+        self.changes, self.exclusions = live.changes(), live.exclusions()
+        self.settled, self.conflict = live.settled, pin_conflict(stream)
+        if live.n_classes:
+            named = (each.where[CLASS] for each in self.findings if CLASS in each.where)
+            where.setdefault(CLASS, next(named, "0"))
+
+        self.history, self.no_history_reason = None, "No forecasts are on record for this"
+        self.nowcasts: dict[str, Estimate] = {}
+        try:
+            self.history = _history(stream, where)
+            if self.history:
+                self._add_nowcasts(stream, self.history["start"][0], self.history["end"][-1])
+        except ValueError as error:  # An unknown value, or one whose older forecasts are not kept.
+            self.no_history_reason = str(error)
+
+        models = list(self.status.models)[-_MAX_VERSIONS:]
+        has_means = not (live.n_classes or self.is_large)
+        self.versions = {m: _history(stream, {MODEL: m}) if has_means else None for m in models}
+        freeze = pinned.select if activation.pinned else live.freeze
+        self.maps = {name: freeze(model=name) for name in models[-_MAX_MAPS:]}
+
+    def _add_nowcasts(self, stream: Stream, start: float, end: float) -> None:
+        """One for each recent period with forecasts, up to the first that covers the history."""
+        for period in ["Last day"] if self.is_large else _RECENT:
+            if (since := self.now - _RECENT[period]) <= end:
+                self.nowcasts[period] = stream.live.nowcast(since, where=self.where)
+                if since <= start:
+                    break
 
 
 def _history(stream: Stream, where: dict[str, str]) -> History | None:
@@ -120,13 +90,12 @@ def _history(stream: Stream, where: dict[str, str]) -> History | None:
 def template_values(view: StreamView) -> dict[str, Any]:
     """The variables of stream.html."""
     current = [each for each in view.findings if each.until is None]
-    ended = sorted(
-        (each for each in view.findings if each.until is not None), key=lambda each: -each.since
-    )
+    ended = [each for each in view.findings if each.until is not None]
+    ended.sort(key=lambda each: -each.since)
     state = state_of(current, bool(view.status.scores))
     current.sort(key=lambda each: each.about != state)
     is_corrected = state == "scores" and any(each.kind != "moved" for each in current)
-    reload = {"reload_seconds": _LARGE_RELOAD} if view.status.remembered > _LARGE else {}
+    reload = {"reload_seconds": _LARGE_RELOAD} if view.is_large else {}
     return reload | {
         "view": view,
         "status": view.status,
@@ -141,7 +110,7 @@ def template_values(view: StreamView) -> dict[str, Any]:
         "history": _history_plots(view),
         "recent": {
             name: Cell(percent(rate.value), span(rate, points))
-            for name, rate in view.recent.items()
+            for name, rate in view.nowcasts.items()
             if math.isfinite(rate.value)
         },
         "scores": _scores(view) if view.status.scores else None,
@@ -210,18 +179,18 @@ def _versions(view: StreamView) -> list[list[str]]:
     """A row a model version, newest first: outcomes, and mean score, forecast and outcome."""
     table = []
     for name, history in reversed(view.versions.items()):
-        means = [math.nan] * 3
-        if (
-            history
-            and (used := np.isfinite(history["observed"]) & (history["forecasts"] > 0)).any()
-        ):
-            weights = history["forecasts"][used]
-            means = [
-                float(np.average(history[column][used], weights=weights))
-                for column in ("raw", "served", "observed")
-            ]
+        means = [_mean(history, column) for column in ("raw", "served", "observed")]
         table.append([name, count(view.status.models[name]), *map(percent, means)])
     return table
+
+
+def _mean(history: History | None, column: str) -> float:
+    """A column's mean over the forecasts of the periods that have an observed rate."""
+    if not history:
+        return math.nan
+    used = np.isfinite(history["observed"]) & (history["forecasts"] > 0)
+    weights = history["forecasts"][used]
+    return float(np.average(history[column][used], weights=weights)) if used.any() else math.nan
 
 
 def _segments(segments: dict[str, SegmentStatus], current: list[Finding]) -> list[list[str]]:

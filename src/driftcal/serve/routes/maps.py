@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from driftcal.serve.routes.common import (
 from driftcal.serve.routes.openapi import streams_router, takes_json
 from driftcal.serve.store.maps import MapArchive, digest_of
 from driftcal.serve.store.schema import Activation
-from driftcal.serve.stream import Stream, describe_activation
+from driftcal.serve.stream import Stream
 
 Label = Annotated[str | None, Query(max_length=MAX_NAME_LENGTH)]
 ETags = Annotated[str, Header()]
@@ -53,16 +54,14 @@ def list_maps(
 ) -> responses.Maps:
     """List the numbered maps, newest first, and say which is in force."""
     activation, rows = _activation(request, name), _archive(request, name).listing(limit, before)
-    maps = [
-        responses.MapEntry(id=map_id, made=made, digest=digest) for map_id, made, digest in rows
-    ]
-    return {"in_force": describe_activation(activation), "maps": maps}
+    maps: Any = [{"id": map_id, "made": made, "digest": digest} for map_id, made, digest in rows]
+    return {"in_force": activation.to_dict(), "maps": maps}
 
 
 @router.get("/{name}/maps/current", **_RETURNS_MAP)
 def get_current_map(name: Name, request: Request, if_none_match: ETags = "") -> Response:
     """Get the numbered map in force, with its id in the header `Driftcal-Map`. Clients poll it."""
-    return _map_response(_activation(request, name), request, name, if_none_match)
+    return _numbered_map(request, name, None, if_none_match)
 
 
 @router.get("/{name}/maps/{id}", response_model=dict[str, Any])
@@ -89,17 +88,11 @@ async def get_map(
     """
     if at is not None:
         if segment is not None or model is not None:
-            raise RequestError(
-                422, "a numbered map covers every segment and model: give at by itself"
-            )
-        activation = await asyncio.to_thread(_activation, request, name, at)
-        return await asyncio.to_thread(_map_response, activation, request, name, if_none_match)
+            raise RequestError(422, "a numbered map has all segments and models: give at by itself")
+        return await asyncio.to_thread(_numbered_map, request, name, at, if_none_match)
     async with service_of(request).reading(name) as stream:
         content, headers = await asyncio.to_thread(_plain_map, stream, segment, model)
-    headers |= _caching(digest_of(content))
-    if _is_unchanged(headers, if_none_match):
-        return Response(None, 304, headers)
-    return Response(content, 200, headers, "application/json")
+    return _conditional(digest_of(content), if_none_match, headers, lambda: content)
 
 
 @router.post(
@@ -136,10 +129,8 @@ async def put_pin(name: Name, request: Request) -> Response:
     if "map" in pin and "at" in pin:
         raise RequestError(422, "give map or at, not both")
     if at is not None and parse_time("at", at) > (now := service.wall_clock()) + _MAX_CLOCK_SKEW:
-        advice = "leave it out to pin the present map"
-        raise RequestError(
-            422, f"at is {at!r}, which is in the future. It is {moment(now)}: {advice}"
-        )
+        advice = f"It is {moment(now)}: leave it out to pin the current map"
+        raise RequestError(422, f"at is {at!r}, which is in the future. {advice}")
     map_id = pin.get("map") or (await asyncio.to_thread(_activation, request, name, at)).map
     return json_response(await service.pin(name, map_id, pin.get("reason")))
 
@@ -166,10 +157,8 @@ def _plain_map(
 ) -> tuple[bytes, dict[str, str]]:
     (activation, pinned), headers = stream.in_force, {}
     if activation.pinned:
-        frozen, headers[MAP_HEADER] = (
-            pinned.select(segment=segment, model=model),
-            str(activation.map),
-        )
+        frozen = pinned.select(segment=segment, model=model)
+        headers[MAP_HEADER] = str(activation.map)
     else:
         frozen = stream.live.freeze(segment, model)
     if model and model not in (pinned.models if activation.pinned else stream.live.status().models):
@@ -200,16 +189,18 @@ def _not_found(request: Request, name: str, what: str) -> RequestError:
     return RequestError(404, f"stream {name!r} has {what}") if exists else unknown_stream(name)
 
 
-def _map_response(activation: Activation, request: Request, name: str, tags: str) -> Response:
-    headers = {MAP_HEADER: str(activation.map), **_caching(f"{activation.map}-{activation.digest}")}
-    if _is_unchanged(headers, tags):
+def _numbered_map(request: Request, name: str, at: str | None, if_none_match: str) -> Response:
+    activation = _activation(request, name, at)
+    map_id, etag = activation.map, f"{activation.map}-{activation.digest}"
+    headers = {MAP_HEADER: str(map_id)}
+    return _conditional(etag, if_none_match, headers, lambda: _content(request, name, map_id))
+
+
+def _conditional(
+    etag: str, if_none_match: str, headers: dict[str, str], content: Callable[[], bytes]
+) -> Response:
+    """The response to a conditional GET. The content is read only if it has changed."""
+    headers = headers | {"ETag": f'"{etag}"', "Cache-Control": "no-cache"}
+    if headers["ETag"] in if_none_match or if_none_match == "*":
         return Response(None, 304, headers)
-    return Response(_content(request, name, activation.map), 200, headers, "application/json")
-
-
-def _caching(tag: str) -> dict[str, str]:
-    return {"ETag": f'"{tag}"', "Cache-Control": "no-cache"}
-
-
-def _is_unchanged(headers: dict[str, str], tags: str) -> bool:
-    return headers["ETag"] in tags or tags == "*"
+    return Response(content(), 200, headers, "application/json")

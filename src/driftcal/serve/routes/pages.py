@@ -36,7 +36,7 @@ async def one_stream_page(name: Name, request: Request) -> str:
     service, url = service_of(request), public_url(request)
     async with service.reading(name) as stream:
         check_parameters(request, stream_page.query_parameters(stream))
-        view = await asyncio.to_thread(stream_page.read_view, stream, dict(request.query_params))
+        view = await asyncio.to_thread(stream_page.StreamView, stream, dict(request.query_params))
     archive, needs_token = MapArchive(service.store, name), request.app.state.needs_token
     values = await asyncio.to_thread(stream_page.template_values, view)
     values |= await asyncio.to_thread(

@@ -17,7 +17,7 @@ Row = tuple[Any, ...]
 Receiver = Callable[[float, dict[str, Any], bytes], None]
 
 CHUNK_BYTES = 2**20
-_PAGE_BYTES = 2**22
+_BATCH_BYTES = 2**22
 _BATCH_ROWS = 256
 _KEYS = {"calls": "number", "terms": "number", "maps": "id", "pieces": "snapshot, start"}
 _SIZES = {
@@ -83,10 +83,6 @@ class Store(ABC):
         """The rows of one statement, whose parameters are written as `:name`."""
 
     @abstractmethod
-    def count_changes(self, statement: str, **values: Any) -> int:
-        """Run a statement, and return how many rows it changed."""
-
-    @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """Commit this thread's statements together, or not at all."""
 
@@ -115,9 +111,12 @@ class Store(ABC):
 
     def require(self, lease: Lease) -> None:
         """Raise `LeaseLost` unless the lease is valid."""
-        held = f"SELECT 1 FROM streams WHERE name = :name AND fence = :fence {self._ROW_LOCK}"
-        if not self.run(held, **lease._asdict()):
+        if not self._is_valid(lease):
             raise LeaseLost(lease.name)
+
+    def _is_valid(self, lease: Lease) -> bool:
+        query = f"SELECT 1 FROM streams WHERE name = :name AND fence = :fence {self._ROW_LOCK}"
+        return bool(self.run(query, **lease._asdict()))
 
     def message_queue(self, receive: Receiver, on_loss: Callable[[], None]) -> MessageQueue | None:
         """The channel to the other servers, or None if the store cannot be shared.
@@ -146,24 +145,17 @@ class Store(ABC):
 
     def take_over(self, leases: Iterable[Lease]) -> list[Lease]:
         """Replace these leases by new ones. If servers race for a lease, only one gets it."""
-        taken = []
+        update = "UPDATE streams SET holder = :server, fence = :fence WHERE name = :name"
+        replacements = {Lease(name, random_id()): old for name, old in sorted(leases)}
         with self.transaction():
-            for name, old in sorted(leases):
-                new = Lease(name, random_id())
-                if self.count_changes(
-                    "UPDATE streams SET holder = :server, fence = :fence "
-                    "WHERE name = :name AND fence = :old",
-                    server=self.server,
-                    old=old,
-                    **new._asdict(),
-                ):
-                    taken.append(new)
-        return taken
+            for new, old in replacements.items():
+                self.run(f"{update} AND fence = :old", server=self.server, old=old, **new._asdict())
+            return [lease for lease in replacements if self._is_valid(lease)]
 
     def create(self, name: str, snapshot: int = 0, outage: Outage | None = None) -> Lease | None:
         """Add a stream, unless it exists. Write its snapshot in the same transaction."""
         lease = Lease(name, random_id())
-        if not self.count_changes(
+        self.run(
             "INSERT INTO streams "
             "VALUES (:name, :snapshot, :server, :fence, :began, :ended, :catch_up) "
             "ON CONFLICT DO NOTHING",
@@ -171,7 +163,8 @@ class Store(ABC):
             server=self.server,
             **lease._asdict(),
             **(outage or Outage())._asdict(),
-        ):
+        )
+        if not self._is_valid(lease):
             return None
         for table in _KEYS:  # A deleted stream of this name may not have been purged yet.
             self.run(f"DELETE FROM {table} WHERE stream = :name", name=name)
@@ -207,18 +200,11 @@ class Store(ABC):
 
     def rows(self, table: str, name: str, after: int = 0) -> Iterator[Row]:
         """A stream's rows in a table, without the name column, read a few megabytes at a time."""
-        key = _KEYS[table]
-        wanted = f"FROM {table} WHERE stream = :name AND {key} > :after"
-        sizes = f"SELECT {key}, {_SIZES[table]} {wanted} ORDER BY {key} LIMIT 1000"
-        page = f"SELECT * {wanted} AND {key} <= :last ORDER BY {key}"
-        while ahead := self.run(sizes, name=name, after=after):
-            total = 0
-            for position, (last, size) in enumerate(ahead, 1):
-                total += size
-                if total >= _PAGE_BYTES or position == len(ahead):
-                    for row in self.run(page, name=name, after=after, last=last):
-                        yield row[1:]
-                    after, total = last, 0
+        wanted = _first_rows(table, f"{_KEYS[table]} > :after")
+        while limit := self._batch_size(table, wanted, name=name, after=after):
+            for row in self.run(f"SELECT * {wanted}", name=name, after=after, limit=limit):
+                yield row[1:]
+                after = row[1]
 
     def insert(self, table: str, *row: Any) -> None:
         """Add one whole row."""
@@ -275,12 +261,16 @@ class Store(ABC):
 
     def delete_in_batches(self, table: str, condition: str, **values: Any) -> None:
         """Delete rows of the stream `name`, in batches too small to delay other writes."""
-        key = _KEYS[table]
-        wanted = f"FROM {table} WHERE stream = :name AND {condition} ORDER BY {key} LIMIT :limit"
-        step = f"DELETE FROM {table} WHERE stream = :name AND ({key}) IN (SELECT {key} {wanted})"
-        while ahead := self.run(f"SELECT {_SIZES[table]} {wanted}", limit=_BATCH_ROWS, **values):
-            totals = list(accumulate(size for (size,) in ahead))
-            self.run(step, limit=max(bisect_right(totals, _PAGE_BYTES), 1), **values)
+        key, wanted = _KEYS[table], _first_rows(table, condition)
+        delete = f"DELETE FROM {table} WHERE stream = :name AND ({key}) IN (SELECT {key} {wanted})"
+        while limit := self._batch_size(table, wanted, **values):
+            self.run(delete, limit=limit, **values)
+
+    def _batch_size(self, table: str, wanted: str, **values: Any) -> int:
+        """How many of the wanted rows fit in a batch. It is 0 only if there are none."""
+        sizes = self.run(f"SELECT {_SIZES[table]} {wanted}", limit=_BATCH_ROWS, **values)
+        totals = list(accumulate(size for (size,) in sizes))
+        return max(bisect_right(totals, _BATCH_BYTES), 1) if totals else 0
 
     def vacuum(self) -> None:
         """Remove deleted rows from the database's files, unless that is its administrator's job."""
@@ -290,6 +280,10 @@ class Store(ABC):
         """Raise unless this many bytes can be written."""
         self.insert("probe", os.urandom(size))
         self.run("DELETE FROM probe")
+
+
+def _first_rows(table: str, condition: str) -> str:
+    return f"FROM {table} WHERE stream = :name AND {condition} ORDER BY {_KEYS[table]} LIMIT :limit"
 
 
 def random_id() -> int:

@@ -132,10 +132,6 @@ class PostgresStore(Store):
             cursor = db.execute(_in_psycopg_style(statement), values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
-    def count_changes(self, statement: str, **values: Any) -> int:
-        with self._pool.connection() as db:
-            return db.execute(_in_psycopg_style(statement), values).rowcount
-
     @contextmanager
     def transaction(self) -> Iterator[None]:
         with self._pool.connection() as db, db.transaction():
@@ -192,9 +188,8 @@ class PostgresStore(Store):
         start = db.execute("SELECT pg_postmaster_start_time()", binary=True).fetchall()
         if self._database_start not in (None, start):
             self._pool.close_idle()
-            db.execute(
-                "UPDATE streams SET fence = %s WHERE holder = %s", [random_id(), self.server]
-            )
+            update = "UPDATE streams SET fence = %s WHERE holder = %s"
+            db.execute(update, [random_id(), self.server])
         self._database_start = start
 
 

@@ -1,6 +1,6 @@
 """The stored format: the tables, which both databases share, and their rows."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 FORMAT = 3
 """Covers the tables and the bodies of logged calls. Snapshots and maps carry their own numbers."""
@@ -73,6 +73,10 @@ class Activation(NamedTuple):
     map: int
     pinned: bool
     digest: str
+
+    def to_dict(self) -> Any:
+        """The `in_force` field of a response."""
+        return {"map": self.map, "since": self.since, "pinned": self.pinned}
 
 
 def create_table(table: str, bytes_type: str) -> str:

@@ -83,10 +83,6 @@ class SqliteStore(Store):
         with self._locked():
             return self._db.execute(statement, values).fetchall()
 
-    def count_changes(self, statement: str, **values: Any) -> int:
-        with self._locked():
-            return self._db.execute(statement, values).rowcount
-
     @contextmanager
     def transaction(self) -> Iterator[None]:
         with self._locked():
