@@ -12,7 +12,8 @@ from driftcal.client import Client
 from tests.serve.servers import eventually, forecasts
 
 
-def test_it_follows_the_map_and_the_server_remembers_what_it_served(server, connect, name):
+def test_it_follows_the_map_and_the_server_remembers_what_it_served(server, connect):
+    server.create(name := "follows", window=200)  # It learns at each 128th of a window.
     stream, random = connect().stream(name), np.random.default_rng(0)
     p = random.uniform(0.05, 0.9, 3000)
     assert stream.issue(np.arange(3000), p) == pytest.approx(p)

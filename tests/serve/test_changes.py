@@ -28,7 +28,7 @@ def trail(api):
     return [(c["action"], c["reason"]) for c in done(api.http.get(f"{S}/changes"))["changes"]]
 
 
-def teach(api, prefix, rates, column="user", n=1500):
+def train(api, prefix, rates, column="user", n=1500):
     """Scores of 0.2, whose true rate is each value's."""
     ids, luck = [f"{prefix}{row}" for row in range(n)], np.random.default_rng(0).random(n)
     values = [list(rates)[row % len(rates)] for row in range(n)]
@@ -53,7 +53,7 @@ def test_a_stream_is_created_with_watched_columns_limits_and_goals(start):
     assert api.status()["settings"].items() >= settings.items()
     assert api.http.put(S, json={"window": 100, **settings}).status_code == 200
     assert api.http.put(S, json={"window": 100}).status_code == 409
-    teach(api, "a", {"x": 0.9, "y": 0.5})
+    train(api, "a", {"x": 0.9, "y": 0.5})
     api.wait(101)
     frozen = api.map(publish(api))[1]
     for user in "xy":
@@ -71,9 +71,9 @@ def test_a_new_window_holds_for_open_forecasts_and_for_the_service(api):
 
 
 def test_an_exclusion_unlearns_garbage_at_once_until_it_is_withdrawn(api):
-    teach(api, "a", {"x": 0.2})
+    train(api, "a", {"x": 0.2})
     api.wait(50)
-    teach(api, "b", {"x": 1})
+    train(api, "b", {"x": 1})
     api.wait(101)
     spoiled = api.map(publish(api))[1].calibrate(0.2, context={"user": "x"})
     span = {"since": START + 40, "until": "2027-01-15 08:01 UTC", "reason": "a bad job"}
@@ -93,7 +93,7 @@ def test_an_exclusion_unlearns_garbage_at_once_until_it_is_withdrawn(api):
 def test_what_is_settled_is_beyond_an_exclusion_and_its_withdrawal(api):
     done(api.http.post(f"{S}/exclusions", json={"since": START, "until": START + 1}))
     for step in range(6):
-        teach(api, f"{step}-", {"x": 0.2}, n=100)
+        train(api, f"{step}-", {"x": 0.2}, n=100)
         api.wait(101)
     assert done(api.http.get(f"{S}/exclusions"))["settled"] > START
     refusal = api.http.post(f"{S}/exclusions", json={"since": START})
@@ -108,7 +108,7 @@ def test_changes_survive_a_crash_a_restart_and_a_move(
 ):
     if not has_snapshots:
         monkeypatch.setattr(actions, "REFITTING", ())
-    teach(api, "a", {"x": 0.5, "y": 0.1})
+    train(api, "a", {"x": 0.5, "y": 0.1})
     api.wait(10)
     api.issue(forecasts(range(50)))
     done(api.http.post(f"{S}/select", json={"ids": list(range(50)), "budget": 5}))
@@ -204,11 +204,11 @@ def test_a_slow_exclusion_holds_up_no_other_stream(api, monkeypatch):
 
 def with_a_secret(api):
     """Returns a pinned map that holds it, under a column that has since been renamed."""
-    teach(api, "a", {SECRET: 0.8, "bob": 0.1})
+    train(api, "a", {SECRET: 0.8, "bob": 0.1})
     api.wait(101)
     old = publish(api)
     done(api.http.patch(S, json={"rename": {"user": "email"}}))
-    teach(api, "b", {SECRET: 0.8, "bob": 0.1}, "email")
+    train(api, "b", {SECRET: 0.8, "bob": 0.1}, "email")
     done(api.http.put(f"{S}/pin", json={"map": old, "reason": f"{SECRET} complained"}))
     assert SECRET.encode() in kept_maps(api)
     return old
@@ -260,7 +260,7 @@ def test_an_erasure_that_a_crash_cuts_short_is_finished(api, start, tmp_path, mo
 
 
 def test_a_pinned_map_that_goes_against_the_settings_is_not_served_in_silence(api):
-    teach(api, "a", {"x": 0.8, "y": 0.1})
+    train(api, "a", {"x": 0.8, "y": 0.1})
     api.wait(101)
     old = publish(api)
     assert "warning" not in done(api.http.put(f"{S}/pin", json={"at": "2027-01-15 08:01:41 UTC"}))
@@ -271,11 +271,11 @@ def test_a_pinned_map_that_goes_against_the_settings_is_not_served_in_silence(ap
     assert "settings not in force" in api.http.get("/streams/s").text
     done(api.http.delete(f"{S}/pin"))
     assert "warning" not in done(api.http.patch(S, json={"goals": {"g": {"recall": 0.5}}}))
-    assert "no cut-off for the goal 'g'" in api.http.put(f"{S}/pin", json={"map": old}).text
+    assert "no threshold for the goal 'g'" in api.http.put(f"{S}/pin", json={"map": old}).text
 
 
 def test_an_explanation_is_of_the_present_map_or_of_a_numbered_one(api):
-    teach(api, "a", {"x": 0.8, "y": 0.1})
+    train(api, "a", {"x": 0.8, "y": 0.1})
     api.wait(101)
     score = {"p": 0.2, "context": {"user": "x"}}
     now = done(api.http.post(f"{S}/explain", json=score))

@@ -9,10 +9,18 @@ import pytest
 
 from driftcal.serve.pages import rendering
 from tests.browser import DESKTOP, PHONE, broken_images, scrolls_sideways
-from tests.serve.servers import eventually, forecasts, outcomes
+from tests.serve.servers import Process, eventually, forecasts, outcomes
 
 HOSTILE = "<script>alert(1)</script>$x$ " + "w" * 200
 BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A real process that needs a token."""
+    server = Process(tmp_path_factory.mktemp("pages") / "data", token="open-sesame")
+    yield server
+    server.stop()
 
 
 def test_a_page_waits_for_outcomes_and_keeps_names_as_text(api):
@@ -42,8 +50,8 @@ def test_the_docs_page_has_every_route_and_needs_no_network(api):
 
 
 @pytest.mark.system
-def test_a_person_with_the_token_reads_the_pages(launch, chromium_page):
-    server, page = launch(token="open-sesame"), chromium_page
+def test_a_person_with_the_token_reads_the_pages(server, chromium_page):
+    page = chromium_page
     server.create("fraud", window=0.5)
     server.send_biased("a", name="fraud", segment=HOSTILE)
     eventually(lambda: server.status("fraud")["scores"])
@@ -65,7 +73,7 @@ def test_a_person_with_the_token_reads_the_pages(launch, chromium_page):
     ("path", "status", "home"),
     [("/streams/none", 404, "../"), ("/a/b/c", 404, "../../"), ("/streams/a b", 422, "../")],
 )
-def test_a_refusal_is_a_page_for_a_browser_and_json_for_a_program(api, path, status, home):
+def test_an_error_is_a_page_for_a_browser_and_json_for_a_program(api, path, status, home):
     page = api.http.get(path, headers=BROWSER)
     assert (page.status_code, page.headers["content-type"][:9]) == (status, "text/html")
     assert f'<a href="{home}">See all streams' in page.text
@@ -81,10 +89,10 @@ def test_a_browser_without_the_token_is_told_how_to_give_it(start):
 
 
 @pytest.mark.system
-def test_a_wrong_password_shows_the_advice_in_a_browser(launch, chromium_page):
+def test_a_wrong_password_shows_the_advice_in_a_browser(server, chromium_page):
     wrong = {"username": "me", "password": "wrong"}
     page = chromium_page.context.browser.new_page(http_credentials=wrong)
-    assert page.goto(launch(token="open-sesame").url).status == 401
+    assert page.goto(server.url).status == 401
     assert page.get_by_text("the token as the password").is_visible()
 
 
@@ -102,8 +110,8 @@ def test_commands_name_the_address_that_a_proxy_reports_and_quote_it(start):
 
 
 @pytest.mark.system
-def test_every_command_in_the_docs_page_can_be_pasted_in_order(launch, tmp_path):
-    server, replies = launch(token="open-sesame"), []
+def test_every_command_in_the_docs_page_can_be_pasted_in_order(server, tmp_path):
+    replies = []
     environment = {"PATH": os.environ["PATH"], "DRIFTCAL_TOKEN": "open-sesame"}
     for command in commands_in(server.http.get("/docs").text):
         ran = subprocess.run(
@@ -172,7 +180,7 @@ def test_a_page_says_it_is_stale_in_an_outage_and_recovers(
 
 
 @pytest.mark.system  # It needs a shell.
-def test_the_commands_of_a_finding_cure_it_and_can_be_undone(start, tmp_path):
+def test_the_commands_of_a_finding_fix_it_and_can_be_undone(start, tmp_path):
     api, name = start(token="t"), "it's $(touch hit) `touch hit` <b>\\\"é"
     api.http.headers["Authorization"] = "Bearer t"
     api.create()

@@ -8,7 +8,7 @@ from driftcal.serve.limits import MAX_EVENTS
 
 FORECAST = {"id": "a", "p": 0.5, "time": 1.5, "segment": "x", "model": 2, "window": "1h"}
 FORECAST |= {"context": {"a": 1}, "sample_weight": 2, "sampling_weight": 1.5}
-SOUND = [
+VALID = [
     (events._BINARY["forecasts"], FORECAST),
     (events._BINARY["served"], {**FORECAST, "q": 1}),
     (events._MULTICLASS["served"], {"id": 1, "p": [0.5, 1], "q": [0, 1.0]}),
@@ -28,27 +28,27 @@ VALUES = [
 
 def variants(event):
     """Requests whose second event, or whose own fields, are changed in one way."""
-    sound = json.dumps(event)
+    valid = json.dumps(event)
     for field in [*event, "other"]:
         yield json.dumps({"events": [event, {k: v for k, v in event.items() if k != field}]})
         for value in VALUES:
             changed = json.dumps({**event, field: "@"}).replace('"@"', value)
-            yield f'{{"events": [{sound}, {changed}]}}'
+            yield f'{{"events": [{valid}, {changed}]}}'
     for value in VALUES:
-        yield from (value, f'{{"events": {value}}}', f'{{"events": [{sound}, {value}]}}')
+        yield from (value, f'{{"events": {value}}}', f'{{"events": [{valid}, {value}]}}')
         for field in ("sender", "sequence", "numbers", "revise", "with_map", "other"):
-            yield f'{{"events": [{sound}], "{field}": {value}}}'
+            yield f'{{"events": [{valid}], "{field}": {value}}}'
     yield json.dumps({"events": [event] * (MAX_EVENTS + 1)})
 
 
 def result(batch, body):
     try:
         return json.dumps(batch.parse(body.encode()), sort_keys=True)  # It tells 1 from 1.0.
-    except RequestError as refusal:
-        return refusal.status, refusal.body
+    except RequestError as error:
+        return error.status, error.body
 
 
-@pytest.mark.parametrize(("batch", "event"), SOUND)
+@pytest.mark.parametrize(("batch", "event"), VALID)
 def test_checking_by_column_changes_no_verdict(batch, event, monkeypatch):
     assert batch._parse_by_column(json.dumps({"events": [event] * 2}).encode())[1].keys() == set(
         event

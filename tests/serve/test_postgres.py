@@ -184,7 +184,7 @@ def test_threads_share_the_few_connections_that_a_role_may_have(address, start, 
         address, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'"
     )
     eventually(lambda: "too many connections" in holder.http.get("/healthz").text)
-    eventually(lambda: re.search("cannot hear from other servers", caplog.text))
+    eventually(lambda: re.search("cannot receive from other servers", caplog.text))
 
 
 def test_a_database_with_no_encoding(postgres, start):

@@ -94,7 +94,7 @@ def test_a_number_is_logged_once(store):
 
 
 @on_both_databases
-def test_sweeping_drops_only_what_is_replaced(store):
+def test_purging_drops_only_what_is_replaced(store):
     lease = filled(store)
     filled(store, "other")
     store.append([(lease, call(number)) for number in range(4, 101)])
@@ -109,7 +109,7 @@ def test_sweeping_drops_only_what_is_replaced(store):
 
 
 @on_both_databases
-def test_a_sweep_takes_short_steps_even_where_rows_grow(store, monkeypatch):
+def test_a_purge_takes_short_steps_even_where_rows_grow(store, monkeypatch):
     lease, run, left = store.create("uneven"), store.run, []
     sizes = [1] * 600 + [2**20] * 20
     store.append(

@@ -240,7 +240,7 @@ class Stream:
             self._warned_of.add(name)
             _log.warning(
                 "stream %r takes fractions in context[%r] as missing: its first values made it a "
-                "category. If it is an amount, send it as a float under a new name",
+                "category. If it is numeric, send it as a float under a new name",
                 self.name,
                 name,
             )

@@ -12,7 +12,7 @@ from driftcal.live.ids import MAX_ID_LENGTH
 from driftcal.serve.descriptions import DESCRIPTIONS
 from driftcal.serve.errors import RequestError
 from driftcal.serve.limits import MAX_EVENTS
-from driftcal.serve.schemas import STRICT
+from driftcal.serve.schemas import STRICT, Score
 
 Parsed = TypeVar("Parsed")
 Columns = dict[str, Any]
@@ -30,7 +30,7 @@ class BatchParser:
         self._columns: dict[str, TypeAdapter[list[Any]]] = {}
         for field, hint in get_type_hints(event, include_extras=True).items():
             each: Any = hint if field in self._required else hint.__args__[0]
-            each = each[score] if getattr(each, "__parameters__", ()) else each
+            each = score if each is Score else each
             self._columns[field] = TypeAdapter(Annotated[list[each], FailFast()], config=STRICT)
 
     def parse(self, body: bytes) -> tuple[dict[str, Any], Columns]:

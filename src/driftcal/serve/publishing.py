@@ -159,9 +159,9 @@ def pin_conflict(stream: Stream) -> str | None:
     stale = sorted(used - (stream.live.columns.keys() - settings.hidden))
     causes = [f"uses the column {name!r}, which is renamed, dropped or watched" for name in stale]
     if settings.limits and frozen.limits != settings.limits:
-        causes.append("was not made with the present odds_within")
+        causes.append("was not made with the current odds_within")
     if missing := settings.goals.keys() - frozen.thresholds.keys():
-        causes.append(f"has no cut-off for the goal {min(missing)!r}")
+        causes.append(f"has no threshold for the goal {min(missing)!r}")
     return f"the pinned map {activation.map} {', and '.join(causes)}" if causes else None
 
 
@@ -169,7 +169,7 @@ def _require_goals(stream: Stream, map_id: int, frozen: ContextMap) -> None:
     if missing := stream.settings.get("goals", {}).keys() - frozen.thresholds.keys():
         raise RequestError(
             422,
-            f"map {map_id} has no cut-off for the goal {min(missing)!r}, so clients could not "
+            f"map {map_id} has no threshold for the goal {min(missing)!r}, so clients could not "
             "decide by it: pin a later map, or first remove the goal with PATCH",
         )
 

@@ -43,18 +43,15 @@ class _Strict(TypedDict):
     """Subclasses inherit the configuration."""
 
 
-class _Features(_Strict, total=False):
-    segment: _Name
-    model: _Name
-    context: Context
-
-
-class Forecast(_Features, Generic[Score]):
+class Forecast(_Strict, Generic[Score]):
     """A raw score to calibrate and record."""
 
     id: _Id
     p: Score
     time: NotRequired[_Time]
+    segment: NotRequired[_Name]
+    model: NotRequired[_Name]
+    context: NotRequired[Context]
     window: NotRequired[Annotated[_NonNegative | _Duration | None, _IN_ORDER]]
     sample_weight: NotRequired[_NonNegative]
     sampling_weight: NotRequired[Annotated[float, Field(ge=1)]]
@@ -146,10 +143,13 @@ class Select(_Strict):
     budget: Annotated[int, Field(ge=1, le=MAX_EVENTS)]
 
 
-class Explain(_Features):
+class Explain(_Strict):
     """A raw score with its features, and optionally the numbered map that calibrated it."""
 
     p: Probability | Vector
+    segment: NotRequired[_Name]
+    model: NotRequired[_Name]
+    context: NotRequired[Context]
     map: NotRequired[_MapId]
 
 

@@ -244,7 +244,7 @@ class Stream:
     def _decide(self, events: Events, now: float) -> Reply:
         observed, propensity = events.columns["observed"], events.columns.get("propensity", 1.0)
         counts = self.live.decide(events.ids, observed=observed, propensity=propensity)
-        return {verdict: counts[verdict] for verdict in ("accepted", "unknown", "expired")}
+        return {name: counts[name] for name in ("accepted", "unknown", "expired")}
 
     def _resolve(self, events: Events, now: float) -> Reply:
         revise, times = events.options.get("revise", False), events.times_at(now)

@@ -79,7 +79,7 @@ class PostgresMessageQueue:
                 try:
                     self._deliver(loop)
                 except StoreError as error:
-                    loop.call_soon_threadsafe(self._log_failure, "hear from", error)
+                    loop.call_soon_threadsafe(self._log_failure, "receive from", error)
                     self._is_stopped.wait(_RECONNECT_SECONDS)
 
     def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -88,7 +88,7 @@ class PostgresMessageQueue:
             while not self._is_stopped.is_set():
                 for age, head, body in db.execute(_RECEIVE, [self._server], binary=True):
                     loop.call_soon_threadsafe(self._receive, age, json.loads(head), body)
-                self._failing.discard("hear from")
+                self._failing.discard("receive from")
                 for _ in db.notifies(timeout=1, stop_after=1):
                     pass
 

@@ -61,7 +61,7 @@ def _take_lease(name: str, store: Store) -> Lease:
     if (ownership := store.ownerships().get(name)) is None:
         raise ValueError(f"{store.location} has no stream {name!r}")
     if not (taken := store.take_over([ownership.lease])):
-        raise OSError(f"stream {name!r} is changing hands: try again")
+        raise OSError(f"stream {name!r} is being taken over by a server: try again")
     return taken[0]
 
 
