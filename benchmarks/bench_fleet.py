@@ -25,7 +25,7 @@ from driftcal.client import Client
 from driftcal.core.state.saveable import restore
 from driftcal.core.state.storage import read_state
 from driftcal.serve.store.sqlite import FILE_NAME
-from driftcal.serve.stream import _LOG_PER_SNAPSHOT_AT_LEISURE
+from driftcal.serve.stream import _IDLE_LOG_PER_SNAPSHOT
 from tests.postgres import running_postgres
 
 PENDING = int(os.environ.get("PENDING", 10_000_000))
@@ -153,7 +153,7 @@ def a_billion_a_day() -> Iterator[Result]:
         loading = race(lambda: restore(read_state(BytesIO(state))), rounds=5)[0] / (2 * SAMPLE)
         # The least is the log's alone. Snapshots come too seldom to sample, so add their most.
         log_bytes = min(map(wal_of, ("again", "extra", "final")))
-        wal_bytes = log_bytes * (1 + 1 / _LOG_PER_SNAPSHOT_AT_LEISURE)
+        wal_bytes = log_bytes * (1 + 1 / _IDLE_LOG_PER_SNAPSHOT)
 
     peak, pending = PEAK_OVER_MEAN * A_DAY / 86_400, WINDOW_DAYS * A_DAY
     most = LiveCalibrator(1).max_pending

@@ -75,14 +75,14 @@ def context_of(event: str) -> dict[str, str]:
 
 def fork_servers(database: str) -> None:
     """Start a server for each port that is read, and print its process id."""
-    from driftcal.serve import app, starts, stream, writer
+    from driftcal.serve import app, calibrators, stream, writer
     from driftcal.serve.store.postgres import PostgresStore
 
     PostgresStore.lease_seconds = LEASE_SECONDS
-    stream._LIGHTEST_LOG = 2**16  # So that kills fall on snapshots too.
+    stream._MIN_LOG_BYTES = 2**16  # So that kills fall on snapshots too.
     writer._LARGE_STREAM = 5000  # And on the turns that large streams take apart.
     logging.disable(logging.CRITICAL)
-    starts.rehearse("binary")
+    calibrators.warm_up("binary")
     for line in sys.stdin:
         port, dead = map(int, line.split())
         if dead:
@@ -153,16 +153,15 @@ def send(client: Client, name: str, seed: int, is_done: threading.Event) -> list
 
 def record_acknowledgements(stream: Stream, log: list[tuple[Period, bytes]]) -> None:
     """Note each batch that is acknowledged, with the start and the end of its request."""
-    servers = stream._courier._servers
-    request = servers.request
+    transport = stream._worker._transport
+    post_batch = transport.post_batch
 
-    def recorded(route: str, body: bytes | None = None, tag: str = "") -> object:
-        start, reply = time.time(), request(route, body, tag)
-        if body:
-            log.append(((start, time.time()), body))
+    def recorded(route: str, body: bytes) -> object:
+        start, reply = time.time(), post_batch(route, body)
+        log.append(((start, time.time()), body))
         return reply
 
-    servers.request = recorded
+    transport.post_batch = recorded
 
 
 def overlaps(period: Period, others: Sequence[Period]) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from driftcal.serve.examples import routes_of
+from driftcal.serve.pages.curl import routes_of
 from tests import test_docs
 from tests.serve.servers import forecasts
 from tests.test_docs import BLOCK, assert_printed, promised_by

@@ -33,7 +33,7 @@ def serve(
     """Calibrate over HTTP, keeping every acknowledged event on disk."""
     try:
         from driftcal.serve.app import run
-        from driftcal.serve.guard import TOKEN_VARIABLE
+        from driftcal.serve.middleware import TOKEN_VARIABLE
     except ImportError as error:
         raise ImportError(
             f"driftcal serve needs the extra driftcal[serve] ({error}): "
