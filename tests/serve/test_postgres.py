@@ -104,7 +104,7 @@ def test_a_log_never_gets_a_gap(api):
 def test_a_stream_that_cannot_be_loaded_is_shown_and_can_be_mended(
     api, start, new_address, monkeypatch
 ):
-    monkeypatch.setattr(leases, "_RETRY_DAMAGE", 0.1)
+    monkeypatch.setattr(leases, "_RETRY_CORRUPT", 0.1)
     api.create("sound")
     for each in "abcd":
         api.issue(forecasts(each))
@@ -184,7 +184,7 @@ def test_threads_share_the_few_connections_that_a_role_may_have(address, start, 
         address, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'"
     )
     eventually(lambda: "too many connections" in holder.http.get("/healthz").text)
-    eventually(lambda: re.search("cannot hear from other servers", caplog.text))
+    eventually(lambda: re.search("cannot receive from other servers", caplog.text))
 
 
 def test_a_database_with_no_encoding(postgres, start):

@@ -37,6 +37,6 @@ def serve(
     """Run the HTTP calibration service, which stores every event that it acknowledges."""
     with needs_extra("serve", "driftcal serve"):
         from driftcal.serve.app import run
-        from driftcal.serve.guard import TOKEN_VARIABLE
+        from driftcal.serve.middleware import TOKEN_VARIABLE
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     run(data, host, port, os.environ.get(TOKEN_VARIABLE, "").strip(), keep_maps)
