@@ -125,7 +125,7 @@ def _update_is_calibrate_then_learn(calibrator: Calibrator) -> None:
     _require_same(_future(one), _future(other), "later forecasts differ")
 
 
-def _looking_teaches_nothing(calibrator: Calibrator) -> None:
+def _looking_changes_nothing(calibrator: Calibrator) -> None:
     looked, (scores, outcomes) = _after(3, calibrator), _rows(calibrator, 5)
     looked.calibrate(scores)
     looked.freeze()
@@ -216,7 +216,7 @@ CHECKS: dict[str, Callable[[Calibrator], None]] = {
     "probabilities": _forecasts_are_probabilities,
     "learning": _learning_lowers_the_loss,
     "update": _update_is_calibrate_then_learn,
-    "looking": _looking_teaches_nothing,
+    "looking": _looking_changes_nothing,
     "reset": _reset_forgets_everything,
     "weights": _a_weight_is_that_many_repeats,
     "as_of": _as_of_is_one_number_or_one_a_row,

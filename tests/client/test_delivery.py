@@ -20,8 +20,8 @@ from tests.serve.servers import as_bytes, eventually
 def counts(server, name):
     """Forecasts, outcomes, and events that were repeated or lost their way."""
     status = server.status(name)
-    astray = status["reissued"] + status["duplicates"] + status["unknown"]
-    return status["issued"], status["resolved"], astray
+    unmatched = status["reissued"] + status["duplicates"] + status["unknown"]
+    return status["issued"], status["resolved"], unmatched
 
 
 def send(stream, ids):

@@ -196,8 +196,8 @@ def test_keep_rate_corrects_the_first_forecast():
         ({"window": "1h"}, "no window closes"),
     ],
 )
-def test_misleading_settings_warn(settings, doubt):
-    with pytest.warns(UserWarning, match=doubt):
+def test_misleading_settings_warn(settings, caveat):
+    with pytest.warns(UserWarning, match=caveat):
         driftcal.replay([0.2, 0.4], [1, 0], time=[0, 50], **settings)
 
 

@@ -18,11 +18,11 @@ def observed(means, rate=0.3, is_negative=False, deliver=lambda ready: ready, n=
     at, y = np.sort(rng.uniform(0, NOW, n)), (rng.random(n) < rate).astype(int)
     groups = rng.integers(len(means), size=n)
     heard = deliver(at + rng.exponential(np.array(means)[groups, y]))
-    is_heard = (heard <= np.minimum(at + WINDOW, NOW)) & (y >= is_negative)
+    is_reported = (heard <= np.minimum(at + WINDOW, NOW)) & (y >= is_negative)
     rows["time"], rows["period"], rows["window"] = at * HOUR, at, WINDOW * 3600
     rows["weight"] = rows["sampling"] = 1
-    rows["outcome"] = rows["first_outcome"] = np.where(is_heard, y, SILENT)
-    rows["delay"] = np.where(is_heard, heard - at, 0) * 3600
+    rows["outcome"] = rows["first_outcome"] = np.where(is_reported, y, SILENT)
+    rows["delay"] = np.where(is_reported, heard - at, 0) * 3600
     scores = np.full((n, 1), 0.3)
     sample = Sample(rows, scores, scores, groups[:, None].astype(float))
     channels = channels_of(sample, [False], [False], is_negative)
@@ -31,7 +31,7 @@ def observed(means, rate=0.3, is_negative=False, deliver=lambda ready: ready, n=
 
 def assert_is_exponential(delays, group, slot, mean, tolerance):
     truth = expon.cdf(delays.edges * WINDOW, scale=mean) / expon.cdf(WINDOW, scale=mean)
-    place = delays.channels.places_of(np.array([[float(group)]]))[0, delays.block]
+    place = delays.channels.of_rows(np.array([[float(group)]]))[0, delays.block]
     np.testing.assert_allclose(delays.first[place, slot], truth, atol=tolerance)
 
 

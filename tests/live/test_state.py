@@ -114,7 +114,7 @@ def test_the_stored_layout_changes_only_with_a_new_version():
 def test_a_damaged_ledger_is_refused(field, value):
     state = state_of(trained(steps=5))
     state.parts["stream"].parts["ledger"].parts["table"].arrays["rows"][field][0] = value
-    with pytest.raises(driftcal.StateError, match="astray"):
+    with pytest.raises(driftcal.StateError, match="invalid"):
         restore(state)
 
 

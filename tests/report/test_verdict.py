@@ -126,7 +126,7 @@ def test_a_value_that_its_table_shows_to_be_off_is_named_even_with_no_finding():
 
 def test_no_verdict_blames_a_model_whose_scores_are_in_doubt():
     record = result_of(Y, TRUE / 3, TRUE).record
-    record.doubts.append("They may be of the top label.")
+    record.caveats.append("They may be of the top label.")
     _, is_calibrated, headline, _, answers = verdict(record)
     assert (is_calibrated, "too low" in headline + str(answers)) == (None, False)
     assert answers["Why not?"] == "They may be of the top label."

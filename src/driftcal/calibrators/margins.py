@@ -84,11 +84,11 @@ class MarginCalibrator(Saveable, kind="margins"):
             if scale is None:
                 forgotten = self._n_seen - self.calibrator.n_seen
                 since = None if stamps is None else np.maximum(stamps - forgotten, 0).squeeze()
-                self._teach(self.scale, batch, labels, since)
+                self._update(self.scale, batch, labels, since)
             else:
                 labels = labels or getattr(self.calibrator, "_labels", None)
                 self.calibrator.reset()
-                self._teach(scale, known, labels, None)
+                self._update(scale, known, labels, None)
             most = max(min(_KEPT_ROWS, _KEPT_NUMBERS // batch[0][0].size), 1)
             self._kept = [] if self._is_fixed else [column[-most:].copy() for column in known]
             self.scale, self._n_seen = scale or self.scale, self._n_seen + rows
@@ -156,7 +156,7 @@ class MarginCalibrator(Saveable, kind="margins"):
     def _scores(self, scale: MarginScale, margins: Floats, labels: pairing.Labels | None) -> Any:
         return scores_of(scale, pairing.labelled(margins, labels), self.calibrator.inputs)
 
-    def _teach(
+    def _update(
         self, scale: MarginScale, rows: list[Floats], labels: pairing.Labels | None, as_of: Any
     ) -> None:
         margins, outcomes, repeats, sampling = rows

@@ -152,7 +152,7 @@ def replay(
             with display.progress("Reading") as advance:
                 backtest.read(advance)
             engine = backtest.engine
-            with display.progress("Replaying", backtest.survey.n_rows) as advance:
+            with display.progress("Replaying", backtest.profile.n_rows) as advance:
                 for events, forecasts in backtest.play():
                     advance(len(events))
                     if output:

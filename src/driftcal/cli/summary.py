@@ -29,13 +29,13 @@ def print_json(backtest: Backtest) -> None:
             "differences": {name: each._asdict() for name, each in differences.items()},
             "pending": result.n_pending,
             "left_out": result.n_left_out,
-            "in_doubt": result.record.n_in_doubt,
+            "in_doubt": result.record.n_in_outage,
             "skipped": result.n_skipped,
             "ignored": result.n_ignored,
             "join": result.join and asdict(result.join),
             "batch_size": plan.batch_size,
             "delay": plan.delay,
-            "window": plan.window_for(backtest.survey),
+            "window": plan.window_for(backtest.profile),
             "refit_every": backtest.engine.refit_every,
             "alarms": result.record.n_alarms,
             "verdict": f"{judged.headline} {judged.gain}",
@@ -53,7 +53,7 @@ def print_summary(backtest: Backtest) -> None:
     counts = {
         "pending": result.n_pending,
         "with an outcome left out as too recent to score fairly": result.n_left_out,
-        "left out since the feed lost their outcomes": record.n_in_doubt,
+        "left out since the feed lost their outcomes": record.n_in_outage,
         "skipped with no score": result.n_skipped,
         "with an ignored label": result.n_ignored,
     }
@@ -72,8 +72,8 @@ def print_summary(backtest: Backtest) -> None:
 def _print_verdict(record: ReplayRecord) -> None:
     judged = verdict(record)
     print(f"\n{judged.headline}")
-    for doubt in record.doubts:
-        print(doubt)
+    for caveat in record.caveats:
+        print(caveat)
     print(f"{record.headline}: {judged.gain}")
     if record.decisions:
         print(saving(record.decisions, record.summaries[RAW].weight))

@@ -68,9 +68,9 @@ class ReplayRecord:
         self.costs = costs
         self._decisions = costs and DecisionSums(costs)
         self.goals: dict[str, GoalSums] = {}
-        self.n_in_doubt = 0  # Rows that are not scored, since the feed lost their outcomes.
+        self.n_in_outage = 0  # Rows that are not scored, since the feed lost their outcomes.
         self.findings: list[Finding] = []  # Timed as the log is, or else by scored row.
-        self.doubts: list[str] = []  # Why the scores may not mean what they were taken to.
+        self.caveats: list[str] = []  # Why the scores may not mean what they were taken to.
         self.is_saved = False  # Whether the command has saved the first method's state.
         self.maps: dict[int, Floats] = {}  # Forecasts at `PROBES`, by the rows forecast so far.
         self.map_models: dict[int, str] = {}  # The version that each is for, if it has a name.

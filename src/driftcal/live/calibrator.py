@@ -186,7 +186,7 @@ class LiveCalibrator(Queries, Steering, Saveable, kind="live", version=3):
             windows = as_windows(window, rows, self._stream.settings.window)
             forecasts = None if served is None else self._check_served(served, scores)
             stream, problems = self._stream.with_columns(scores.shape[1]), list[Warning]()
-            if stream.ledger.clock.began_wild(times.earliest):
+            if stream.ledger.clock.began_in_far_future(times.earliest):
                 stream = recording.moved_back_to(stream, times.earliest)
                 problems.append(RuntimeWarning(_MOVED_BACK))
             _require_within_horizon(stream, times)

@@ -19,8 +19,8 @@ def draw_for_labelling(ledger: Ledger, keys: Ints, budget: int) -> Ints:
         advice = "issue it first, within the window"
         raise ValueError(f"ids[{rows.argmin()}] has no open forecast: {advice}")
     facts = ledger.rows[rows]
-    eligible: Ints = np.unique(rows, return_index=True)[1]
-    eligible = eligible[((facts["outcome"] == SILENT) & (facts["propensity"] > 0))[eligible]]
+    firsts = np.unique(rows, return_index=True)[1]
+    eligible: Ints = firsts[((facts["outcome"] == SILENT) & (facts["propensity"] > 0))[firsts]]
     if not eligible.size:
         return eligible
     chances = _inclusion_probabilities(ledger.served[rows[eligible]], budget)

@@ -113,7 +113,7 @@ def _rows_of(stream: "Stream", chosen: Selection, span: tuple[int, int]) -> _Row
         for name in ("scores", "served", "context")
     )
     is_open = np.append(np.zeros(old.size, bool), new["flags"] & CLOSED == 0)
-    is_lost = stream.monitor.feed.health.is_in_doubt(times, context)
+    is_lost = stream.monitor.feed.health.is_in_outage(times, context)
     is_lost |= (outcomes == SILENT) & (not stream.settings.is_negative)
     is_left_out = np.append(
         is_excluded(stream, old, sample.context), is_excluded(stream, new, context[old.size :])
@@ -187,8 +187,8 @@ def _unreported(stream: "Stream", rows: _Rows) -> tuple[float, float, Floats]:
     if not pending:
         return 0.0, 0.0, np.zeros(2)
     pending = _of_top_label(pending, stream.ledger.served[pending.rows].argmax(axis=1))
-    progress, is_off_pace = pending.progress, stream.monitor.feed.health.pace is not None
-    chances = chances_of(pending, 0, stream.settings.is_negative, is_off_pace)
+    progress, has_delay_shift = pending.progress, stream.monitor.feed.health.delay_shift is not None
+    chances = chances_of(pending, 0, stream.settings.is_negative, has_delay_shift)
     # Early reports are already counted, so the nowcast covers only the remaining weight.
     weights = pending.weights * (progress.outcomes == SILENT)
     silent = float(

@@ -223,8 +223,10 @@ class Queries:
             times = stream.ledger.rows["time"][rows]
             rows = rows[(times >= span[0]) & (times < span[1])]
             pending = stream.pending(rows, bool(chosen.codes))
-            is_off_pace = stream.monitor.feed.health.pace is not None
-            chances = pending and chances_of(pending, k, stream.settings.is_negative, is_off_pace)
+            has_delay_shift = stream.monitor.feed.health.delay_shift is not None
+            chances = pending and chances_of(
+                pending, k, stream.settings.is_negative, has_delay_shift
+            )
         return nowcast(periods.chosen[:, k].sum(axis=0), pending, chances)
 
     def threshold(

@@ -48,10 +48,10 @@ def prepare_clock(
         if times.latest != clock.leap or (ledger.find(keys, ANY_VERSION) < 0).any():
             confirm_or_drop_leap(stream, times.earliest, times.latest)
         rows = ledger.find(keys, serials)
-        is_earlier = (rows >= 0) & (rows < ledger.table.end - clock.doubted.size)
+        is_earlier = (rows >= 0) & (rows < ledger.table.end - clock.unconfirmed.size)
         is_rescored = (ledger.scores[rows[is_earlier]] != scores[is_earlier]).any()
-        if not is_trusted and (not is_rescored or clock.is_incredible(times.latest)):
-            accepted = clock.latest_believed(times.each)
+        if not is_trusted and (not is_rescored or clock.is_far_future(times.latest)):
+            accepted = clock.latest_plausible(times.each)
         elif clock.leap != UNSET:
             confirm_or_drop_leap(stream, times.earliest, times.latest)
     stream.advance(min(times.earliest, accepted))
@@ -85,12 +85,12 @@ def confirm_or_drop_leap(stream: Stream, earliest: int, latest: int, learn: bool
     clock, window = stream.ledger.clock, stream.settings.window
     leap, move = clock.leap, stream.advance if learn else stream.skip
     goes_on = leap != UNSET and earliest > clock.now + window and leap - window <= latest
-    if goes_on and not clock.is_incredible(leap):
-        stream.ledger.restamp_doubted()
-        move(int(clock.doubted[clock.doubted > clock.now].min(initial=leap)))
-        clock.doubted = _NO_TIMES
+    if goes_on and not clock.is_far_future(leap):
+        stream.ledger.restamp_unconfirmed()
+        move(int(clock.unconfirmed[clock.unconfirmed > clock.now].min(initial=leap)))
+        clock.unconfirmed = _NO_TIMES
         move(leap)
-    clock.leap, clock.doubted = UNSET, _NO_TIMES
+    clock.leap, clock.unconfirmed = UNSET, _NO_TIMES
 
 
 def record_forecasts(stream: Stream, new: Forecasts, times: Times, accepted: int) -> list[Warning]:
@@ -106,14 +106,16 @@ def record_forecasts(stream: Stream, new: Forecasts, times: Times, accepted: int
     entered = ledger.add(in_order)
     if is_leap:
         # Unconfirmed rows must be the ledger's last, so ordinary rows after them are listed too.
-        doubted = true_times[entered & ((true_times > accepted) | (ledger.clock.doubted.size > 0))]
+        unconfirmed = true_times[
+            entered & ((true_times > accepted) | (ledger.clock.unconfirmed.size > 0))
+        ]
         ledger.clock.leap = times.latest
-        ledger.clock.doubted = np.append(ledger.clock.doubted, doubted)
+        ledger.clock.unconfirmed = np.append(ledger.clock.unconfirmed, unconfirmed)
     if order is not None:
         new.served[order] = in_order.served
     n_early = 0
     if ledger.overtaking.held:
-        early = ledger.apply_overtaking(in_order.keys[entered])
+        early = ledger.apply_early_outcomes(in_order.keys[entered])
         stream.monitor.feed.lateness.excuse(early)
         n_early = early.size
     ledger.close()  # A short window may have ended already.
@@ -153,7 +155,7 @@ def record_outcomes(
         known_times = np.broadcast_to(times.each, len(keys))[~is_unknown]
         latest = int(known_times.max(initial=UNSET))
     if not is_trusted and clock.is_leap(latest):
-        accepted = clock.latest_believed(known_times)
+        accepted = clock.latest_plausible(known_times)
         is_new_leap = accepted < latest and clock.leap == UNSET
         latest = accepted
     elif clock.leap != UNSET and latest > clock.now:
@@ -161,7 +163,7 @@ def record_outcomes(
     if counts[UNKNOWN] < len(keys):
         stream.advance(latest, counts[ACCEPTED] + counts[REVISED])
     if counts[UNKNOWN]:
-        heard = max(clock.now, clock.latest_believed(times.each))
+        heard = max(clock.now, clock.latest_plausible(times.each))
         ledger.overtaking.hold(keys[is_unknown], outcomes[is_unknown], heard, revise)
     problems, feed = [_leap_warning(clock, times)] if is_new_leap else [], stream.monitor.feed
     is_checked = not stream.settings.expect_late and clock.now >= feed.late_until
@@ -192,7 +194,7 @@ def record_decisions(
 
 
 def _leap_warning(clock: Clock, times: Times) -> Warning:
-    by = "advance()" if clock.is_incredible(times.latest) else "another forecast or advance()"
+    by = "advance()" if clock.is_far_future(times.latest) else "another forecast or advance()"
     return RuntimeWarning(
         f"the time {times.latest / SECOND:.0f} is far ahead of the clock, which stays at "
         f"{clock.now / SECOND:.0f} until {by} confirms it"

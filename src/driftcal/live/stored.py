@@ -75,4 +75,4 @@ def require(holds: object, complaint: str) -> None:
 
 def require_between(values: Any, low: float, high: float, name: str) -> None:
     """Refuse saved numbers outside a range, or NaN."""
-    require(np.all((values >= low) & (values <= high)), f"{name} is astray")
+    require(np.all((values >= low) & (values <= high)), f"{name} is invalid")

@@ -15,11 +15,11 @@ def saving(decisions: Decisions, rows: float) -> str:
     if saved.value < 0:
         saved, verb = words.negated(saved), "loses"
     interval = words.span(saved, _amount)
-    doubt = "" if saved.low > 0 else ", which may be chance"
+    hedge = "" if saved.low > 0 else ", which may be chance"
     return (
         f"{rule}, calibration changes {count(decisions.changed)} decisions "
         f"({percent(decisions.changed / rows)}), and {verb} {_amount(saved.value)}"
-        f"{f' ({interval})' if interval else ''} on a cost of {_amount(decisions.raw.cost)}{doubt}."
+        f"{f' ({interval})' if interval else ''} on a cost of {_amount(decisions.raw.cost)}{hedge}."
     )
 
 

@@ -50,7 +50,7 @@ def entry_of(finding: Finding, clock: Clock = words.moment) -> Entry:
 
 def shown_findings(record: ReplayRecord) -> list[Finding]:
     """The findings to show. If the log itself is suspect, only those about the feed."""
-    return [each for each in record.findings if each.about == "feed" or not record.doubts]
+    return [each for each in record.findings if each.about == "feed" or not record.caveats]
 
 
 def when_of(finding: Finding, clock: Clock) -> str:

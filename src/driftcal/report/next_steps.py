@@ -26,8 +26,8 @@ def next_steps(record: ReplayRecord, judged: Verdict) -> list[Step]:
     effect, current = judged.effect, [each for each in record.findings if each.until is None]
     steps = [Step(f"{each.text} {each.advice}") for each in current if each.about == "feed"]
     is_off_now = any(each.about == "scores" and each.kind != "moved" for each in current)
-    if record.doubts:
-        return [*steps, Step("Settle the doubt above, and replay. Until then, change nothing.")]
+    if record.caveats:
+        return [*steps, Step("Resolve the problem above, and replay. Until then, change nothing.")]
     if effect == "too few rows":
         return [*steps, Step("Replay a longer log, or this one when more of its outcomes are in.")]
     if effect == "helped" and record.settings.get("delay") == "0 rows":

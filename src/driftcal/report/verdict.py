@@ -48,16 +48,16 @@ def verdict(record: ReplayRecord) -> Verdict:
     fault, shape, decisions = _main_error(record), _slope_error(record, RAW), record.decisions
     if effect == "helped" and not fault:
         fault = "could be improved on, though no one error stands out"
-    doubts = record.doubts + [f.text for f in record.findings if f.kind == "positives only"]
+    caveats = record.caveats + [f.text for f in record.findings if f.kind == "positives only"]
     headline = "The model is calibrated, as far as these rows can tell."
-    if doubts:
+    if caveats:
         headline = "This log cannot tell whether the model is calibrated."
     elif fault:
         headline = f"The model is not calibrated: its scores {fault}."
     answers = {
-        "Why not?": doubts,
+        "Why not?": caveats,
         "On average?": [_rates(record), f"Its scores {shape}." * bool(shape and shape != fault)],
-        "When and where?": [] if doubts else [_incidents(record), _worst_values(record, fault)],
+        "When and where?": [] if caveats else [_incidents(record), _worst_values(record, fault)],
         "What is the gain?": [
             gain,
             _brier_caveat(record, effect),
@@ -67,7 +67,7 @@ def verdict(record: ReplayRecord) -> Verdict:
     }
     joined = {question: " ".join(filter(None, parts)) for question, parts in answers.items()}
     joined = {question: text for question, text in joined.items() if text}
-    return Verdict(effect, None if doubts else not fault, headline, gain, joined)
+    return Verdict(effect, None if caveats else not fault, headline, gain, joined)
 
 
 def _shortage(raw: RunningSummary) -> str:

@@ -80,7 +80,7 @@ class Backtest:
         self._history: UpdateHistory | None = None
 
     def read(self, advance: Progress = no_progress) -> None:
-        """Check, join and survey the whole log."""
+        """Check, join and profile the whole log."""
         log, columns = self.log, self._columns
         # Take fingerprints first, so that a file that changes during the read is read again.
         stamps = {name: list(map(fingerprint_of, getattr(log, name).parts)) for name in TIME_OF}
@@ -104,18 +104,18 @@ class Backtest:
         if columns.scale == "logits":
             log.fit_margins(self._as_of)
         self._rows = self._known_rows()
-        self.survey = log.survey(self._rows, self._as_of)
-        if not self.survey.n_rows:
+        self.profile = log.profile(self._rows, self._as_of)
+        if not self.profile.n_rows:
             moment = format_time(self._as_of, has_dates)
             raise ValueError(f"{log.forecasts.name} has no forecast from before {moment}")
         if self._join and self._join.matched and columns.repeated_forecasts == "all":
-            answered = self.survey.n_rows - self.survey.pending
-            self.survey.forecasts_per_outcome = answered / self._join.matched
+            answered = self.profile.n_rows - self.profile.pending
+            self.profile.forecasts_per_outcome = answered / self._join.matched
         if columns.id and self._batch_size is None:
-            self.plan = replace(self.plan, batch_size=_batch_size_for(self.survey.n_rows))
-        methods = calibrators_of(self._entries, columns.inputs, self.plan.n_batches(self.survey))
+            self.plan = replace(self.plan, batch_size=_batch_size_for(self.profile.n_rows))
+        methods = calibrators_of(self._entries, columns.inputs, self.plan.n_batches(self.profile))
         classes = (columns.classes or columns.score) if len(columns.score) > 1 else None
-        self.engine = Replay(methods, self.plan, self.survey, classes, self._settings())
+        self.engine = Replay(methods, self.plan, self.profile, classes, self._settings())
 
     def _known_rows(self) -> str:
         """SQL for each forecast with its outcome, as far as they were known."""
@@ -142,7 +142,7 @@ class Backtest:
             for name, value in columns.without(self.plan.watch).to_dict().items()
             if name not in ("scale", "encoding", "classes", "margin")
         }
-        as_of = self._as_of < math.inf and format_time(self._as_of, self.survey.has_dates)
+        as_of = self._as_of < math.inf and format_time(self._as_of, self.profile.has_dates)
         return {"log": Path(log.forecasts.name).name, **named} | {
             "outcomes": Path(log.outcomes.name).name if log.is_two_tables else None,
             "as of": as_of or None,
@@ -156,10 +156,10 @@ class Backtest:
         if engine.record.n_rows:
             if not engine.record.summaries[RAW].weight:
                 raise ValueError(f"every scored row has a weight of 0 in {columns.weight!r}")
-        elif engine.record.n_in_doubt:
+        elif engine.record.n_in_outage:
             warn(
-                f"nothing can be scored: all {engine.record.n_in_doubt:,} rows that are old enough "
-                "come from a time when the feed was losing outcomes. Check that table"
+                f"nothing can be scored: all {engine.record.n_in_outage:,} rows that are old "
+                "enough come from a time when the feed was losing outcomes. Check that table"
             )
         elif engine.n_left_out or (engine.n_pending and self.plan.unreported == "negative"):
             warn(
@@ -180,7 +180,7 @@ class Backtest:
         """Save the first method's final state, with the metadata that `apply` and `update` need."""
         engine, history, updates = self.engine, self._history, None
         calibrator = engine.calibrators[engine.record.headline]
-        window = self.plan.window_for(self.survey)
+        window = self.plan.window_for(self.profile)
         if history and window:
             timestamps.warn_if_long_after_last_row(history.as_of, self._latest, history.has_dates)
             history.batch_size = self.plan.batch_size
@@ -199,7 +199,7 @@ class Backtest:
                 f"with no --id, the {engine.n_pending:,} pending forecasts could never get their "
                 "outcomes, so the saved state leaves them out"
             )
-        until = self.survey.end if self.survey.has_dates and not updates else None
+        until = self.profile.end if self.profile.has_dates and not updates else None
         columns = self.log.reader.resolved_columns(self.log.columns)
         save_state(with_metadata(calibrator, columns, updates, until), path)
 

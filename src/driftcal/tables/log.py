@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from driftcal.core.maps.margins import KNEE, MarginScale
 from driftcal.core.state.remote import Place
-from driftcal.evaluate.replaying.log import LIVE_COLUMNS, Events, Survey
+from driftcal.evaluate.replaying.log import LIVE_COLUMNS, Events, LogProfile
 from driftcal.tables import reading
 from driftcal.tables.columns import Columns
 from driftcal.tables.database import Database, double
@@ -27,8 +27,8 @@ def no_progress(n_rows: int) -> None:
     """A `Progress` that shows nothing."""
 
 
-_SURVEYED = ["rows", "scores", "outcomes", "observed", "times", "outcome_times", "windows"]
-_SURVEYED += ["weights", "sampling_weights", "propensities"]
+_PROFILED = ["rows", "scores", "outcomes", "observed", "times", "outcome_times", "windows"]
+_PROFILED += ["weights", "sampling_weights", "propensities"]
 _OUTCOME_WORDS = ("outcome", "label", "y", "target")
 _SAMPLED_LOGITS = 1_000_000
 _TYPES = {"ids": "int64", "rows": "int64", "part": "int32", "models": "string"}
@@ -136,21 +136,21 @@ class Log:
                 )
         return latest
 
-    def survey(self, rows: str, end: float = math.inf) -> Survey:
+    def profile(self, rows: str, end: float = math.inf) -> LogProfile:
         """Summarise a table or subquery for the replay engine. `end` is the as-of time, if any."""
         names = self.database.names(rows)
-        survey, wanted = Survey(), [name for name in _SURVEYED if name in names]
+        profile, wanted = LogProfile(), [name for name in _PROFILED if name in names]
         for batch in self.database.batches(f"SELECT {', '.join(wanted)} FROM {rows}"):
-            survey.add(reading.as_events(batch, self.columns))
-        survey.has_live_columns = any(name.startswith(LIVE_COLUMNS) for name in names)
-        survey.context = self.columns.context_names
-        survey.has_dates, survey.has_ids = bool(self.reader.times.has_dates), "ids" in names
+            profile.add(reading.as_events(batch, self.columns))
+        profile.has_live_columns = any(name.startswith(LIVE_COLUMNS) for name in names)
+        profile.context = self.columns.context_names
+        profile.has_dates, profile.has_ids = bool(self.reader.times.has_dates), "ids" in names
         score, outcome = self.columns.score[0], "".join(self.columns.outcome[:1])
-        survey.names = f"--score {score}", f"--outcome {outcome}"
-        survey.is_from_logits = self.columns.scale == "logits"
-        survey.is_top_label = bool(self.columns.predicted)
-        survey.end = end if end < math.inf else survey.end
-        return survey
+        profile.names = f"--score {score}", f"--outcome {outcome}"
+        profile.is_from_logits = self.columns.scale == "logits"
+        profile.is_top_label = bool(self.columns.predicted)
+        profile.end = end if end < math.inf else profile.end
+        return profile
 
     def events(self, rows: str, id_kind: str) -> Iterator[Events]:
         """Stream a table or subquery in time order. Ties keep the order of the input."""

@@ -240,14 +240,14 @@ class _UpdateRun:
             SELECT rows, ids, 0::DOUBLE AS scores, outcomes, times, outcome_times,
                 {window}::DOUBLE AS windows
             {answered} AND NOT ({is_closed} AND {is_on_time}))"""
-        survey = log.survey(new, as_of)
-        survey.has_outcome_times = True
+        profile = log.profile(new, as_of)
+        profile.has_outcome_times = True
         plan = Plan(self._history.batch_size, 0, self._window, live.unreported)
-        player = LivePlayer(live, plan, survey)
+        player = LivePlayer(live, plan, profile)
         for events in log.events(earlier, kind):
             player.expect(events)
         queue = EventQueue(log.events(new, kind))
-        while step := plan.next_step(queue, _ROWS_PER_STEP, survey):
+        while step := plan.next_step(queue, _ROWS_PER_STEP, profile):
             player.play(step)
             advance(len(step))
         player.finish()

@@ -341,5 +341,5 @@ def test_a_damaged_watch_is_refused():
     state = state_of(Traffic(steps=5).run())
     monitor = state.parts["stream"].parts["monitor"]
     monitor.parts["search"].parts["table"].arrays["families"][0] = 999
-    with pytest.raises(driftcal.StateError, match="astray"):
+    with pytest.raises(driftcal.StateError, match="invalid"):
         restore(state)

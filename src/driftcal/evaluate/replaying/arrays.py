@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from driftcal.core import checks, names
 from driftcal.core.context import MISSING_NUMBER, read_context
 from driftcal.core.types import Floats, Inputs
-from driftcal.evaluate.replaying.log import EpochWatch, Events, Names, Survey
+from driftcal.evaluate.replaying.log import EpochWatch, Events, LogProfile, Names
 from driftcal.live import arguments
 from driftcal.live.ids import as_keys
 from driftcal.live.times import MAX_SECONDS, SECOND, as_instants, as_windows
@@ -32,7 +32,7 @@ def events_of(
     sampling_weight: Any = None,
     observed: Any = None,
     propensity: Any = None,
-) -> tuple[Events, Survey]:
+) -> tuple[Events, LogProfile]:
     """Validate a whole log, and summarise it. The arguments are those of `replay`."""
     if inputs == "binary":
         scores = checks.check_scores(p_raw, "p_raw")
@@ -43,8 +43,8 @@ def events_of(
     rows = len(scores)
     if not rows:
         raise ValueError("p_raw is empty: a replay needs at least one row")
-    watch, survey = EpochWatch(), Survey()
-    times, survey.has_dates = _seconds(time, "time", rows, watch)
+    watch, profile = EpochWatch(), LogProfile()
+    times, profile.has_dates = _seconds(time, "time", rows, watch)
     if times is not None and np.isnan(times).any():
         checks.refuse("time", times, int(np.isnan(times).argmax()), "every forecast needs a time")
     events = Events(
@@ -67,8 +67,8 @@ def events_of(
         observed, propensity = (1 if each is None else each for each in (observed, propensity))
         chances = arguments.propensities(observed, propensity, rows)
         events = replace(events, observed=chances > 0, propensities=np.where(chances, chances, 1.0))
-    survey.add(events)
-    return events, survey
+    profile.add(events)
+    return events, profile
 
 
 def _missing(values: NDArray[Any]) -> NDArray[np.bool_]:

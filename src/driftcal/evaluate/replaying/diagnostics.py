@@ -6,7 +6,7 @@ import numpy as np
 
 from driftcal.core.pairing import look_swapped
 from driftcal.core.types import Floats
-from driftcal.evaluate.replaying.log import Events, Survey
+from driftcal.evaluate.replaying.log import Events, LogProfile
 
 _FEWEST = 20  # Rows of a kind, for a normal approximation.
 _CRITICAL_Z = 3.5  # Standard errors.
@@ -16,7 +16,7 @@ _SMALL_EFFECT = 0.1  # Standard deviations.
 
 
 def diagnose(
-    log: Survey, wait: float | None, is_silence_negative: bool, keep_rate: float
+    log: LogProfile, wait: float | None, is_silence_negative: bool, keep_rate: float
 ) -> list[str]:
     """A sentence for each suspected mistake. Rows younger than `wait` are ignored."""
     if log.has_only_positives and not is_silence_negative:
@@ -67,7 +67,7 @@ def _z(values: Floats, weights: Floats) -> float:
     return mean / max(error, 1e-12) if values.size >= _FEWEST else 0.0
 
 
-def _check_scale(p: Floats, y: Floats, weights: Floats, log: Survey, bias: float) -> str:
+def _check_scale(p: Floats, y: Floats, weights: Floats, log: LogProfile, bias: float) -> str:
     """Detect scores on a wrong scale. A range that the outcomes support raises no warning."""
     if look_swapped(p, y):
         return "{} holds only 0 and 1, and {} holds fractions: are they swapped?".format(*log.names)
@@ -141,7 +141,7 @@ def _check_class_order(scores: Floats, y: Floats, weights: Floats) -> str:
     return ""
 
 
-def _check_censoring(rows: Events, log: Survey, is_silence_negative: bool, bias: float) -> str:
+def _check_censoring(rows: Events, log: LogProfile, is_silence_negative: bool, bias: float) -> str:
     """Detect outcomes that are not missing at random, and so leave a biased sample."""
     times = rows.rows.astype(float) if rows.times is None else rows.times
     is_blank = np.isnan(rows.outcomes)

@@ -18,7 +18,7 @@ from driftcal.evaluate.goals import GoalSums, Issued
 from driftcal.evaluate.offline_monitor import OfflineMonitor
 from driftcal.evaluate.record import RAW, ReplayRecord
 from driftcal.evaluate.replaying.live import LivePlayer
-from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
+from driftcal.evaluate.replaying.log import EventQueue, Events, LogProfile
 from driftcal.evaluate.replaying.plan import Plan
 from driftcal.evaluate.replaying.rows import RowPlayer
 from driftcal.live import Finding, LiveCalibrator
@@ -37,14 +37,14 @@ class Replay:
         self,
         methods: Mapping[str, Calibrator],
         plan: Plan,
-        log: Survey,
+        log: LogProfile,
         class_names: Sequence[str] | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        doubts = plan.check(log)
+        caveats = plan.check(log)
         self._plan, self._log = plan, log
         self.record = ReplayRecord(list(methods), settings, class_names, plan.costs)
-        self.record.doubts += doubts
+        self.record.caveats += caveats
         self.record.watched += plan.watch
         gaps = [method.refit_every for method in methods.values() if isinstance(method, Refitting)]
         self.refit_every = max(gaps, default=None)
@@ -105,7 +105,7 @@ class Replay:
         self._note_map(played, model)
         record.settings["pending rows"] = self.n_pending or None
         record.settings["outcomes too recent to score"] = self.n_left_out or None
-        record.settings["rows whose outcomes the feed lost"] = record.n_in_doubt or None
+        record.settings["rows whose outcomes the feed lost"] = record.n_in_outage or None
 
     def _note_map(self, played: int, model: str) -> None:
         frozen = self.live.freeze(model=model) if self.live else self._first.calibrator.freeze()
@@ -157,9 +157,9 @@ class Replay:
         is_complete = not (log.pending or log.untimed_outcomes)  # The feed lost nothing, then.
         is_exempt = plan.unreported == "ignore" and (is_complete or log.has_only_positives)
         if log.has_outcome_times and not is_exempt and isinstance(self._first, LivePlayer):
-            is_in_doubt = is_known & self._first.is_in_doubt(events)
-            self.record.n_in_doubt += int(is_in_doubt.sum())
-            is_known &= ~is_in_doubt
+            is_in_outage = is_known & self._first.is_in_outage(events)
+            self.record.n_in_outage += int(is_in_outage.sum())
+            is_known &= ~is_in_outage
         return outcomes, is_known
 
     def _score_goals(self, scored: Events, made: dict[str, Floats], issued: Issued) -> None:

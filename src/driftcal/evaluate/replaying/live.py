@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from driftcal.core.calibrator import Calibrator
 from driftcal.core.types import Floats, Ints
 from driftcal.evaluate.goals import Issued
-from driftcal.evaluate.replaying.log import Events, Survey
+from driftcal.evaluate.replaying.log import Events, LogProfile
 from driftcal.evaluate.replaying.plan import DAY, Plan
 from driftcal.evaluate.replaying.reports import ReportQueue, Reports
 from driftcal.live.calibrator import LiveCalibrator
@@ -40,7 +40,7 @@ class LivePlayer:
         issued: The positions, times and goals' cut-offs of the rows that were played last.
     """
 
-    def __init__(self, calibrator: LiveCalibrator, plan: Plan, log: Survey) -> None:
+    def __init__(self, calibrator: LiveCalibrator, plan: Plan, log: LogProfile) -> None:
         self.calibrator, self._plan, self._log = calibrator, plan, log
         self._counts_batches = plan.window_for(log) is None
         self.window = _window_of(plan, log)
@@ -49,7 +49,7 @@ class LivePlayer:
         self._reports = ReportQueue()
 
     @classmethod
-    def around(cls, calibrator: Calibrator, plan: Plan, log: Survey) -> Self:
+    def around(cls, calibrator: Calibrator, plan: Plan, log: LogProfile) -> Self:
         """A player with a new live calibrator, which has room for the whole log."""
         live = LiveCalibrator(
             _window_of(plan, log),
@@ -102,14 +102,14 @@ class LivePlayer:
         if self._counts_batches:
             self.calibrator.restart()  # That clock would mean nothing to its next user.
 
-    def is_in_doubt(self, events: Events) -> NDArray[np.bool_]:
+    def is_in_outage(self, events: Events) -> NDArray[np.bool_]:
         """Which of some rows already played may have lost their reports in an outage."""
         stream, n = self.calibrator._stream, len(events)
         health, vocabulary = stream.monitor.feed.health, stream.vocabulary
         if not health.gaps.size or events.times is None:
             return np.zeros(n, bool)
         context = vocabulary.encode(vocabulary.read(events.context, events.segments, n), n, False)
-        return health.is_in_doubt(np.rint(events.times * SECOND).astype(np.int64), context)
+        return health.is_in_outage(np.rint(events.times * SECOND).astype(np.int64), context)
 
     def for_later_use(self) -> LiveCalibrator:
         """The final calibrator, if later outcomes can find its open forecasts by id.
@@ -197,7 +197,7 @@ class LivePlayer:
             self.calibrator.resolve(reports["id"], reports["outcome"], time=reports["time"])
 
 
-def _window_of(plan: Plan, log: Survey) -> float:
+def _window_of(plan: Plan, log: LogProfile) -> float:
     return plan.window_for(log) or plan.lag + 0.5
 
 

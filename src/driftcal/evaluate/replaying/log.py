@@ -136,7 +136,7 @@ class EpochWatch:
 
 
 @dataclass
-class Survey:
+class LogProfile:
     """The statistics of a whole log that its replay needs first. Rows may come in any order."""
 
     n_rows: int = 0

@@ -12,7 +12,7 @@ from driftcal.core import checks
 from driftcal.core.types import Ints
 from driftcal.evaluate.decisions import Costs
 from driftcal.evaluate.replaying.diagnostics import diagnose
-from driftcal.evaluate.replaying.log import EventQueue, Events, Survey
+from driftcal.evaluate.replaying.log import EventQueue, Events, LogProfile
 from driftcal.live.settings import Settings
 from driftcal.live.settings import Unreported as Unreported
 from driftcal.live.times import MAX_SECONDS
@@ -56,11 +56,11 @@ class Plan:
         """How many later batches are forecast before a batch's outcomes are known."""
         return -(-self.delay // self.batch_size)
 
-    def n_batches(self, log: Survey) -> int:
+    def n_batches(self, log: LogProfile) -> int:
         """How many batches the log makes."""
         return -(-log.n_rows // self.batch_size)
 
-    def window_for(self, log: Survey) -> float | None:
+    def window_for(self, log: LogProfile) -> float | None:
         """The window in seconds; by default the longest delay. None if rows are the only clock."""
         if self.window is None and log.longest_window:
             return log.longest_window
@@ -68,7 +68,7 @@ class Plan:
             return float(max(1, math.ceil(log.longest_delay)))
         return self.window
 
-    def batch_starts(self, events: Events, log: Survey) -> Ints:
+    def batch_starts(self, events: Events, log: LogProfile) -> Ints:
         """Where each batch begins, among rows of which the first begins one.
 
         With a window, batches also end on a fixed grid of times that includes every midnight. So a
@@ -86,7 +86,7 @@ class Plan:
         starts: Ints = np.repeat(firsts, counts) + turns * self.batch_size
         return starts
 
-    def next_step(self, queue: EventQueue, n_rows: int, log: Survey) -> Events | None:
+    def next_step(self, queue: EventQueue, n_rows: int, log: LogProfile) -> Events | None:
         """Whole batches that hold about `n_rows` rows; None at the end of the log."""
         wanted = max(1, -(-n_rows // self.batch_size)) * self.batch_size + 1
         events = queue.take(wanted)
@@ -96,7 +96,7 @@ class Plan:
         queue.give_back(events[last:])
         return events[:last]
 
-    def wait_for(self, log: Survey) -> float | None:
+    def wait_for(self, log: LogProfile) -> float | None:
         """How old a forecast must be at the end of the log to be scored. None if any may be.
 
         While some forecasts are pending, those of the same age that have an outcome are the quick
@@ -107,14 +107,14 @@ class Plan:
             wait = min(wait, log.longest_delay)
         return wait if wait is not None and log.last_pending + wait >= log.end else None
 
-    def is_live(self, log: Survey) -> bool:
+    def is_live(self, log: LogProfile) -> bool:
         """Whether the replay needs what only a `LiveCalibrator` does."""
         is_plain = self.window_for(log) is None and self.unreported == "ignore"
         is_steered = bool(self.goals) or self.odds_within is not None or self.keep_rate != 1
         has_context = not set(log.context) <= set(self.watch)
         return not is_plain or is_steered or has_context or log.has_live_columns
 
-    def check(self, log: Survey) -> list[str]:
+    def check(self, log: LogProfile) -> list[str]:
         """Reject settings that do not suit the log, and warn of those that may mislead.
 
         Returns the warnings about the data under which a report must not blame the model.
@@ -137,12 +137,12 @@ class Plan:
                 f"a row's own window is {format_duration(log.longest_window)}, which is longer "
                 f"than the stream's, {format_duration(window)}"
             )
-        doubts = diagnose(log, self.wait_for(log), self.unreported == "negative", self.keep_rate)
-        for message in self._cautions(log, window) + doubts:
+        caveats = diagnose(log, self.wait_for(log), self.unreported == "negative", self.keep_rate)
+        for message in self._cautions(log, window) + caveats:
             warnings.warn(message, stacklevel=4)
-        return doubts
+        return caveats
 
-    def _cautions(self, log: Survey, window: float | None) -> list[str]:
+    def _cautions(self, log: LogProfile, window: float | None) -> list[str]:
         cautions = []
         if window is not None and not log.has_dates and log.end - log.start <= window:
             cautions.append(
@@ -166,7 +166,7 @@ class Plan:
             )
         return cautions
 
-    def describe(self, log: Survey) -> dict[str, object]:
+    def describe(self, log: LogProfile) -> dict[str, object]:
         """The settings that have an effect, for people to read."""
         window = self.window_for(log)
         settings: dict[str, object] = {"batch size": self.batch_size}

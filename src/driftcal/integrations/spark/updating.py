@@ -21,7 +21,7 @@ from pyspark.sql import DataFrame
 from driftcal.core import checks
 from driftcal.core.state.saveable import State, restore, state_of
 from driftcal.evaluate.replaying.live import LivePlayer
-from driftcal.evaluate.replaying.log import Events, Survey
+from driftcal.evaluate.replaying.log import Events, LogProfile
 from driftcal.evaluate.replaying.plan import DEFAULT_BATCH_SIZE, Plan, Unreported
 from driftcal.export.sql.dialects import DIALECTS
 from driftcal.integrations.spark.grouping import Groups, Skip, classified, groups_of
@@ -360,7 +360,7 @@ def _play(
         return replace(events, outcomes=np.where(is_reported, events.outcomes, np.nan))
 
     plan = Plan(size, 0, live.window.total_seconds(), live.unreported)
-    player = LivePlayer(live, plan, Survey(has_times=True, has_outcome_times=True, end=end))
+    player = LivePlayer(live, plan, LogProfile(has_times=True, has_outcome_times=True, end=end))
     for events in earlier:
         player.expect(reported(events))
     if len(new):

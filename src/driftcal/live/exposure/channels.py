@@ -18,7 +18,7 @@ from driftcal.live.ledger.sample import Sample
 BLOCK = 16
 WHOLE = 0
 
-Places = NDArray[np.uint8]
+RowChannels = NDArray[np.uint8]
 """For each row, its channel in each block but the last."""
 
 
@@ -46,12 +46,12 @@ class Channels(NamedTuple):
         """The first channel of the last block."""
         return BLOCK * (1 + len(self.keys))
 
-    def places_of(self, context: Floats) -> Places:
+    def of_rows(self, context: Floats) -> RowChannels:
         """Each row's channel in each block."""
-        places = np.zeros((len(context), 1 + len(self.keys)), np.uint8)
+        row_channels = np.zeros((len(context), 1 + len(self.keys)), np.uint8)
         if len(self.keys):
-            _place(places, context, self.keys, self.is_number)
-        return places
+            _assign_channels(row_channels, context, self.keys, self.is_number)
+        return row_channels
 
     def slots_of(self, outcomes: Floats) -> Ints:
         """The slot of each outcome's class, or -1 where that is no report."""
@@ -100,7 +100,9 @@ def channels_of(
 
 @with_fixed_types
 @loop_kernel
-def _place(places: Places, context: Floats, keys: Floats, is_number: NDArray[np.bool_]) -> None:
+def _assign_channels(
+    row_channels: RowChannels, context: Floats, keys: Floats, is_number: NDArray[np.bool_]
+) -> None:
     for row in range(len(context)):
         for column in range(len(keys)):
             value, own, place = context[row, column], keys[column], 0
@@ -111,4 +113,4 @@ def _place(places: Places, context: Floats, keys: Floats, is_number: NDArray[np.
                 place = BLOCK - 1
                 for j in range(BLOCK - 1):
                     place = j if value == own[j] else place
-            places[row, 1 + column] = place
+            row_channels[row, 1 + column] = place

@@ -15,7 +15,7 @@ import numpy as np
 
 from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.channels import BLOCK, WHOLE, Channels, Places
+from driftcal.live.exposure.channels import BLOCK, WHOLE, Channels, RowChannels
 from driftcal.live.table import Records
 
 _QUANTILES = np.r_[0.002, 0.005, 0.01, 0.02, np.linspace(0.04, 0.96, 41), 0.98, 0.99, 0.997, 1]
@@ -63,15 +63,20 @@ class Delays(NamedTuple):
 
 
 def fit_delays(
-    channels: Channels, rows: Records, places: Places, forecasts: Floats, edges: Floats, as_of: int
+    channels: Channels,
+    rows: Records,
+    row_channels: RowChannels,
+    forecasts: Floats,
+    edges: Floats,
+    as_of: int,
 ) -> Delays:
     """From what was known of some rows at a time. `forecasts` has a column for each slot."""
     slots = channels.slots_of(rows["first_outcome"])
     reported = np.flatnonzero(slots >= 0)
     per_weight = 1 / rows["sampling"][reported].mean() if reported.size else 1.0
     ages, delays = bins_of(rows, as_of, edges)
-    counts = np.zeros((3, places.shape[1], BLOCK, channels.n_slots, edges.size))
-    _count(counts, places, ages, delays, slots, per_weight * rows["weight"], forecasts)
+    counts = np.zeros((3, row_channels.shape[1], BLOCK, channels.n_slots, edges.size))
+    _count(counts, row_channels, ages, delays, slots, per_weight * rows["weight"], forecasts)
     reports, aged, expected = counts
 
     at_risk = _at_risk(reports, aged)
@@ -186,10 +191,12 @@ def _process_variance(curves: Floats, slots: Ints, ages: Ints, delays: Ints) -> 
     This is the process variance of Mack (1993). Cohorts are equal shares of the reports.
     """
     n_slots, n_bins = curves.shape
-    places = (np.arange(slots.size) * _COHORTS // max(slots.size, 1) * n_slots + slots) * n_bins
+    row_channels = (
+        np.arange(slots.size) * _COHORTS // max(slots.size, 1) * n_slots + slots
+    ) * n_bins
 
     def by_bin(bins: Ints, weights: Floats) -> Floats:
-        sums: Any = np.bincount(places + bins.clip(0), weights, _COHORTS * n_slots * n_bins)
+        sums: Any = np.bincount(row_channels + bins.clip(0), weights, _COHORTS * n_slots * n_bins)
         totals: Floats = sums.reshape(_COHORTS, n_slots, n_bins).cumsum(axis=2)
         return totals
 
@@ -226,8 +233,10 @@ def _development(
     for name, sign in (("first_outcome", -1), ("outcome", 1)):
         slots = channels.slots_of(rows[name])
         own = (slots >= 0) & (bins <= ages)
-        for table, places in zip(net, (bins, ages), strict=True):
-            np.add.at(table, (slots[own], places[own]), sign * per_weight * rows["weight"][own])
+        for table, row_channels in zip(net, (bins, ages), strict=True):
+            np.add.at(
+                table, (slots[own], row_channels[own]), sign * per_weight * rows["weight"][own]
+            )
     before, now = (_ladder(each[0] / (_at_risk(*each) + 0.5)) for each in (counts, net))
     factors: Floats = (now + 1e-3) / (before + 1e-3)
     return factors
@@ -255,7 +264,7 @@ def _bin(ages: Ints, delays: Ints, rows: Records, as_of: int, edges: Floats) -> 
 @loop_kernel
 def _count(
     counts: Floats,
-    places: Places,
+    row_channels: RowChannels,
     ages: Ints,
     delays: Ints,
     slots: Ints,
@@ -267,8 +276,8 @@ def _count(
     A report counts only once its whole bin is over.
     """
     for i in range(ages.size):
-        for block in range(places.shape[1] if ages[i] >= 0 else 0):
-            place = places[i, block]
+        for block in range(row_channels.shape[1] if ages[i] >= 0 else 0):
+            place = row_channels[i, block]
             if slots[i] >= 0 and delays[i] <= ages[i]:
                 counts[0, block, place, slots[i], delays[i]] += weights[i]
                 counts[1, block, place, slots[i], ages[i]] += weights[i]

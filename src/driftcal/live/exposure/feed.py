@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure import backlogs
-from driftcal.live.exposure.channels import BLOCK, Channels, Places
+from driftcal.live.exposure.channels import BLOCK, Channels, RowChannels
 from driftcal.live.exposure.delays import Delays, bins_of, edges_for, fit_delays
 from driftcal.live.exposure.outages import (
     FEWEST_MISSED,
@@ -28,10 +28,10 @@ from driftcal.live.exposure.outages import (
 )
 from driftcal.live.exposure.timing import (
     N_BANDS,
+    DelayShift,
     Hypotheses,
-    Pace,
+    delay_shift_of,
     hypotheses_of,
-    pace_of,
     uncertainty_of,
 )
 from driftcal.live.ledger.deadlines import NEVER
@@ -81,9 +81,9 @@ class Feed(NamedTuple):
     is_censored: NDArray[np.bool_]
     trust: Floats
 
-    def states_of(self, places: Places, ages: Ints) -> Ints:
+    def states_of(self, row_channels: RowChannels, ages: Ints) -> Ints:
         """Each row's index in the tables."""
-        groups = places[:, self.delays.block].astype(np.int64)
+        groups = row_channels[:, self.delays.block].astype(np.int64)
         return groups * self.delays.edges.size + np.maximum(ages, 0)
 
 
@@ -110,7 +110,7 @@ class Exposure(NamedTuple):
     gaps: Records
     as_of: int
     is_stalled: bool
-    pace: Pace | None
+    delay_shift: DelayShift | None
 
 
 def fit_feed(
@@ -123,7 +123,7 @@ def fit_feed(
     period: int,
 ) -> Feed:
     """`forecasts` are the last trusted model's. Delays are fitted again without any outage."""
-    rows, places = sample.rows, channels.places_of(sample.context)
+    rows, row_channels = sample.rows, channels.of_rows(sample.context)
     if forecasts.shape[1] == 1:
         by_slot = np.column_stack([1 - forecasts, forecasts])
     else:
@@ -139,18 +139,20 @@ def fit_feed(
     clock = Clock(period, arrivals.last, now)
     rows = backlogs.with_imputed_delays(rows, arrivals, edges, pooled)
 
-    delays = fit_delays(channels, rows, places, by_slot, edges, now)
+    delays = fit_delays(channels, rows, row_channels, by_slot, edges, now)
     rates = _usual_rates(delays, usual)
     thresholds = np.full(channels.first_class + channels.n_slots, PAUSE)
-    outages, as_of, _ = find_outages(delays, quiet * rates, thresholds, rows, places, clock)
+    outages, as_of, _ = find_outages(delays, quiet * rates, thresholds, rows, row_channels, clock)
     thresholds = thresholds_for(thresholds.size, outages)
     outages = outages[outages["missed"] >= thresholds[outages["channel"]]]
     if outages.size or as_of < now:
         is_kept = np.ones(rows.size, bool)
         for outage in outages:
-            is_kept[touched_by(outage, delays, rows, places, as_of)] = False
+            is_kept[touched_by(outage, delays, rows, row_channels, as_of)] = False
         kept = np.flatnonzero(is_kept)
-        clean = fit_delays(channels, rows.take(kept), places[kept], by_slot[kept], edges, as_of)
+        clean = fit_delays(
+            channels, rows.take(kept), row_channels[kept], by_slot[kept], edges, as_of
+        )
         if clean.n_reports:
             delays, rates = clean, np.maximum(rates, _usual_rates(clean, usual))
     due = delays.due.transpose(0, 2, 1).reshape(-1, channels.n_slots)
@@ -167,19 +169,23 @@ def fit_feed(
 def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -> Exposure:
     """The exposure of some rows. `earlier` is the `timing` of the last assessment of older ones."""
     delays, rows = feed.delays, sample.rows
-    places = delays.channels.places_of(sample.context)
+    row_channels = delays.channels.of_rows(sample.context)
     reported = np.flatnonzero(delays.channels.slots_of(rows["first_outcome"]) >= 0)
     arrivals = backlogs.arrivals_of(rows, reported, period, now)
     rows = backlogs.with_imputed_delays(rows, arrivals, delays.edges, feed.pooled)
     clock = Clock(period, arrivals.last, now)
-    outages, as_of, missed = find_outages(delays, feed.rates, feed.thresholds, rows, places, clock)
+    outages, as_of, missed = find_outages(
+        delays, feed.rates, feed.thresholds, rows, row_channels, clock
+    )
     ages, bins = bins_of(rows, as_of, delays.edges)
     is_final = ages == delays.edges.size - 1
-    ages = np.where(is_final, ages, np.minimum(ages, delays.horizons[places[:, delays.block]]))
+    ages = np.where(
+        is_final, ages, np.minimum(ages, delays.horizons[row_channels[:, delays.block]])
+    )
     weights = rows["weight"] * (ages >= 0)
-    states, gaps = feed.states_of(places, ages), []
+    states, gaps = feed.states_of(row_channels, ages), []
     for outage in outages:
-        if (own := touched_by(outage, delays, rows, places, as_of)).size:
+        if (own := touched_by(outage, delays, rows, row_channels, as_of)).size:
             name = delays.channels.names()[outage["channel"]]
             since = outage["start"] if outage["end"] == NEVER else NEVER
             weights[own] = 0.0
@@ -189,23 +195,25 @@ def assess(feed: Feed, sample: Sample, now: int, period: int, earlier: Floats) -
         gaps += [(-1, 0, first, NEVER, NEVER) for first in waiting[:1]]
     bands = np.where(is_final, N_BANDS, feed.hypotheses.band_of_bin[ages])
     is_censored = np.bincount(bands, feed.is_censored[states] - 0.5, N_BANDS + 1)[:-1] > 0
-    judged = rows, places, (ages, bins), weights, is_censored
+    judged = rows, row_channels, (ages, bins), weights, is_censored
     blur = backlogs.blur_of(sample.rows, reported, arrivals)
     uncertainty = uncertainty_of(delays, feed.hypotheses, *judged, blur, earlier)
     if uncertainty.discounts.min() < 1:
         discounts = np.column_stack([uncertainty.discounts, np.ones(len(uncertainty.discounts))])
         blocks = np.flatnonzero(discounts.reshape(-1, BLOCK * (N_BANDS + 1)).min(axis=1) < 1)
-        weights *= discounts[places[:, blocks] + BLOCK * blocks, bands[:, None]].min(axis=1)
+        weights *= discounts[row_channels[:, blocks] + BLOCK * blocks, bands[:, None]].min(axis=1)
     outcomes = np.where(bins <= ages, rows["outcome"], SILENT)
     if delays.channels.is_negative:  # A negative tells no more than silence, at this age.
         outcomes = np.where(outcomes > 0, outcomes / np.maximum(feed.due[states, 1], 1), SILENT)
     variance = np.concatenate([uncertainty.variance, np.zeros((1, uncertainty.variance.shape[1]))])
-    pace = pace_of(uncertainty, delays, feed.hypotheses, 1e6 * float(rows["window"].max()))
-    health = np.array(gaps, OUTAGE_SPAN), as_of, missed >= FEWEST_MISSED, pace
+    delay_shift = delay_shift_of(
+        uncertainty, delays, feed.hypotheses, 1e6 * float(rows["window"].max())
+    )
+    health = np.array(gaps, OUTAGE_SPAN), as_of, missed >= FEWEST_MISSED, delay_shift
     return Exposure(feed, outcomes, weights, states, bands, variance, uncertainty.fits, *health)
 
 
-def heard_rates(feed: Feed) -> UsualRates:
+def reported_rates(feed: Feed) -> UsualRates:
     """The rates of the channels that had any report."""
     rates = zip(feed.delays.channels.names(), feed.delays.channel_rates.tolist(), strict=True)
     return {name: rate for name, rate in rates if name and rate}

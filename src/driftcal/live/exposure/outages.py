@@ -16,7 +16,7 @@ import numpy as np
 
 from driftcal.core.kernels.jit import formula, loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
+from driftcal.live.exposure.channels import BLOCK, WHOLE, RowChannels
 from driftcal.live.exposure.delays import Delays
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import FEW_SILENT, GOLDEN_RATIO
@@ -36,7 +36,7 @@ FEWEST_MISSED = 8.0  # Reports, of all traffic. Chance gives none with a probabi
 FEWEST_MISSED_IN_PART = 16.0  # There are many parts.
 PAUSE = 3.0  # Missed reports. After so many since the last, silence is no evidence for now.
 TOUCHED = 0.1  # The share of a row's exposure that an outage must take.
-HABIT, BEYOND_HABIT = 3, 5.0  # A pause that has come so often must be passed by this factor.
+RECURRENCES, OVER_USUAL = 3, 5.0  # A pause that has come so often must be passed by this factor.
 
 
 class Clock(NamedTuple):
@@ -48,7 +48,12 @@ class Clock(NamedTuple):
 
 
 def find_outages(
-    delays: Delays, rates: Floats, thresholds: Floats, rows: Records, places: Places, clock: Clock
+    delays: Delays,
+    rates: Floats,
+    thresholds: Floats,
+    rows: Records,
+    row_channels: RowChannels,
+    clock: Clock,
 ) -> tuple[Records, int, float]:
     """The outages among some rows' reports; the feed's watermark; and how
     many reports it has missed since the last.
@@ -64,7 +69,7 @@ def find_outages(
     mixed[:, -1] = 1.0
     curves = np.concatenate([mixed[:, None], delays.first], axis=1)
     curves = np.ascontiguousarray(curves[:, : 1 if delays.channels.is_negative else None])
-    given = rows, places, slots, curves, delays.edges, delays.block, clock
+    given = rows, row_channels, slots, curves, delays.edges, delays.block, clock
     missed = delays.per_weight * rates[WHOLE] * _count_by_period(arrived, expected, *given)
     as_of = last if missed >= PAUSE else now
 
@@ -86,29 +91,31 @@ def thresholds_for(n_channels: int, pauses: Records) -> Floats:
 
     A fault of one part may show in others, so they share only the pauses that many have had.
     """
-    habits = np.zeros(n_channels)
-    for channel in np.flatnonzero(np.bincount(pauses["channel"]) >= HABIT):
-        habits[channel] = np.sort(pauses["missed"][pauses["channel"] == channel])[-HABIT]
-    shared = np.maximum(habits, np.sort(habits)[-HABIT])
-    thresholds: Floats = np.maximum(BEYOND_HABIT * shared, FEWEST_MISSED_IN_PART)
-    thresholds[WHOLE] = max(BEYOND_HABIT * habits[WHOLE], FEWEST_MISSED)
+    usual = np.zeros(n_channels)
+    for channel in np.flatnonzero(np.bincount(pauses["channel"]) >= RECURRENCES):
+        usual[channel] = np.sort(pauses["missed"][pauses["channel"] == channel])[-RECURRENCES]
+    shared = np.maximum(usual, np.sort(usual)[-RECURRENCES])
+    thresholds: Floats = np.maximum(OVER_USUAL * shared, FEWEST_MISSED_IN_PART)
+    thresholds[WHOLE] = max(OVER_USUAL * usual[WHOLE], FEWEST_MISSED)
     return thresholds
 
 
-def touched_by(outage: np.void, delays: Delays, rows: Records, places: Places, as_of: int) -> Ints:
+def touched_by(
+    outage: np.void, delays: Delays, rows: Records, row_channels: RowChannels, as_of: int
+) -> Ints:
     """The rows that had lost part of their exposure to an outage, as they stood at a time."""
     channel, start, end, _ = outage.tolist()
     channels, times, windows = delays.channels, rows["time"], rows["window"].astype(float) * 1e6
     is_own = (times < end) & (times + windows > start)
     slots = slice(int(channels.is_negative), None)
     if channel < channels.first_class:
-        is_own &= places[:, channel // BLOCK] == channel % BLOCK
+        is_own &= row_channels[:, channel // BLOCK] == channel % BLOCK
     else:
         slots = slice(channel - channels.first_class, channel - channels.first_class + 1)
     own = np.flatnonzero(is_own)
     ages = (np.array([[start], [min(end, as_of)], [as_of]]) - times[own]) / windows[own]
     bins = delays.edges.searchsorted(ages + 1e-7, "right") - 1
-    due = delays.first[places[own, delays.block], slots, bins] * (bins >= 0)[..., None]
+    due = delays.first[row_channels[own, delays.block], slots, bins] * (bins >= 0)[..., None]
     lost: Ints = own[(due[1] - due[0] > TOUCHED * due[2]).any(axis=1)]
     weights, periods = delays.per_weight * rows["weight"][lost], rows["period"][lost]
     silent = (weights * (rows["outcome"][lost] == SILENT)).cumsum()
@@ -127,7 +134,7 @@ def _count_by_period(
     arrived: Floats,
     expected: Floats,
     rows: Records,
-    places: Places,
+    row_channels: RowChannels,
     slots: Ints,
     curves: Floats,
     edges: Floats,
@@ -141,17 +148,17 @@ def _count_by_period(
     """
     period, last, now = clock
     origin = rows[0]["period"] * period
-    first_class, since_last, draw = BLOCK * places.shape[1], 0.0, 0.5
+    first_class, since_last, draw = BLOCK * row_channels.shape[1], 0.0, 0.5
     for i in range(rows.size):
         row, draw = rows[i], draw + GOLDEN_RATIO
         draw -= draw >= 1.0
         if slots[i] >= 0:
             time = min(row["time"] + int(np.rint(row["delay"] * 1e6)), last)
             own = arrived[min((time - origin) // period, len(arrived) - 1)]
-            _add(own, places[i], row["weight"])
+            _add(own, row_channels[i], row["weight"])
             own[first_class + slots[i]] += row["weight"]
         for k in range(curves.shape[1]):
-            curve, n_passed = curves[places[i, block], k], 0
+            curve, n_passed = curves[row_channels[i, block], k], 0
             for share in curve:
                 n_passed += share <= draw
             seconds = edges[min(n_passed, edges.size - 1)] * row["window"]
@@ -161,15 +168,15 @@ def _count_by_period(
                 if k:
                     own[first_class + k - 1] += row["weight"]
                 else:
-                    _add(own, places[i], row["weight"])
+                    _add(own, row_channels[i], row["weight"])
                     since_last += row["weight"] * (time > last)
     return since_last
 
 
 @formula
-def _add(totals: Floats, places: Places, weight: float) -> None:
-    for block in range(places.size):
-        totals[BLOCK * block + places[block]] += weight
+def _add(totals: Floats, row_channels: RowChannels, weight: float) -> None:
+    for block in range(row_channels.size):
+        totals[BLOCK * block + row_channels[block]] += weight
 
 
 @with_fixed_types

@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from driftcal.core.kernels.jit import loop_kernel, with_fixed_types
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.channels import BLOCK, WHOLE, Places
+from driftcal.live.exposure.channels import BLOCK, WHOLE, RowChannels
 from driftcal.live.exposure.delays import Delays
 from driftcal.live.table import Records
 
@@ -31,7 +31,7 @@ LOG_PRIOR_OF_PART = np.log(0.05)  # That a fault is of one class or one value al
 RATE_SHAPE = 1.0
 LARGEST_MOVE = 3.0  # In the log of an exposure.
 STRAY = 0.02  # The share of reports that may come at any time.
-WANDER = 0.25  # Even a steady feed's speed varies, by this share of the step between speeds.
+SPEED_NOISE = 0.25  # Even a steady feed's speed varies, by this share of the step between speeds.
 _N_HYPOTHESES, _FIRST_LAG, _FIRST_LEAK = LOG_PRIOR.size, SPEEDS.size, SPEEDS.size + LAGS.size
 _SLIGHT = 3  # The first hypotheses: the usual speed, and the next either way.
 _SURE_PACE = 5.0  # In log-odds.
@@ -71,7 +71,7 @@ class Uncertainty(NamedTuple):
     part_fits: Floats
 
 
-class Pace(NamedTuple):
+class DelayShift(NamedTuple):
     """A channel, by its name, whose reports surely do not keep to their delays.
 
     Those of every age `lag`, or else those of forecasts up to some `age` come at another `speed`.
@@ -110,7 +110,7 @@ def uncertainty_of(
     delays: Delays,
     tables: Hypotheses,
     rows: Records,
-    places: Places,
+    row_channels: RowChannels,
     bins: tuple[Ints, Ints],
     weights: Floats,
     is_censored: NDArray[np.bool_],
@@ -126,7 +126,7 @@ def uncertainty_of(
     sums = np.zeros((channels.first_class + channels.n_slots, N_BANDS, 3 * _N_HYPOTHESES + 2))
     slots = channels.slots_of(rows["first_outcome"])
     curves: Any = *tables, delays.edges, delays.variance
-    _add_rows(sums, places, delays.block, *bins, slots, delays.per_weight * weights, *curves)
+    _add_rows(sums, row_channels, delays.block, *bins, slots, delays.per_weight * weights, *curves)
 
     by_class = sums[channels.first_class :]
     exposure, fits = by_class[..., :_N_HYPOTHESES], _log_likelihoods(by_class)
@@ -152,7 +152,7 @@ def uncertainty_of(
     posteriors = np.maximum(posteriors, together)
     alone = (posteriors[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
     variance = (posteriors[0] * shared).sum(axis=2) + np.einsum("kjb,jb->kb", contrasts**2, alone)
-    variance += max(WANDER, blur**2) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
+    variance += max(SPEED_NOISE, blur**2) ** 2 * shared[..., 1:3].mean(axis=2).clip(0, 1)
 
     discounts = np.ones((channels.first_class, N_BANDS))
     expected = sums[BLOCK : channels.first_class, :, 0]
@@ -170,9 +170,9 @@ def uncertainty_of(
     return Uncertainty(np.ascontiguousarray(variance.T), discounts, fits, part_fits)
 
 
-def pace_of(
+def delay_shift_of(
     uncertainty: Uncertainty, delays: Delays, tables: Hypotheses, window: float
-) -> Pace | None:
+) -> DelayShift | None:
     """The most probable hypothesis about the delays, if it is far likelier than a slight change."""
     fits = np.concatenate(
         [uncertainty.fits.sum(1, keepdims=True), uncertainty.fits, uncertainty.part_fits], axis=1
@@ -190,7 +190,7 @@ def pace_of(
     names = [names[WHOLE], *names[delays.channels.first_class :], *names[BLOCK * delays.block :]]
     speed, age = SPEEDS[h] if h < _FIRST_LAG else 1.0, 2.0 ** (band + 1 - N_BANDS) * window
     name = names[best] or (-1, 0)
-    return Pace(*name, int(tables.spans[h] * window), float(speed), int(age))
+    return DelayShift(*name, int(tables.spans[h] * window), float(speed), int(age))
 
 
 def _log_likelihoods(sums: Floats) -> Floats:
@@ -214,7 +214,7 @@ def _posteriors(fits: Floats) -> Floats:
 @loop_kernel
 def _add_rows(
     sums: Floats,
-    places: Places,
+    row_channels: RowChannels,
     block: int,
     ages: Ints,
     delays: Ints,
@@ -229,9 +229,9 @@ def _add_rows(
     variance: Floats,
 ) -> None:
     """By channel and band: exposures, the reports' two logs, reports, and exposure × variance."""
-    first_class, n, leaked = BLOCK * places.shape[1], _N_HYPOTHESES, np.log(1 - LEAKED)
+    first_class, n, leaked = BLOCK * row_channels.shape[1], _N_HYPOTHESES, np.log(1 - LEAKED)
     for i in range(ages.size):
-        age, weight, group = ages[i], weights[i], places[i, block]
+        age, weight, group = ages[i], weights[i], row_channels[i, block]
         if not (weight and 0 <= age < edges.size - 1):
             continue
         own, band = sums[WHOLE, 0], band_of_bin[age]  # All traffic's entry holds one row.
@@ -254,7 +254,7 @@ def _add_rows(
             own[3 * n] = weight
             for h in range(n, 3 * n + 1):
                 total[h] += own[h]
-        for column in range(1, places.shape[1]):
-            total = sums[BLOCK * column + places[i, column], band]
+        for column in range(1, row_channels.shape[1]):
+            total = sums[BLOCK * column + row_channels[i, column], band]
             for h in range(3 * n + 1 if is_reported else n):
                 total[h] += own[h]

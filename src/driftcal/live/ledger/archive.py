@@ -98,7 +98,7 @@ class Archive(Stored):
             for name in Sample._fields[1:]
         )
         self.closed, largest = Sample(rows, *tables), max(ledger.scores.shape[1] - 1, 1)
-        require((np.diff(rows["period"]) >= 0).all(), "the archive is astray")
+        require((np.diff(rows["period"]) >= 0).all(), "the archive is invalid")
         require_between(self.first - ledger.n_moved, 0, ledger.end, "a cursor")
         for outcomes in (rows["outcome"], rows["first_outcome"]):
             require_between(outcomes[outcomes != SILENT], 0, largest, "an outcome")

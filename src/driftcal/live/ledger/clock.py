@@ -31,7 +31,7 @@ class Clock(Stored):
     def __init__(self, window: int) -> None:
         self._window = window
         self.now, self.moves, self.longest_gap, self.leap = UNSET, 0, 0, UNSET
-        self.doubted: Ints = np.empty(0, np.int64)
+        self.unconfirmed: Ints = np.empty(0, np.int64)
 
     @property
     def time(self) -> int | None:
@@ -47,13 +47,13 @@ class Clock(Stored):
     def is_leap(self, time: int) -> bool:
         """Whether a time is further ahead than that."""
         gap = time - self.now
-        return gap > self._window and (gap > self.longest_leap or self.is_incredible(time))
+        return gap > self._window and (gap > self.longest_leap or self.is_far_future(time))
 
-    def is_incredible(self, time: int) -> bool:
+    def is_far_future(self, time: int) -> bool:
         """Whether a time would take the clock decades into the real future."""
         return UNSET < self.now < _far_future() < time
 
-    def began_wild(self, time: int) -> bool:
+    def began_in_far_future(self, time: int) -> bool:
         """Whether the only time so far was decades into the real future, and this one is not."""
         is_refused = time + self._window < self.now
         return not self.moves and is_refused and time < _far_future() < self.now
@@ -61,14 +61,14 @@ class Clock(Stored):
     def present(self) -> int:
         """The system's time. That may be set back, but not behind a clock that is credible."""
         time = time_ns() // 1000
-        return time if time >= self.now or self.began_wild(time) else self.now
+        return time if time >= self.now or self.began_in_far_future(time) else self.now
 
-    def latest_believed(self, times: Ints) -> int:
+    def latest_plausible(self, times: Ints) -> int:
         """The latest of these times that the clock reaches with no large jump; else the clock."""
         steps = np.sort(times if self.now == UNSET else np.append(times, self.now))
         gaps, far = np.diff(steps), _far_future()
-        is_incredible = (gaps > self._window) & (steps[:-1] < far) & (steps[1:] > far)
-        leaps = ((gaps > self.longest_leap) | is_incredible) & (steps[:-1] >= self.now)
+        is_far_future = (gaps > self._window) & (steps[:-1] < far) & (steps[1:] > far)
+        leaps = ((gaps > self.longest_leap) | is_far_future) & (steps[:-1] >= self.now)
         return int(steps[leaps.argmax() if leaps.any() else -1])
 
     def move_to(self, time: int) -> None:
@@ -81,13 +81,13 @@ class Clock(Stored):
 
     def to_state(self) -> State:
         state = super().to_state()
-        state.arrays["doubted"] = self.doubted.copy()
+        state.arrays["doubted"] = self.unconfirmed.copy()
         return state
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.doubted, limit = state.array("doubted", np.int64, (None,)), MAX_SECONDS * SECOND
-        require_between(np.append(self.doubted, self.time or 0), -limit, limit, "the clock")
+        self.unconfirmed, limit = state.array("doubted", np.int64, (None,)), MAX_SECONDS * SECOND
+        require_between(np.append(self.unconfirmed, self.time or 0), -limit, limit, "the clock")
 
 
 def _far_future() -> int:

@@ -15,8 +15,8 @@ from driftcal.core.types import Floats, Ints
 from driftcal.live.ledger import rows as loops
 from driftcal.live.ledger.clock import Clock
 from driftcal.live.ledger.deadlines import Deadlines
+from driftcal.live.ledger.early_outcomes import EarlyOutcomes
 from driftcal.live.ledger.index import ABSENT, SALT, empty_index, enter_all, shift_all, size_for
-from driftcal.live.ledger.overtaking import Overtaking
 from driftcal.live.ledger.rows import CLOSED, COUNTS, CURSORS, ROW, SILENT
 from driftcal.live.ledger.vocabulary import NOT_GIVEN
 from driftcal.live.status import ACCEPTED, VERDICTS
@@ -78,7 +78,7 @@ class Ledger(Stored):
     _parts = ("clock", "overtaking", "table")
 
     def __init__(self, window: int, columns: int, limit: int) -> None:
-        self._limit, self.clock, self.overtaking = limit, Clock(window), Overtaking(window)
+        self._limit, self.clock, self.overtaking = limit, Clock(window), EarlyOutcomes(window)
         self.table = Table(_MIN_CAPACITY)
         self.rows: Records = self.table.column("rows", ROW)
         self.scores: Floats = self.table.column("scores", float, columns)
@@ -105,7 +105,7 @@ class Ledger(Stored):
     @property
     def end(self) -> int:
         """Where the rows end whose times are accepted."""
-        return self.table.end - self.clock.doubted.size
+        return self.table.end - self.clock.unconfirmed.size
 
     def spread(self, most: int, start: int = 0, stop: int | None = None) -> Ints:
         """Rows spread over some, or all, of those that are remembered."""
@@ -178,7 +178,7 @@ class Ledger(Stored):
             self.rows["sampling_weight"][start:end] = new.sampling_weights[entered]
         return entered
 
-    def apply_overtaking(self, keys: Ints) -> Floats:
+    def apply_early_outcomes(self, keys: Ints) -> Floats:
         """Enter any outcomes that were waiting for these new forecasts. Returns those in time."""
         keys, outcomes, heard = self.overtaking.claim(keys, self.clock.now)
         if outcomes.size:
@@ -199,7 +199,7 @@ class Ledger(Stored):
             self.counts,
             self.table.start,
             self.table.end,
-            self.clock.doubted,
+            self.clock.unconfirmed,
             keys,
             outcomes,
             times,
@@ -250,11 +250,11 @@ class Ledger(Stored):
         rows["deadline"] = rows["time"] + np.where(windows == old, new, windows.clip(0, new))
         self._watch_deadlines()
 
-    def restamp_doubted(self) -> None:
+    def restamp_unconfirmed(self) -> None:
         """Give the rows with unconfirmed times those times, which are now confirmed."""
-        doubted = self.rows[self.table.end - self.clock.doubted.size : self.table.end]
-        doubted["deadline"] += self.clock.doubted - doubted["time"]
-        doubted["time"] = self.clock.doubted
+        unconfirmed = self.rows[self.table.end - self.clock.unconfirmed.size : self.table.end]
+        unconfirmed["deadline"] += self.clock.unconfirmed - unconfirmed["time"]
+        unconfirmed["time"] = self.clock.unconfirmed
         self._watch_deadlines()
 
     def take_due(self) -> Ints:

@@ -175,7 +175,7 @@ def enter_outcomes(
     all_counts: Records,
     start: int,
     end: int,
-    doubted: Ints,
+    unconfirmed: Ints,
     keys: Ints,
     outcomes: Floats,
     times: Ints,
@@ -184,7 +184,7 @@ def enter_outcomes(
     totals: Ints,
     salt: int,
 ) -> None:
-    """See `Ledger.resolve`. The true times of the last rows may still be `doubted`."""
+    """See `Ledger.resolve`. The true times of the last rows may still be `unconfirmed`."""
     counts = all_counts[0]
     for verdict in range(totals.size):
         totals[verdict] = 0
@@ -194,8 +194,8 @@ def enter_outcomes(
         while position >= start:
             row = rows[position]
             time = times[min(i, times.size - 1)]
-            if position >= end - doubted.size:
-                time += row["time"] - doubted[position - end]
+            if position >= end - unconfirmed.size:
+                time += row["time"] - unconfirmed[position - end]
             verdict = _verdict(row, outcomes[i], time, revise)
             if verdict in (ACCEPTED, REVISED):
                 _tally(counts, row, -1)

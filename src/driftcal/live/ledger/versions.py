@@ -120,5 +120,5 @@ class Versions(Stored):
         self.retired = dict.fromkeys(state.settings["retired"])
         for name, *numbers in state.settings["versions"]:
             version = Version(str(name), *map(int, numbers))
-            require(NO_VERSION <= version.parent < version.serial, "a version's parent is astray")
+            require(NO_VERSION <= version.parent < version.serial, "a version's parent is invalid")
             self.by_name[version.name] = self.by_serial[version.serial] = version

@@ -131,6 +131,6 @@ class Vocabulary(Stored):
         for column, names in state.settings["columns"]:
             self.kinds[str(column)] = "number" if names is None else "category"
             if names is not None:
-                require(all(n is None or isinstance(n, str) for n in names), "a value is astray")
+                require(all(n is None or isinstance(n, str) for n in names), "a value is invalid")
                 self.categories[column] = Category(list(names))
         require(len(self.kinds) <= MAX_COLUMNS, "there are too many columns")

@@ -248,7 +248,9 @@ class Fit(Stored):
         super().restore(state)
         self.sources = state.array("sources", SOURCE, (None,))
         parents = self.sources["parent"]
-        require(((parents >= -1) & (parents < np.arange(parents.size))).all(), "a source is astray")
+        require(
+            ((parents >= -1) & (parents < np.arange(parents.size))).all(), "a source is invalid"
+        )
         self.stages = {int(k): restore(s) for k, s in state.parts["stages"].parts.items()}
         inputs = {stage.inputs for stage in self.stages.values()}
         require(inputs <= {self.setting.start.inputs}, "the calibrators differ")
@@ -263,7 +265,7 @@ class Fit(Stored):
         shapes = own.levels.shape, effects, (n_cells,), scales, scales
         is_whole = self.first_cell < n_cells <= self.first_cell + self.cells.table.end
         is_whole &= tuple(a.shape for a in saved if a.dtype == float) == shapes
-        require(is_whole, "the effects are astray")
+        require(is_whole, "the effects are invalid")
         return saved
 
 

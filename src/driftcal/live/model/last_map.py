@@ -61,7 +61,7 @@ def fit_from(state: State, setting: Setting) -> Fit:
 
     levels = np.reshape([each["level"] for each in versions], (sources.size, setting.columns))
     shifts = np.concatenate([levels, state.array("shifts", float, (n_cells, setting.columns))])
-    require(np.isfinite(shifts).all(), "the map is astray")
+    require(np.isfinite(shifts).all(), "the map is invalid")
     effects = fit.posterior.effects
     effects[terms.CURVE_CELLS :, :, OWN, MEAN] = shifts
     if versions and setting.columns == 1:

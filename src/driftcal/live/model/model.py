@@ -17,7 +17,7 @@ import numpy as np
 
 from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.feed import Exposure, Feed, UsualRates, heard_rates
+from driftcal.live.exposure.feed import Exposure, Feed, UsualRates, reported_rates
 from driftcal.live.ledger.archive import Archive
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
@@ -229,7 +229,7 @@ class Model(Stored):
             fit.cells.count(np.ascontiguousarray(found.clip(0)), run.evidence.weights)
             unsettled = np.unique(sample.rows["version"]).tolist()
             fit.drop_sources([*self._setting.versions.by_serial, *unsettled])
-            self.usual |= heard_rates(feed)
+            self.usual |= reported_rates(feed)
             archive.drop_before(stop)
             self._checkpoints = []
 

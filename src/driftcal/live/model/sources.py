@@ -36,7 +36,7 @@ SOURCE = np.dtype(
 )
 ROWS_IN_A_BLOCK = 50
 SURE, LEAST_JUMP = 5.0, 0.5
-HABIT = 3  # A jump that has happened this often is part of the usual.
+RECURRENCES = 3  # A jump that has happened this often is part of the usual.
 FEWEST_BLOCKS = 6  # From which a deviation can be estimated.
 REGIME_WINDOWS = 2
 RELEASE_SPREAD, RELEASE_ODDS = 0.7, 0.5  # Of a release's jump in log-odds, and that there is one.
@@ -187,9 +187,9 @@ def _regime(figures: Floats, errors: Floats) -> tuple[Floats, Floats]:
     deviation = np.sort(gaps, axis=0)[len(gaps) * 2 // 5] / 0.524  # The normal's 70th percentile.
     is_out = (gaps > np.maximum(SURE * np.maximum(deviation, errors), LEAST_JUMP)).any(axis=1)
     starts = np.flatnonzero(is_out & ~np.append(False, is_out[:-1]))
-    if starts.size >= HABIT:
+    if starts.size >= RECURRENCES:
         largest = np.maximum.reduceat(gaps * is_out[:, None], starts)
-        deviation = np.maximum(deviation, np.sort(largest, axis=0)[-HABIT] / (SURE - 2))
+        deviation = np.maximum(deviation, np.sort(largest, axis=0)[-RECURRENCES] / (SURE - 2))
     return usual, deviation
 
 

@@ -27,15 +27,15 @@ def early_evidence(
     """
     if is_negative:
         return due[:, 1:].copy(), outcomes.clip(0)[:, None] - due[:, 1:] * forecasts
-    q, is_heard = forecasts.clip(1e-12, 1 - 1e-12), (outcomes != SILENT)[:, None]
+    q, is_reported = forecasts.clip(1e-12, 1 - 1e-12), (outcomes != SILENT)[:, None]
     if q.shape[1] == 1:
         seen, own, others = outcomes[:, None], due[:, 1:] * q, due[:, :1] * (1 - q)
     else:
         seen, own = outcomes[:, None] == np.arange(q.shape[1]), due * q
         others = (own.sum(axis=1, keepdims=True) - own).clip(0)
     total = own + others + 1e-100
-    exposure = np.where(is_timed, 1.0, is_heard / total)
-    return exposure * own * others / (total * q * (1 - q)), is_heard * (seen - own / total)
+    exposure = np.where(is_timed, 1.0, is_reported / total)
+    return exposure * own * others / (total * q * (1 - q)), is_reported * (seen - own / total)
 
 
 def evidence_of(

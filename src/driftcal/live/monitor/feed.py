@@ -7,7 +7,7 @@ from driftcal.core.state.saveable import State
 from driftcal.core.types import Floats, Ints
 from driftcal.live.exposure.delays import bins_of
 from driftcal.live.exposure.feed import Exposure
-from driftcal.live.exposure.timing import Pace
+from driftcal.live.exposure.timing import DelayShift
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.rows import SILENT
@@ -33,7 +33,7 @@ class FeedHealth(Stored):
         gaps: The outages, as `GAP` records.
         as_of: The time up to which reports are known to have been delivered.
         stalled: When the feed clearly stopped, or `NEVER`.
-        pace: How the delays clearly differ from the usual ones, if they do.
+        delay_shift: How the delays clearly differ from the usual ones, if they do.
     """
 
     _arrays = ("as_of", "stalled")
@@ -41,7 +41,7 @@ class FeedHealth(Stored):
     def __init__(self, subgroups: Subgroups, settings: Settings) -> None:
         self._subgroups, self._settings, self.gaps = subgroups, settings, np.empty(0, GAP)
         self.as_of, self.stalled = UNSET, NEVER
-        self.pace: Pace | None = None
+        self.delay_shift: DelayShift | None = None
 
     def update(self, sample: Sample, exposure: Exposure, periods: range, now: int) -> None:
         """Replace what is known of some periods with a new estimate of their exposure."""
@@ -58,33 +58,36 @@ class FeedHealth(Stored):
             counted = np.array([_counted(gap, sample, exposure, now) for gap in new.tolist()], GAP)
             self.gaps = np.concatenate([older, counted])[-MAX_GAPS:]
         if is_latest:
-            has_heard = exposure.as_of >= periods.start * length
-            if has_heard and exposure.as_of > self.stalled and exposure.outcomes.max() > SILENT:
+            has_reports = exposure.as_of >= periods.start * length
+            if has_reports and exposure.as_of > self.stalled and exposure.outcomes.max() > SILENT:
                 self.stalled = NEVER
-            if has_heard:
+            if has_reports:
                 self.as_of = exposure.as_of
             if exposure.is_stalled:
                 self.stalled = min(self.stalled, exposure.as_of)
-            self.pace = exposure.pace
+            self.delay_shift = exposure.delay_shift
 
-    def is_in_doubt(self, times: Ints, context: Floats) -> NDArray[np.bool_]:
+    def is_in_outage(self, times: Ints, context: Floats) -> NDArray[np.bool_]:
         """Which forecasts, issued at these times, may have lost their reports."""
-        is_in_doubt = np.zeros(times.size, bool)
+        is_in_outage = np.zeros(times.size, bool)
         if self.gaps.size and times.size:
             periods = times // self._settings.period
             for gap in _within(self.gaps, periods.min(), periods.max()).tolist():
-                is_in_doubt |= _is_in(gap, periods, context)
-        return is_in_doubt
+                is_in_outage |= _is_in(gap, periods, context)
+        return is_in_outage
 
     def to_state(self) -> State:
         state = super().to_state()
-        state.arrays["gaps"], state.settings["pace"] = self.gaps.copy(), self.pace and [*self.pace]
+        state.arrays["gaps"], state.settings["pace"] = (
+            self.gaps.copy(),
+            self.delay_shift and [*self.delay_shift],
+        )
         return state
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self.gaps = state.array("gaps", GAP, (None,))
-        self.pace = state.settings["pace"] and Pace(*state.settings["pace"])
+        self.delay_shift = state.settings["pace"] and DelayShift(*state.settings["pace"])
         require_between(self.gaps["column"], -2, len(self._subgroups.vocabulary.kinds) - 1, "a gap")
 
 
@@ -107,7 +110,7 @@ def _counted(
     sample = sample.take(np.flatnonzero(_is_in(gap, sample.rows["period"], sample.context)))
     q, feed, channels = sample.served, exposure.feed, exposure.feed.delays.channels
     ages, outcomes = bins_of(sample.rows, now, feed.delays.edges)[0], sample.rows["outcome"]
-    due = feed.due[feed.states_of(channels.places_of(sample.context), ages)][:, channels.slot_of]
+    due = feed.due[feed.states_of(channels.of_rows(sample.context), ages)][:, channels.slot_of]
     expected = due * (np.column_stack([1 - q, q]) if q.shape[1] == 1 else q)
     if gap[0] == -2:
         counts = outcomes == gap[1], expected[:, gap[1]]

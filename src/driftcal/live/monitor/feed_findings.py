@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from driftcal.core.state.saveable import State
-from driftcal.live.exposure.outages import HABIT
+from driftcal.live.exposure.outages import RECURRENCES
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.ledger.deadlines import NEVER
 from driftcal.live.ledger.ledger import Ledger
@@ -94,8 +94,8 @@ class FeedFindings(Stored):
     def behind(self, now: int) -> float:
         """By how many seconds the feed, or a part of it, is behind."""
         since = int(self.health.gaps["since"].min(initial=self.health.stalled))
-        pace = self.health.pace
-        return (now - since if since < NEVER else pace.lag if pace else 0) / SECOND
+        delay_shift = self.health.delay_shift
+        return (now - since if since < NEVER else delay_shift.lag if delay_shift else 0) / SECOND
 
     def _record(self, now: int, has_new_reports: bool) -> tuple[list[Finding], list[Finding]]:
         """The open and ended findings. One that was already open keeps its start."""
@@ -125,7 +125,9 @@ class FeedFindings(Stored):
         pauses = {"no forecasts": self.forecasts, "no outcomes": self.outcomes}.get(finding.kind)
         if pauses is None or finding.until is None:
             return False
-        is_young = since - self.first <= HABIT * max(self._settings.window, STOPPED * pauses.habit)
+        is_young = since - self.first <= RECURRENCES * max(
+            self._settings.window, STOPPED * pauses.usual
+        )
         return is_young and not pauses.is_long(int(until - since))
 
     def _faults(self, now: int, has_new_reports: bool) -> list[Finding]:
@@ -151,23 +153,27 @@ class FeedFindings(Stored):
 
     def _delays(self, now: int) -> list[Finding]:
         """Findings for parts of the feed that are down, or else for a change in its delays."""
-        found, pace = [], self.health.pace
+        found, delay_shift = [], self.health.delay_shift
         for column, code, _, _, since, observed, expected in self._gaps():
             if since < NEVER and self.outcomes.is_long(now - since):
                 where = self._where_of(column, code)
                 text = f"Few outcomes{place_in_words(where)} came in {_words(now - since)}"
                 found.append(_finding("behind", since, text, where, observed, expected))
-        if found or not pace:
+        if found or not delay_shift:
             return found
-        where = self._where_of(pace.column, pace.code)
+        where = self._where_of(delay_shift.column, delay_shift.code)
         subject = f"Outcomes{place_in_words(where)}"
-        if pace.lag:
-            text = f"{subject} are about {_words(pace.lag)} behind, whatever their age."
-            is_long = self.outcomes.is_long(pace.lag)
+        if delay_shift.lag:
+            text = f"{subject} are about {_words(delay_shift.lag)} behind, whatever their age."
+            is_long = self.outcomes.is_long(delay_shift.lag)
             return [_finding("behind", self._ledger.clock.now, text, where)] if is_long else []
-        text = f"{subject} come about {times_in_words(pace.speed)} "
-        text += "sooner than they did." if pace.speed > 1 else "later than they did."
-        return [_finding(CHANGED, max(self._ledger.clock.now - pace.age, self.first), text, where)]
+        text = f"{subject} come about {times_in_words(delay_shift.speed)} "
+        text += "sooner than they did." if delay_shift.speed > 1 else "later than they did."
+        return [
+            _finding(
+                CHANGED, max(self._ledger.clock.now - delay_shift.age, self.first), text, where
+            )
+        ]
 
     def _lost(self, now: int, heard: int) -> list[Finding]:
         """Outages whose reports never came, though later ones did or their windows have closed."""
@@ -231,7 +237,9 @@ class FeedFindings(Stored):
     def restore(self, state: State) -> None:
         super().restore(state)
         for key in ("current", "ended"):
-            require(all(facts[0] in ADVICE for facts in state.settings[key]), "a finding is astray")
+            require(
+                all(facts[0] in ADVICE for facts in state.settings[key]), "a finding is invalid"
+            )
             found = [
                 replace(_finding(kind, 0, "", *rest), since=since, until=until, text=text)
                 for kind, since, until, text, *rest in state.settings[key]

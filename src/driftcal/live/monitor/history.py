@@ -1,7 +1,7 @@
 """Sums by period of issue, for all traffic, the versions and the first values of each column.
 
 Any other subgroup gets a series when it has a finding. Rows are added once they have closed, and
-`outlook` adds the later ones. When the periods run out, old ones are merged in pairs, so the past
+`periods` adds the later ones. When the periods run out, old ones are merged in pairs, so the past
 is all there but grows coarser.
 """
 
@@ -76,7 +76,7 @@ class History(Stored):
         self.of_version: dict[int, int] = {}
         self.of_cell: Ints = subgroups.cells.table.optional("series", np.int64)
 
-    def add(self, rows: slice, is_in_doubt: NDArray[np.bool_]) -> None:
+    def add(self, rows: slice, is_in_outage: NDArray[np.bool_]) -> None:
         """Take in closed rows, of which some closed while their feed was out."""
         ledger, cells, is_negative = self._ledger, self._subgroups.cells, self._settings.is_negative
         facts, versions = ledger.rows[rows], self._subgroups.versions.by_serial
@@ -93,7 +93,7 @@ class History(Stored):
             cells.count(singles, facts["repeats"] * counts.astype(float))
         series = by_serial(self.of_version, serials), found, self.of_cell
         forecasts = self._subgroups.raw_of(ledger.scores[rows]), ledger.served[rows]
-        _add_rows(self.sums, self.spans, *series, facts, is_in_doubt, *forecasts, is_negative)
+        _add_rows(self.sums, self.spans, *series, facts, is_in_outage, *forecasts, is_negative)
 
     def begin(self, cell: int, sums: Floats, start: int) -> None:
         """Give a cell a series, if there is room, with these sums of its periods from a time on."""
@@ -215,7 +215,7 @@ class History(Stored):
         sums = state.array("sums", float, (None, len(self.spans), *self.sums.shape[2:]))
         is_in_order = (np.diff(self.spans.reshape(-1)) >= 0).all()
         fits = len(self.spans) <= self._most_periods and OF_WHOLE < len(sums) <= MAX_SERIES
-        require(is_in_order and fits, "the history is astray")
+        require(is_in_order and fits, "the history is invalid")
         self.table.resize(len(sums))
         self.table.end, self.sums[:, : len(self.spans)] = len(sums), sums
         self.starts[:] = state.array("starts", np.int64, (len(sums),))
@@ -251,10 +251,10 @@ def _period_of(spans: Ints, time: int, guess: int) -> int:
 
 @formula
 def sums_of_row(
-    row: np.void, is_in_doubt: bool, raw: float, served: float, k: int, negative: bool
+    row: np.void, is_in_outage: bool, raw: float, served: float, k: int, negative: bool
 ) -> tuple[float, ...]:
     """What a row adds to the sums of class k, given its two forecasts of that class."""
-    is_lost = is_in_doubt or row["flags"] & SKIPPED
+    is_lost = is_in_outage or row["flags"] & SKIPPED
     if row["flags"] & CLOSED and row["outcome"] == SILENT and not negative:
         is_lost = True
     w = 0.0 if is_lost else weight_of(row, row["propensity"])
@@ -279,7 +279,7 @@ def _add_rows(
     cells: CellsOfRows,
     of_cell: Ints,
     rows: Records,
-    is_in_doubt: NDArray[np.bool_],
+    is_in_outage: NDArray[np.bool_],
     raw: Floats,
     served: Floats,
     is_negative: bool,
@@ -291,7 +291,7 @@ def _add_rows(
         period = _period_of(spans, row["time"], period)
         for k in range(columns):
             forecasts = raw[i, k], served[i, k]
-            part = sums_of_row(row, is_in_doubt[i], *forecasts, k + (columns == 1), is_negative)
+            part = sums_of_row(row, is_in_outage[i], *forecasts, k + (columns == 1), is_negative)
             if of_versions[i] > NO_SERIES:
                 _add_to(sums[of_versions[i], period, k], part)
             if not row["earlier"]:

@@ -175,8 +175,8 @@ class Monitor(Stored):
             self._score(due[start : start + _CHUNK])
         for start in range(first, ledger.finished, _CHUNK):
             rows = slice(start, min(start + _CHUNK, ledger.finished))
-            is_in_doubt = health.is_in_doubt(ledger.rows["time"][rows], ledger.context[rows])
-            self.history.add(rows, is_in_doubt)
+            is_in_outage = health.is_in_outage(ledger.rows["time"][rows], ledger.context[rows])
+            self.history.add(rows, is_in_outage)
         self.feed.step(ledger.clock.now)
 
     def findings(self, now: int, has_new_reports: bool, anchors: dict[int, float]) -> list[Finding]:
@@ -290,16 +290,16 @@ class Monitor(Stored):
     def _score(self, rows: Ints) -> None:
         ledger, is_negative = self._ledger, self._settings.is_negative
         facts, raw = ledger.rows.take(rows), self.subgroups.raw_of(ledger.scores[rows])
-        is_skipped, is_heard = facts["flags"] & SKIPPED > 0, facts["outcome"] != SILENT
+        is_skipped, is_reported = facts["flags"] & SKIPPED > 0, facts["outcome"] != SILENT
         is_seen = ~is_skipped & (facts["propensity"] > 0)
         if raw.shape[1] == 1 and not is_negative:
-            heard, n_silent = is_seen & is_heard, int((is_seen & ~is_heard).sum())
+            heard, n_silent = is_seen & is_reported, int((is_seen & ~is_reported).sum())
             run = raw[heard], facts["outcome"][heard], n_silent
             self.lacks_negatives |= self.feed.positives_only.has_begun(*run)
         if self.feed.health.gaps.size:
-            is_skipped |= self.feed.health.is_in_doubt(facts["time"], ledger.context[rows])
+            is_skipped |= self.feed.health.is_in_outage(facts["time"], ledger.context[rows])
         ledger.count.skipped += int(is_skipped.sum())
-        counts = is_seen & ~is_skipped & (is_heard | is_negative)
+        counts = is_seen & ~is_skipped & (is_reported | is_negative)
         serials = facts["version"][counts]
         lowest = int(serials.min()) if serials.size else 0
         for place, n in enumerate(np.bincount(serials - lowest).tolist()):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from driftcal.core.types import Floats, Ints
-from driftcal.live.exposure.timing import WANDER
+from driftcal.live.exposure.timing import SPEED_NOISE
 from driftcal.live.ledger.rows import SILENT
 from driftcal.live.model.level import JUMP_VARIANCE, MOST_HAZARD
 from driftcal.live.monitor.evidence import early_evidence
@@ -21,7 +21,7 @@ from driftcal.live.monitor.periods import UNREPORTED, Progress
 from driftcal.metrics.intervals import Estimate, Z
 
 _UNKNOWN_VARIANCE = 1.0  # In log-odds, while the delays are not known.
-_OFF_PACE = 0.4  # The further error in the log of the hazards, while the delays are unusual.
+_SHIFT_NOISE = 0.4  # The further error in the log of the hazards, while the delays are unusual.
 _ERRORS = np.linspace(-4, 4, 161)
 
 
@@ -42,7 +42,7 @@ class Chances(NamedTuple):
     ends: Floats  # By error, low or high, and row.
 
 
-def chances_of(pending: Pending, k: int, is_negative: bool, is_off_pace: bool) -> Chances:
+def chances_of(pending: Pending, k: int, is_negative: bool, has_delay_shift: bool) -> Chances:
     """The probability of class k for each row, given that it is still unreported."""
     _, weights, forecasts, _, progress = pending
     table = np.column_stack([1 - forecasts, forecasts]) if forecasts.shape[1] == 1 else forecasts
@@ -52,7 +52,7 @@ def chances_of(pending: Pending, k: int, is_negative: bool, is_off_pace: bool) -
         k + (forecasts.shape[1] == 1),
     )
     hazard_error = np.sqrt(
-        progress.variance / (1.1 - due) ** 2 + (WANDER + _OFF_PACE * is_off_pace) ** 2
+        progress.variance / (1.1 - due) ** 2 + (SPEED_NOISE + _SHIFT_NOISE * has_delay_shift) ** 2
     )
     own = due[:, column]
     error, variance = _shared_error(
@@ -66,15 +66,17 @@ def chances_of(pending: Pending, k: int, is_negative: bool, is_off_pace: bool) -
     n_unsure = weights @ is_unsure + 1e-300
     n_silent = max(n_unsure - reported.sum(), 0.0)
 
-    def chance(shift: Floats, pace: float) -> Floats:
+    def chance(shift: Floats, speed_error: float) -> Floats:
         """With the class's hazard of a report raised, and the others' lowered."""
         q = table * np.exp(np.outer(error + shift, is_own))
         q /= q.sum(axis=1, keepdims=True)
-        silent = (1 - due) ** np.exp(pace * hazard_error * np.where(is_own, 1, -1))
+        silent = (1 - due) ** np.exp(speed_error * hazard_error * np.where(is_own, 1, -1))
         # With unknown delays, the unreported rows lie between a random sample and all the outcomes
         # that were forecast but not reported. The more rows there are, the nearer to the second.
         implied = (1 - reported / (weights[is_unsure] @ q[is_unsure] + 1e-300)).clip(0)
-        silent[is_unsure] = (implied + 1e-9) ** (n_silent / n_unsure if pace == 0 else pace > 0)
+        silent[is_unsure] = (implied + 1e-9) ** (
+            n_silent / n_unsure if speed_error == 0 else speed_error > 0
+        )
         q *= silent + 1e-9
         result: Floats = q[:, column] / q.sum(axis=1)
         return result

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftcal.live.exposure.outages import HABIT
+from driftcal.live.exposure.outages import RECURRENCES
 from driftcal.live.ledger.clock import UNSET
 from driftcal.live.stored import Stored
 
@@ -24,12 +24,12 @@ class Pauses(Stored):
 
     def __init__(self, window: int) -> None:
         self._window, self.last, self.turned, self.n_pauses = window, UNSET, UNSET, 0
-        self.pauses = np.zeros((2, HABIT), np.int64)
+        self.pauses = np.zeros((2, RECURRENCES), np.int64)
 
     @property
-    def habit(self) -> int:
+    def usual(self) -> int:
         """The longest pause that recurs, such as that between daily files."""
-        longest = sorted(self.pauses.reshape(-1).tolist())[-HABIT:]
+        longest = sorted(self.pauses.reshape(-1).tolist())[-RECURRENCES:]
         return next((int(length) for length in longest if length), 0)
 
     def note(self, time: int) -> None:
@@ -46,4 +46,4 @@ class Pauses(Stored):
     def is_long(self, pause: int) -> bool:
         """Whether a pause is far longer than any that recurs."""
         least = self._window * (_SHORTEST if self.n_pauses >= _KNOWN else 1)
-        return pause > max(STOPPED * self.habit, least)
+        return pause > max(STOPPED * self.usual, least)

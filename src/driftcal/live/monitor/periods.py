@@ -62,7 +62,7 @@ class Progress(NamedTuple):
         outcomes: Those that count at the row's age.
         due: By class, the share of reports expected by now, and `variance` that of its log.
         to_come: For an unreported row, the probability that its outcome will ever be reported.
-        is_in_doubt: Whether an outage of the feed affects it.
+        is_in_outage: Whether an outage of the feed affects it.
         is_known: Whether the distribution of delays has been estimated.
         is_unsure: Whether it is open and the lack of a report is no evidence, for either reason.
     """
@@ -72,7 +72,7 @@ class Progress(NamedTuple):
     due: Floats
     variance: Floats
     to_come: Floats
-    is_in_doubt: NDArray[np.bool_]
+    is_in_outage: NDArray[np.bool_]
     is_known: bool
     is_unsure: NDArray[np.bool_]
 
@@ -151,15 +151,15 @@ def progress_of(sources: Sources, feed: Feed | None, rows: Ints) -> Progress:
     """How complete the reporting of some ledger rows is."""
     facts, context = sources.ledger.rows.take(rows), sources.ledger.context.take(rows, axis=0)
     is_open, outcomes = facts["flags"] & CLOSED == 0, facts["outcome"]
-    is_in_doubt = sources.health.is_in_doubt(facts["time"], context)
+    is_in_outage = sources.health.is_in_outage(facts["time"], context)
     due, to_come = np.ones((rows.size, max(sources.subgroups.columns, 2))), np.ones(rows.size)
     variance, is_unsure, is_known = np.zeros(due.shape), is_open, False
     if feed and feed.delays.is_complete:
         delays, windows = feed.delays, (facts["deadline"] - facts["time"]).astype(float)
         ages = (sources.health.as_of - facts["time"]) / windows
         ages = delays.edges.searchsorted(ages + 1e-7, "right") - 1
-        states = feed.states_of(delays.channels.places_of(context), ages)
-        is_unsure, is_known = is_open & (is_in_doubt | (ages < 0)), True
+        states = feed.states_of(delays.channels.of_rows(context), ages)
+        is_unsure, is_known = is_open & (is_in_outage | (ages < 0)), True
         is_timed, slots = is_open & ~is_unsure, delays.channels.slot_of
         due[is_timed] = feed.due[states[is_timed]][:, slots] / delays.coverage
         variance[is_timed] = delays.variance.T[ages[is_timed]][:, slots]
@@ -171,7 +171,7 @@ def progress_of(sources: Sources, feed: Feed | None, rows: Ints) -> Progress:
     if sources.settings.is_negative:
         due[is_open, 0] = 0.0
     sampling = facts["sampling_weight"] / np.maximum(facts["propensity"], 1e-9)
-    return Progress(outcomes, sampling, due, variance, to_come, is_in_doubt, is_known, is_unsure)
+    return Progress(outcomes, sampling, due, variance, to_come, is_in_outage, is_known, is_unsure)
 
 
 def _archived(sources: Sources, chosen: Selection, before: int) -> tuple[Floats, int]:
@@ -182,7 +182,7 @@ def _archived(sources: Sources, chosen: Selection, before: int) -> tuple[Floats,
     is_own = chosen.holds(rows["version"], rows["is_shadow"] > 0, sample.context)
     sample = sample.take(np.flatnonzero(is_own & (rows["time"] < before)))
     rows, raw = sample.rows, sources.subgroups.raw_of(sample.scores)
-    counts = ~sources.health.is_in_doubt(rows["time"], sample.context)
+    counts = ~sources.health.is_in_outage(rows["time"], sample.context)
     counts &= (rows["outcome"] != SILENT) | sources.settings.is_negative
     weights = rows["weight"], rows["weight"] * counts, rows["sampling"]
     periods = spans[:, 0].searchsorted(rows["time"], "right") - 1
@@ -202,7 +202,7 @@ def _ledger_terms(sources: Sources, feed: Feed | None, rows: Ints) -> list[Float
     known, is_open = progress_of(sources, feed, rows), facts["flags"] & CLOSED == 0
     is_timed, is_silent = (is_open & ~known.is_unsure)[:, None], facts["outcome"] == SILENT
     effective, residual = early_evidence(raw, known.outcomes, known.due, is_negative, is_timed)
-    is_lost = ~is_open & (known.is_in_doubt | (is_silent & (not is_negative)))
+    is_lost = ~is_open & (known.is_in_outage | (is_silent & (not is_negative)))
     is_lost |= (facts["flags"] & SKIPPED > 0) | (facts["propensity"] == 0)
     weight = np.where(is_lost, 0.0, facts["repeats"] * known.sampling.astype(float))
     expected = weight * np.where(is_silent & is_open, known.to_come, 1.0)

@@ -239,7 +239,7 @@ class ScoreDrift(Stored):
             self.familiar[name] = state.array(str(i), float, (None,))
         self.moves = [Move(**facts) for facts in state.settings["moves"]]
         is_known = (move.until is not None or move.subject in subjects for move in self.moves)
-        require(all(is_known), "a finding is astray")
+        require(all(is_known), "a finding is invalid")
 
 
 def with_anchors(

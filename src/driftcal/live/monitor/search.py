@@ -278,8 +278,8 @@ class Search(Stored):
         for facts, cell, serial in state.settings.get("current", ()):
             self._reopen(Incident(**facts), cell, serial)
         end, slots = self.table.end, np.array([each.slot for each in self.ended], np.int64)
-        require(HIGHER < end == len(self.wheres), "the tests are astray")
-        require(self.runs.size <= _MOST_RUNS, "the tests are astray")
+        require(HIGHER < end == len(self.wheres), "the tests are invalid")
+        require(self.runs.size <= _MOST_RUNS, "the tests are invalid")
         require_between(self.families, 0, OF_CELLS + MAX_GROUPS - 1, "a test")
         require_between(
             np.concatenate([self.of_cell, self.runs["slot"], slots]), 0, end - 1, "a test"

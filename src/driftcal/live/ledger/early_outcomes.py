@@ -14,7 +14,7 @@ HELD_FOR = 0.25  # In windows.
 HELD = np.dtype([("low", "i8"), ("high", "i8"), ("outcome", "f8"), ("heard", "i8")])
 
 
-class Overtaking(Stored):
+class EarlyOutcomes(Stored):
     """Holds the newest `MAX_HELD` outcomes with unknown ids, each for `HELD_FOR` windows."""
 
     def __init__(self, window: int) -> None:
