@@ -138,7 +138,7 @@ def test_apply_says_what_a_state_cannot_do(run, log):
 
 
 def test_a_state_of_format_1_still_knows_its_columns(run):
-    """SavedState from one row of `chance,rain` with --percent --method ema: 20% came true."""
+    """Saved from one row of `chance,rain` with --percent --method ema: 20% came true."""
     Path("new.csv").write_text("chance\n20\n70\n")
     applied = run("apply", FIXTURES / "replayed-1.driftcal", "new.csv")
     assert forecasts_in(applied).tolist() == [1, 0.7]

@@ -312,8 +312,8 @@ def test_a_checkpoint_older_than_every_column_is_steered_too(run):
     assert (behind.columns, len(behind.changes())) == ({"seller": "category"}, 3)
 
 
-def test_a_replay_whose_old_rows_are_all_in_doubt_says_so(night, run, monkeypatch):
-    monkeypatch.setattr(LivePlayer, "is_in_doubt", lambda _, events: np.ones(len(events), bool))
+def test_a_replay_whose_old_rows_are_all_in_an_outage_says_so(night, run, monkeypatch):
+    monkeypatch.setattr(LivePlayer, "is_in_outage", lambda _, events: np.ones(len(events), bool))
     done = run("replay", *UPDATE[2:], *FLAGS, "--as-of", day(4), "--json", "--report", "page.html")
     assert (done.json["rows"], done.json["in_doubt"]) == (
         0,

@@ -26,7 +26,7 @@ def classes_from(truth):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"time": MINUTES}, {"time": MINUTES, "window": "8h"}], ids=len
+    "options", [{}, {"time": MINUTES}, {"time": MINUTES, "window": "2h"}], ids=len
 )
 def test_a_change_is_timed_as_the_log_is(options):
     result = driftcal.replay(P, P * np.where(np.arange(N) < 4000, 1, 2) > LUCK, **options)
@@ -54,7 +54,7 @@ def test_an_ended_finding_does_not_depend_on_what_fresh_memory_holds(monkeypatch
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"segment": np.arange(N) % 7}, {"time": MINUTES, "window": "8h"}], ids=len
+    "options", [{}, {"segment": np.arange(N) % 7}, {"time": MINUTES, "window": "2h"}], ids=len
 )
 def test_a_calibrated_log_has_none(options):
     result = driftcal.replay(P, LUCK < P, **options)
@@ -104,10 +104,10 @@ def test_each_map_is_labelled_with_its_version():
     assert labels == {row: "v1" if row <= 3000 else "v2" for row in result.record.maps}
 
 
-def late_positives(rows=30_000, gap=60.0):
-    """A true model's log of a row every `gap` seconds, whose positives take about two hours."""
+def late_positives(rows=30_000):
+    """A true model's log of one row a minute, whose positives are reported in about two hours."""
     rng = np.random.default_rng(1)
-    p, time = rng.uniform(0.1, 0.4, rows), gap * np.arange(rows)
+    p, time = rng.uniform(0.1, 0.4, rows), 60.0 * np.arange(rows)
     y = np.where(rng.random(rows) < p, 1, np.nan)
     return p, y, time, time + y * 7200 * rng.lognormal(0, 0.5, rows)
 
@@ -128,7 +128,7 @@ def test_rows_whose_reports_the_feed_lost_are_not_scored(lost):
 @pytest.mark.filterwarnings("ignore::driftcal.LateOutcomesWarning")
 @pytest.mark.parametrize("expect_late", [False, True])
 def test_the_verdict_and_the_rates_agree_when_the_window_is_short(expect_late):
-    p, y, time, heard = late_positives(10_000, gap=15.0)
+    p, y, time, heard = late_positives(10_000)
     settings = {"window": "2h", "unreported": "negative", "expect_late": expect_late}
     result = driftcal.replay(p, y, time=time, outcome_time=heard, **settings)
     raw = result.record.summaries["raw"]

@@ -185,7 +185,7 @@ def test_keep_rate_corrects_the_first_forecast():
 
 
 @pytest.mark.parametrize(
-    ("settings", "doubt"),
+    ("settings", "caveat"),
     [
         ({"outcome_time": [-1, 90]}, "before their own forecasts"),
         ({"outcome_time": [1, None]}, "never learned"),

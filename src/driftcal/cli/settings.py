@@ -21,7 +21,8 @@ Watch = Annotated[
 OddsWithin = Annotated[
     tuple[float, float] | None,
     Option(
-        metavar="LOW HIGH", help="Keep a forecast's odds within these multiples of the score's."
+        metavar="LOW HIGH",
+        help="Keep a forecast's odds within these multiples of the score's. 0 inf sets no limit.",
     ),
 ]
 ExpectLate = Annotated[

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NotRequired
 
+from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12.
 
 from driftcal import live
@@ -152,6 +153,7 @@ class Threshold(Performance):
     note: str
 
 
+@with_config(ConfigDict(json_schema_serialization_defaults_required=True))
 @dataclass(frozen=True, eq=False)
 class Finding(live.Finding):
     """A detected problem, with advice. `ratio` is observed over expected."""

@@ -57,6 +57,7 @@ class Forecast(_Strict, Generic[Score]):
     sampling_weight: NotRequired[Annotated[float, Field(ge=1)]]
 
 
+@with_config(STRICT)  # pydantic 2.9 does not inherit it through a generic base.
 class Served(Forecast[Score], Generic[Score]):
     """A forecast that a client made from one of the stream's maps."""
 

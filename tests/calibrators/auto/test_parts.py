@@ -34,7 +34,7 @@ def test_the_gain_is_close_to_the_log_loss_saved():
     q = expit(rng.normal(size=5000) + np.array([[0], [0.3], [-0.2]]))
     y, mix = rng.random(5000) < q[1], mixing.new_mix(np.array([0.2, 0.7, 0.1]))
     d, reference = q.copy(), np.empty(5000)
-    mixing.depart(mix, d, reference, 5000)
+    mixing.subtract_reference(mix, d, reference, 5000)
     variance = reference * (1 - reference)
     mixing.add_evidence(mix, d, 1 / variance, (y - reference) / variance, 5000)
     saved = log_loss(y, q[0], normalize=False) - log_loss(y, mix.shares @ q, normalize=False)
