@@ -2,7 +2,10 @@
 
 import importlib
 import pkgutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import driftcal
 from driftcal.cli import main
@@ -10,22 +13,32 @@ from driftcal.core.kernels import cache
 from driftcal.core.kernels.jit import Kernel
 
 
-def test_every_kernel_is_run_or_is_part_of_one_that_is(monkeypatch):
+def kernels_left_out():
     command = importlib.import_module("driftcal.cli.warm")
-    monkeypatch.setattr(command, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
-    assert main(["warm"]) == 0
+    command.ProcessPoolExecutor = lambda *_: ThreadPoolExecutor(1)
+    command.warm()
     found = pkgutil.walk_packages(driftcal.__path__, "driftcal.")
     layers = ("core", "calibrators", "metrics", "live", "evaluate")
     modules = [importlib.import_module(m.name) for m in found if m.name.split(".")[1] in layers]
     kernels = {v for module in modules for v in vars(module).values() if isinstance(v, Kernel)}
     named = {name for kernel in kernels for name in kernel.py_func.__code__.co_names}
     unused = [k for k in kernels if getattr(k.func, "__name__", "") == "first_call"]
-    assert [kernel.__name__ for kernel in unused if kernel.__name__ not in named] == []
+    return [kernel.__name__ for kernel in unused if kernel.__name__ not in named]
+
+
+def test_every_kernel_is_run_or_is_part_of_one_that_is():
+    """In a new process, since other tests have run kernels in this one."""
+    program = f"import {__name__} as test; print(test.kernels_left_out())"
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True)
+    assert printed.splitlines()[-1] == "[]"
 
 
 def test_it_says_where_the_kernels_are(capsys):
     assert main(["warm"]) == 0
-    assert "Kernels are cached in /" in capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert "Kernels are cached in /" in printed.out
+    assert not printed.err
 
 
 def test_a_cache_that_cannot_be_filled_fails_the_build(monkeypatch, capsys):

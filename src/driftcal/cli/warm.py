@@ -5,6 +5,7 @@ import multiprocessing
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,8 @@ def warm() -> None:
     from driftcal.core.kernels import cache
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # A second core.
-        calibrators = pool.submit(_compile, _use_calibrators)
-        unsaved = _compile(_use_metrics, _use_a_stream, _use_a_replay) + calibrators.result()
+        calibrators = pool.submit(_compile, _use_calibrators, _use_metrics)
+        unsaved = _compile(_use_a_stream, _use_a_replay) + calibrators.result()
     if unsaved:
         raise OSError(
             f"cannot fill the cache ({unsaved[0]}): "
@@ -51,6 +52,7 @@ def _use_calibrators(inputs: Inputs, scores: Floats) -> None:
     for calibrator in methods_named([ALL], inputs).values():
         for weights in (None, 100.0 + _ROWS):
             calibrator.update(scores, outcomes, weights, as_of=0 * _ROWS)
+            calibrator.calibrate(scores[:1])
             calibrator.freeze().calibrate(scores)
         if isinstance(calibrator, driftcal.AutoCalibrator):
             calibrator.learn_tally(driftcal.Tally.of(scores, outcomes))
@@ -73,6 +75,7 @@ def _use_metrics(inputs: Inputs, scores: Floats) -> None:
         driftcal.decompose(outcomes, scores)
         driftcal.reliability_curve(outcomes, scores)
         driftcal.smooth_ece(outcomes, scores)
+        driftcal.threshold(outcomes, scores, precision=0.2)
 
 
 def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
@@ -102,7 +105,8 @@ def _use_a_stream(inputs: Inputs, scores: Floats) -> None:
 
 
 def _use_a_replay(inputs: Inputs, scores: Floats) -> None:
-    """Long enough for the ledger to drop old rows."""
-    rows = np.arange(40_000)
+    """The binary one is long enough for the ledger to drop old rows."""
+    rows = np.arange(40_000) if inputs == "binary" else _ROWS
     scores, outcomes = scores[rows % _ROWS.size], rows % 3 == 0
-    driftcal.replay(scores, outcomes, inputs=inputs, time=rows, outcome_time=rows + 1, window=2000)
+    timing: dict[str, Any] = {"time": rows, "outcome_time": rows + 1, "window": rows.size // 5}
+    driftcal.replay(scores, outcomes, inputs=inputs, segment=rows % 2, **timing)
