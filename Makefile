@@ -9,10 +9,11 @@ RIVALS := 0.1.0 0.2.0
 demo: .venv/.base  ## Replay a real model's log, and write build/report.html
 	@sh examples/demo.sh $(BIN)/driftcal
 
-test: setup lint  ## Lint, types, and every test that needs only Python
-	$(BIN)/pytest -q -n auto -m "not system"
+test: setup lint  ## Lint, types, and the tests to run before a commit
+	$(BIN)/pytest -q -n auto -m "not system and not slow"
 
-test-all: .venv/.test-all  ## The tests that need Java, PostgreSQL, nginx, Chromium, Node.js or curl
+test-all: .venv/.test-all  ## The slow tests, and those that need other programs
+	$(BIN)/pytest -q -n auto -m "slow and not system"
 	$(BIN)/pytest -q -m system
 
 test-lowest:  ## The tests marked quick, on the lowest declared version of everything

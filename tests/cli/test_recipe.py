@@ -1,6 +1,10 @@
 """The nightly recipe runs from start to end, and prints what it shows."""
 
+import pytest
+
 from tests import test_docs
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_nightly_recipe(tmp_path, monkeypatch, capsys):

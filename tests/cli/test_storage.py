@@ -20,6 +20,8 @@ from tests.cli import shop
 from tests.cli.buckets import running_s3
 from tests.cli.shop import ARGUMENTS, FLAGS, SCORES, day
 
+pytestmark = pytest.mark.slow
+
 ORDERS, FRAUDS = shop.tables(days=10, per_day=100)
 ONE = "--score", "p", "--outcome", "y", "--json"
 

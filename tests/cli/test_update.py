@@ -23,6 +23,8 @@ from driftcal.tables import timestamps, updating
 from tests.cli import shop
 from tests.cli.shop import ARGUMENTS, FLAGS, SCORES, day
 
+pytestmark = pytest.mark.slow
+
 ORDERS, FRAUDS = shop.tables()
 UPDATE = "update", "state", "orders", "--outcomes", "frauds"
 

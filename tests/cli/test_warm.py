@@ -7,10 +7,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 import driftcal
 from driftcal.cli import main
 from driftcal.core.kernels import cache
 from driftcal.core.kernels.jit import Kernel
+
+pytestmark = pytest.mark.slow
 
 
 def kernels_left_out():

@@ -17,6 +17,7 @@ def blobs(labels, rows, rng):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.slow
 def test_rivers_own_checks(model):
     checks.check_estimator(model)
 
@@ -84,6 +85,7 @@ def test_a_refused_row_changes_nothing(y, w, message):
 
 
 @pytest.mark.parametrize("calibrator", [driftcal.AutoCalibrator(), driftcal.MWUCalibrator()])
+@pytest.mark.slow
 def test_rivers_own_checks_with_a_binary_calibrator(calibrator):
     checks.check_estimator(CalibratedClassifier(naive_bayes.GaussianNB(), calibrator))
 

@@ -48,6 +48,7 @@ def redundant_features(n_classes=2):
     ]
 )
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

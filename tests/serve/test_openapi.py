@@ -6,6 +6,8 @@ from schemathesis.specs.openapi.checks import positive_data_acceptance
 
 from tests.serve.servers import Process, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

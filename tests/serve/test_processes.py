@@ -11,10 +11,13 @@ from unittest.mock import ANY
 
 import httpx
 import numpy as np
+import pytest
 
 import driftcal
 from driftcal.cli import main
 from tests.serve.servers import as_bytes, eventually, forecasts, outcomes
+
+pytestmark = pytest.mark.slow
 
 AUDIT = """
 CREATE TRIGGER audited AFTER INSERT ON calls BEGIN
