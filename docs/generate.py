@@ -58,21 +58,24 @@ def _routes():
     with tempfile.TemporaryDirectory() as folder:
         (server := InProcess(Path(folder))).stop()
     described = server.app.openapi()
-    yield "# HTTP routes\n\nA running [service](service.md) has the same at `/openapi.json`."
+    yield "# HTTP routes\n\nA running [service](service.md) has these, and the replies, at `/docs`."
     for path, methods in described["paths"].items():
         for method, route in methods.items():
             yield f"## `{method.upper()} {path}`\n\n{route.get('description', '')}"
             given = [(p["name"], p) for p in route.get("parameters", ()) if p["in"] != "path"]
             body = route.get("requestBody", {}).get("content", {}).get("application/json", {})
-            given += _fields(body.get("schema", {}), described).items()
+            given += _fields(body.get("schema", {}), described)
             yield _table("Argument", given)
             yield _table("Status", sorted(route["responses"].items()))
 
 
-def _fields(schema, described):
+def _fields(schema, described, prefix=""):
+    """A body's fields, followed by those of the objects in its lists, as `events[].id`."""
     if "$ref" in schema:
         schema = described["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
-    return schema.get("properties", {})
+    for name, field in schema.get("properties", {}).items():
+        yield prefix + name, field
+        yield from _fields(field.get("items", {}), described, f"{prefix}{name}[].")
 
 
 def _table(heading, named):
