@@ -186,6 +186,21 @@ def test_a_steady_feed_is_not_behind(habit):
     assert not about(t.run(heard, model=t.at // 200), "feed", ended=True)
 
 
+@pytest.mark.parametrize(("per_batch", "seed"), [(5, 3), (20, 2)])
+def test_a_quiet_feed_whose_reports_trail_the_clock_has_no_findings(per_batch, seed):
+    """Neither many looks at a few delays, nor reports that are in transit, make a fault."""
+    rng, n = np.random.default_rng(seed), 3000 * per_batch
+    times, p = np.sort(rng.uniform(0, 720 * HOUR, n)), expit(rng.normal(-2, 1, n))
+    y, known = rng.random(n) < p, times + rng.uniform(0, 6 * HOUR, n)
+    live, last = driftcal.LiveCalibrator("24h"), 0.0
+    for ids in np.arange(n).reshape(-1, per_batch)[: 600 if per_batch == 5 else 1850]:
+        due = np.flatnonzero((known >= last) & (known < (last := times[ids[0]])))
+        live.resolve(due, y[due], time=known[due])
+        live.issue(ids, p[ids], time=times[ids])
+    assert live.status().resolved > 2500
+    assert not live.findings(ended=True)
+
+
 def test_late_reports_are_not_blamed_on_the_model_and_may_be_expected():
     t = Traffic(steps=100, each=600, window=8, delay=8)
     heard = np.where(t.y, np.ceil(t.at + t.delays), np.inf)

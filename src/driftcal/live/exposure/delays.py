@@ -191,12 +191,10 @@ def _process_variance(curves: Floats, slots: Ints, ages: Ints, delays: Ints) -> 
     This is the process variance of Mack (1993). Cohorts are equal shares of the reports.
     """
     n_slots, n_bins = curves.shape
-    row_channels = (
-        np.arange(slots.size) * _COHORTS // max(slots.size, 1) * n_slots + slots
-    ) * n_bins
+    offsets = (np.arange(slots.size) * _COHORTS // max(slots.size, 1) * n_slots + slots) * n_bins
 
     def by_bin(bins: Ints, weights: Floats) -> Floats:
-        sums: Any = np.bincount(row_channels + bins.clip(0), weights, _COHORTS * n_slots * n_bins)
+        sums: Any = np.bincount(offsets + bins.clip(0), weights, _COHORTS * n_slots * n_bins)
         totals: Floats = sums.reshape(_COHORTS, n_slots, n_bins).cumsum(axis=2)
         return totals
 
@@ -233,10 +231,8 @@ def _development(
     for name, sign in (("first_outcome", -1), ("outcome", 1)):
         slots = channels.slots_of(rows[name])
         own = (slots >= 0) & (bins <= ages)
-        for table, row_channels in zip(net, (bins, ages), strict=True):
-            np.add.at(
-                table, (slots[own], row_channels[own]), sign * per_weight * rows["weight"][own]
-            )
+        for table, column in zip(net, (bins, ages), strict=True):
+            np.add.at(table, (slots[own], column[own]), sign * per_weight * rows["weight"][own])
     before, now = (_ladder(each[0] / (_at_risk(*each) + 0.5)) for each in (counts, net))
     factors: Floats = (now + 1e-3) / (before + 1e-3)
     return factors

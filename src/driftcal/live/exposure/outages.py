@@ -55,8 +55,7 @@ def find_outages(
     row_channels: RowChannels,
     clock: Clock,
 ) -> tuple[Records, int, float]:
-    """The outages among some rows' reports; the feed's watermark; and how
-    many reports it has missed since the last.
+    """The outages among some rows' reports, the watermark, and the reports missed since the last.
 
     `rates` are each channel's reports per event in a quiet spell, or 0 if it is not tested.
     """
@@ -144,7 +143,7 @@ def _count_by_period(
     """Each row falls due once, at a delay that a low-discrepancy sequence draws from its curve.
 
     Curve 0 is that of all reports, and the others each class's. Returns the weight that has
-    fallen due since the last report.
+    fallen due since the last report. That is left out of `expected`, since it may be in transit.
     """
     period, last, now = clock
     origin = rows[0]["period"] * period
@@ -163,13 +162,14 @@ def _count_by_period(
                 n_passed += share <= draw
             seconds = edges[min(n_passed, edges.size - 1)] * row["window"]
             time = row["time"] + int(np.rint(seconds * 1e6))
-            if time <= now:
+            if time <= last:
                 own = expected[min((time - origin) // period, len(expected) - 1)]
                 if k:
                     own[first_class + k - 1] += row["weight"]
                 else:
                     _add(own, row_channels[i], row["weight"])
-                    since_last += row["weight"] * (time > last)
+            elif time <= now and not k:
+                since_last += row["weight"]
     return since_last
 
 

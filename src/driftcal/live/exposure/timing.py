@@ -34,7 +34,8 @@ STRAY = 0.02  # The share of reports that may come at any time.
 SPEED_NOISE = 0.25  # Even a steady feed's speed varies, by this share of the step between speeds.
 _N_HYPOTHESES, _FIRST_LAG, _FIRST_LEAK = LOG_PRIOR.size, SPEEDS.size, SPEEDS.size + LAGS.size
 _SLIGHT = 3  # The first hypotheses: the usual speed, and the next either way.
-_SURE_PACE = 5.0  # In log-odds.
+# In log-odds. Every band is tested in every period: a Bonferroni bound of 5% over 1,000 periods.
+_SURE_SHIFT = np.log(N_BANDS * 1000 / 0.05)
 _FEWEST = 3.0  # Reports that a value must expect in a band, to be tested there.
 
 
@@ -184,7 +185,7 @@ def delay_shift_of(
     rival = odds[..., :_SLIGHT].max()
     if h < _FIRST_LAG:  # Where faster and slower both fit well, it is the curve that is off.
         rival = max(rival, odds[..., :_FIRST_LAG][..., (SPEEDS > 1) != (SPEEDS[h] > 1)].max())
-    if odds[best, band, h] - rival < _SURE_PACE or (h < _FIRST_LAG and not delays.is_complete):
+    if odds[best, band, h] - rival < _SURE_SHIFT or (h < _FIRST_LAG and not delays.is_complete):
         return None
     names = delays.channels.names()
     names = [names[WHOLE], *names[delays.channels.first_class :], *names[BLOCK * delays.block :]]

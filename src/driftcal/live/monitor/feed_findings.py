@@ -46,7 +46,7 @@ ADVICE = {
     "blind spot": "Let a random sample of these events through, and give decide() its propensity.",
 }
 
-_OF_PACE = ("behind", CHANGED)
+_OF_DELAYS = ("behind", CHANGED)
 _LOST_SHARE = 0.25  # With fewer missing, an outage's reports have come after all.
 
 
@@ -117,8 +117,8 @@ class FeedFindings(Stored):
     def _is_usual(self, finding: Finding, others: list[Finding], now: int) -> bool:
         """Whether a pause or delay proved to be routine, such as a first night or a weekend."""
         since, until = finding.since * SECOND, (finding.until or now / SECOND) * SECOND
-        if finding.kind in _OF_PACE:
-            starts = (each.since * SECOND for each in others if each.kind in _OF_PACE)
+        if finding.kind in _OF_DELAYS:
+            starts = (each.since * SECOND for each in others if each.kind in _OF_DELAYS)
             lags = (abs(start - since) for start in starts)
             is_weekly = any(lag > DAY >= min(lag % WEEK, -lag % WEEK) for lag in lags)
             return is_weekly and (until - since < WEEK / 2 or finding.kind == CHANGED)
