@@ -48,7 +48,7 @@ def test_the_page_of_a_replay_has_its_parts_in_order(page_of):
     assert re.search(
         r'class="verdict bad">\s*<p class="headline">The model is not calibrated', page
     )
-    assert re.search(r"more than expected, worth [\d,]+", page)
+    assert re.search(r"more than expected, or [\d,]+ at the cost of a false negative", page)
     assert not re.search(r"\bnats?\b|\de\+\d", re.sub(r'base64,[^"]+', "", page))
     assert f"{driftcal.log_loss(y, p):.4f}" in page
     assert "<dt>batch size</dt><dd>50</dd>" in page

@@ -35,7 +35,8 @@ def entry_of(finding: Finding, clock: Clock = words.moment) -> Entry:
     if finding.observed is not None and finding.expected is not None:
         excess = finding.observed - finding.expected
         sizes.append(f"{abs(excess):,.0f} {'more' if excess > 0 else 'fewer'} than expected")
-        sizes += [f"worth {words.count(abs(finding.cost))}"] if finding.cost else []
+        if finding.cost:
+            sizes.append(f"or {words.count(abs(finding.cost))} at the cost of a false negative")
         sizes += [f"95% interval {words.error_span(finding.ratio)}"] * math.isfinite(high - low)
     return Entry(
         finding.about,

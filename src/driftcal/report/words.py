@@ -63,6 +63,8 @@ def error_span(ratio: Estimate) -> str:
     if not 0 < ratio.low <= ratio.high < math.inf:
         return ""
     near, far = map(off_by, sorted(ratio[1:], key=lambda end: abs(math.log(end))))
+    if near == far:
+        return f"close to {far}"
     return f"{near.split()[0] if ratio.low > 1 or ratio.high < 1 else near} to {far}"
 
 

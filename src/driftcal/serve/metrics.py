@@ -33,7 +33,7 @@ _STATUS_GAUGES = {
     "segments": "Segments known.",
     "too_late": "1 while so many outcomes miss their window as to bias forecasts.",
 }
-_COUNTERS = _STATUS_COUNTERS | {"learned": "Outcomes that a model version has been trained on."}
+_COUNTERS = _STATUS_COUNTERS | {"learned": "A model version's closed forecasts with an outcome."}
 _GAUGES = _STATUS_GAUGES | {
     "up": "0 while no server answers for the stream.",
     "unloadable": "1 while this server fails to load the stream.",
