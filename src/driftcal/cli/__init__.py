@@ -78,9 +78,7 @@ def main(args: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-        warnings.simplefilter(
-            "ignore", PairingWarning
-        )  # The commands word this warning themselves.
+        warnings.simplefilter("ignore", PairingWarning)  # The commands word this themselves.
         try:
             with _unwinding_when_terminated():
                 typer.main.get_command(app).main(args, "driftcal")

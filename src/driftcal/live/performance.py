@@ -174,8 +174,8 @@ def _observable_rate(stream: "Stream", rows: _Rows) -> Estimate:
     # The sampling variance, with one pseudo-observation at each extreme.
     others = (rows.sampling - min(weight / rows.volumes.sum(), 1.0)).clip(0).round(9)
     squares = np.where(is_silent, rows.served * (1 - rows.served), errors**2)
-    heard = np.where(is_silent, silent / (rows.weights @ is_silent + TINY), 1.0)
-    noise = (rows.weights * heard * others) @ squares
+    factors = np.where(is_silent, silent / (rows.weights @ is_silent + TINY), 1.0)
+    noise = (rows.weights * factors * others) @ squares
     noise += np.average(others, weights=rows.weights) ** 2 * np.array([rate, 1 - rate])
     below, above = np.sqrt(margins + Z**2 * noise) / weight
     return Estimate(float(rate), max(rate - below, 0.0), min(rate + above, 1.0))

@@ -143,13 +143,11 @@ def uncertainty_of(
     if earlier.size:
         oldest = tables.band_of_bin[bins[0].max()]
         fits[:, :, oldest + 1 :] += earlier[:, :, oldest + 1 :]
-        posteriors = np.maximum(
-            posteriors, _posteriors(earlier[0])
-        )  # A fault's end leaves rows short too.
+        # A fault's end leaves rows short too.
+        posteriors = np.maximum(posteriors, _posteriors(earlier[0]))
     together = _posteriors(fits[0].sum(axis=1, keepdims=True))
-    posteriors[:, 1:] = np.maximum(
-        posteriors[:, 1:], posteriors[:, :-1]
-    )  # It may begin inside a band.
+    # A fault may begin inside a band.
+    posteriors[:, 1:] = np.maximum(posteriors[:, 1:], posteriors[:, :-1])
     posteriors = np.maximum(posteriors, together)
     alone = (posteriors[1:] * moves**2).sum(axis=2) + by_class[..., -1] / totals
     variance = (posteriors[0] * shared).sum(axis=2) + np.einsum("kjb,jb->kb", contrasts**2, alone)

@@ -51,5 +51,5 @@ class EarlyOutcomes(Stored):
         return State("part", {}, {"held": held})
 
     def restore(self, state: State) -> None:
-        for low, high, outcome, heard in state.array("held", HELD, (None,)).tolist():
-            self.held[low, high] = outcome, heard
+        for low, high, outcome, reported in state.array("held", HELD, (None,)).tolist():
+            self.held[low, high] = outcome, reported

@@ -180,9 +180,9 @@ class Ledger(Stored):
 
     def apply_early_outcomes(self, keys: Ints) -> Floats:
         """Enter any outcomes that were waiting for these new forecasts. Returns those in time."""
-        keys, outcomes, heard = self.overtaking.claim(keys, self.clock.now)
+        keys, outcomes, reported = self.overtaking.claim(keys, self.clock.now)
         if outcomes.size:
-            is_taken = self.resolve(keys, outcomes, heard, False)[0] == ACCEPTED
+            is_taken = self.resolve(keys, outcomes, reported, False)[0] == ACCEPTED
             self.rows["flags"][self.find(keys[is_taken], ANY_VERSION)] |= loops.OVERTAKEN
             outcomes = outcomes[is_taken]
             self.count.overtaken += outcomes.size

@@ -78,10 +78,8 @@ class FeedHealth(Stored):
 
     def to_state(self) -> State:
         state = super().to_state()
-        state.arrays["gaps"], state.settings["pace"] = (
-            self.gaps.copy(),
-            self.delay_shift and [*self.delay_shift],
-        )
+        state.arrays["gaps"] = self.gaps.copy()
+        state.settings["pace"] = self.delay_shift and [*self.delay_shift]
         return state
 
     def restore(self, state: State) -> None:

@@ -293,8 +293,8 @@ class Monitor(Stored):
         is_skipped, is_reported = facts["flags"] & SKIPPED > 0, facts["outcome"] != SILENT
         is_seen = ~is_skipped & (facts["propensity"] > 0)
         if raw.shape[1] == 1 and not is_negative:
-            heard, n_silent = is_seen & is_reported, int((is_seen & ~is_reported).sum())
-            run = raw[heard], facts["outcome"][heard], n_silent
+            reported, n_silent = is_seen & is_reported, int((is_seen & ~is_reported).sum())
+            run = raw[reported], facts["outcome"][reported], n_silent
             self.lacks_negatives |= self.feed.positives_only.has_begun(*run)
         if self.feed.health.gaps.size:
             is_skipped |= self.feed.health.is_in_outage(facts["time"], ledger.context[rows])

@@ -166,8 +166,8 @@ def progress_of(sources: Sources, feed: Feed | None, rows: Ints) -> Progress:
         is_early = facts["delay"] * 1e6 / windows > delays.edges[ages] + 1e-6
         outcomes = np.where(is_timed & is_early, SILENT, outcomes)
         if not sources.settings.is_negative:  # Leave out the outcomes that will never be reported.
-            heard = due.mean(axis=1).clip(0, 1) * is_timed
-            to_come = (delays.coverage * (1 - heard) + 1e-9) / (1 - delays.coverage * heard + 1e-9)
+            share = due.mean(axis=1).clip(0, 1) * is_timed
+            to_come = (delays.coverage * (1 - share) + 1e-9) / (1 - delays.coverage * share + 1e-9)
     if sources.settings.is_negative:
         due[is_open, 0] = 0.0
     sampling = facts["sampling_weight"] / np.maximum(facts["propensity"], 1e-9)
