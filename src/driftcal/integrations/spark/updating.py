@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from driftcal.core import checks
@@ -217,7 +218,8 @@ def _advance(checkpoint: _Checkpoint, tables: Tables, end: float) -> LiveCalibra
     if end == -math.inf:
         raise ValueError(_NO_ROWS)
     cut = max(start, (end - window) * SECOND // period * period / SECOND)
-    rows = classified(tables, since, start, end, period).persist()
+    # In memory, the rows would crowd out the group-by, which then spills until a small heap fails.
+    rows = classified(tables, since, start, end, period).persist(StorageLevel.DISK_ONLY)
     try:
         groups = groups_of(rows, tables, before, (start, cut))
         if checkpoint.as_of is None and not groups.of().count():

@@ -77,16 +77,16 @@ class FeedFindings(Stored):
         """Update the open and ended findings."""
         self.current, self.ended = self._record(now, has_new_reports=False)
 
-    def findings(self, now: int, has_new_reports: bool, complete_until: int) -> list[Finding]:
+    def findings(self, now: int, has_new_reports: bool, mature: int) -> list[Finding]:
         """The open and ended findings as of a time.
 
         Args:
             has_new_reports: Whether outcomes came after the last refresh.
-            complete_until: Forecasts before this time have had most of their reports, or never will.
+            mature: Forecasts before this time have had most of their reports, or never will.
         """
         current, ended = self._record(now, has_new_reports)
         found = [each for each in current + ended if not self._is_usual(each, current + ended, now)]
-        found += self._lost(now, complete_until)
+        found += self._lost(now, mature)
         if self.positives_only.is_plain:  # Until that was plain, the negatives seemed to be late.
             return [each for each in found if each.kind not in OF_TIMING[1:]]
         return found
@@ -175,14 +175,12 @@ class FeedFindings(Stored):
             )
         ]
 
-    def _lost(self, now: int, complete_until: int) -> list[Finding]:
+    def _lost(self, now: int, mature: int) -> list[Finding]:
         """Outages whose reports never came, though later ones did or their windows have closed."""
         found, length, window = [], self._settings.period, self._settings.window
         for column, code, first, last, since, observed, expected in self._gaps():
             is_short = expected - observed > max(_LOST_SHARE * expected, 3 * math.sqrt(expected))
-            is_over = (
-                since == NEVER and complete_until > (last + 1) * length
-            ) or now - since > window
+            is_over = (since == NEVER and mature > (last + 1) * length) or now - since > window
             if is_short and is_over:
                 where, until = self._where_of(column, code), min((last + 1) * length, now)
                 text = f"Outcomes{place_in_words(where)} were lost to an outage of the feed"
