@@ -53,7 +53,7 @@ def print_summary(backtest: Backtest) -> None:
     counts = {
         "pending": result.n_pending,
         "with an outcome left out as too recent to score fairly": result.n_left_out,
-        "left out since the feed lost their outcomes": record.n_in_outage,
+        "left out since the feed may have lost their outcomes": record.n_in_outage,
         "skipped with no score": result.n_skipped,
         "with an ignored label": result.n_ignored,
     }

@@ -68,7 +68,7 @@ class ReplayRecord:
         self.costs = costs
         self._decisions = costs and DecisionSums(costs)
         self.goals: dict[str, GoalSums] = {}
-        self.n_in_outage = 0  # Rows that are not scored, since the feed lost their outcomes.
+        self.n_in_outage = 0  # Rows left unscored for a suspected outage of the feed.
         self.findings: list[Finding] = []  # Timed as the log is, or else by scored row.
         self.caveats: list[str] = []  # Why the scores may not mean what they were taken to.
         self.is_saved = False  # Whether the command has saved the first method's state.
